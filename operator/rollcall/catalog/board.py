@@ -1,0 +1,41 @@
+"""The status board: where outputs say how they are doing, and conditions are read from."""
+
+from collections.abc import Callable
+from types import MappingProxyType
+from typing import NamedTuple
+
+from rollcall.model.bodies import Body
+from rollcall.model.sources import SourceKey
+from rollcall.runtime.signals import Signal
+
+
+class Report(NamedTuple):
+    """One output's word on one source."""
+
+    condition: str
+    synced: bool | None
+    """None until the output has had its first look."""
+    reason: str
+    message: str
+    fields: Body = MappingProxyType({})
+    """What the output adds to the source's status."""
+    holds_source: bool = False
+    """The output has something to remove before a deleted source may go."""
+
+
+Reporter = Callable[[SourceKey], Report | None]
+
+
+class Board:
+    """Reports are asked for when they are read, so that none can describe an earlier state."""
+
+    def __init__(self) -> None:
+        self.changed: Signal[SourceKey] = Signal()
+        self._reporters: list[Reporter] = []
+
+    def attach(self, reporter: Reporter) -> None:
+        self._reporters.append(reporter)
+
+    def read(self, key: SourceKey) -> list[Report]:
+        """A report from each output that the source uses."""
+        return [report for reporter in self._reporters if (report := reporter(key))]

@@ -1,0 +1,43 @@
+"""Objects that are looked up by name, although events are ordered only within one UID."""
+
+from collections.abc import Hashable
+from typing import Generic, Protocol, TypeVar
+
+
+class _Identified(Protocol):
+    @property
+    def uid(self) -> str: ...
+    @property
+    def created(self) -> float: ...
+
+
+N = TypeVar("N", bound=Hashable)
+T = TypeVar("T", bound=_Identified)
+
+
+class Namesakes(Generic[N, T]):
+    """A recreated object can be heard of before its predecessor's deletion is.
+
+    Both are kept until then, and the newer answers to the name.
+    """
+
+    def __init__(self) -> None:
+        self._records: dict[N, dict[str, T]] = {}
+        self._names: dict[str, N] = {}
+
+    def put(self, name: N, record: T) -> None:
+        self._records.setdefault(name, {})[record.uid] = record
+        self._names[record.uid] = name
+
+    def drop(self, uid: str) -> N | None:
+        """Forget an object, and return the name that it had."""
+        name = self._names.pop(uid, None)
+        if name is not None:
+            del self._records[name][uid]
+            if not self._records[name]:
+                del self._records[name]
+        return name
+
+    def current(self, name: N) -> T | None:
+        records = self._records.get(name, {}).values()
+        return max(records, key=lambda record: (record.created, record.uid), default=None)

@@ -1,0 +1,1 @@
+"""Small immutable records, their parsing from API bodies, and the rules that read them."""

@@ -1,0 +1,65 @@
+"""Kubernetes objects as they come off the wire, and the kinds that Rollcall handles."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from rollcall.model.problems import RollcallError
+
+Body = Mapping[str, Any]
+Labels = Mapping[str, str]
+
+
+class Kind(NamedTuple):
+    name: str
+    api_version: str
+    plural: str
+
+    def path(self, namespace: str | None = None, name: str | None = None) -> str:
+        root = "/apis" if "/" in self.api_version else "/api"
+        scope = f"/namespaces/{namespace}" if namespace else ""
+        return f"{root}/{self.api_version}{scope}/{self.plural}" + (f"/{name}" if name else "")
+
+    def body(self, metadata: Body, **fields: object) -> dict[str, Any]:
+        return {"apiVersion": self.api_version, "kind": self.name, "metadata": metadata, **fields}
+
+    def not_installed(self) -> RollcallError:
+        return RollcallError(
+            "MissingCRD",
+            f"The cluster does not serve {self.plural} in {self.api_version}: the CRD is not "
+            "installed. Install the Helm chart, or run `rollcall crds | kubectl apply -f -`.",
+        )
+
+
+CONFIG_MAP = Kind("ConfigMap", "v1", "configmaps")
+EVENT = Kind("Event", "v1", "events")
+LEASE = Kind("Lease", "coordination.k8s.io/v1", "leases")
+NAMESPACE = Kind("Namespace", "v1", "namespaces")
+NODE = Kind("Node", "v1", "nodes")
+POD = Kind("Pod", "v1", "pods")
+SERVICE = Kind("Service", "v1", "services")
+VIRTUAL_NODE = Kind("VirtualNode", "rollcall.dev/v1", "virtualnodes")
+
+
+def parse_time(text: str | None) -> float | None:
+    return datetime.fromisoformat(text).timestamp() if text else None
+
+
+def format_time(moment: float, precision: str = "seconds") -> str:
+    return datetime.fromtimestamp(moment, UTC).isoformat(timespec=precision).replace("+00:00", "Z")
+
+
+def created_at(body: Body) -> float:
+    return parse_time(body["metadata"].get("creationTimestamp")) or 0.0
+
+
+def conditions_of(body: Body) -> dict[str, Body]:
+    return {each["type"]: each for each in (body.get("status") or {}).get("conditions") or ()}
+
+
+def is_true(condition: Body | None) -> bool:
+    return condition is not None and condition.get("status") == "True"
+
+
+def changed_at(condition: Body | None) -> float | None:
+    return parse_time(condition.get("lastTransitionTime")) if condition else None

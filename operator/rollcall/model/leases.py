@@ -1,0 +1,16 @@
+"""The Lease that says which replica writes, as an outsider reads it."""
+
+from rollcall.model.bodies import Body, parse_time
+
+LEASE_NAME = "rollcall"
+
+
+def renewed_at(lease: Body) -> float:
+    return parse_time(lease["spec"].get("renewTime")) or 0.0
+
+
+def is_live(lease: Body, now: float) -> bool:
+    """This compares two machines' wall clocks: good for advice, never for an election."""
+    spec = lease["spec"]
+    expiry: float = renewed_at(lease) + spec.get("leaseDurationSeconds", 0)
+    return bool(spec.get("holderIdentity")) and now < expiry

@@ -1,0 +1,48 @@
+"""The one place that says what state a selected pod is in."""
+
+import enum
+from typing import NamedTuple
+
+from rollcall.model.nodes import Node
+from rollcall.model.pods import Pod
+
+
+class State(enum.Enum):
+    IGNORED = "has no IP, or has finished"
+    TERMINATING = "is being deleted"
+    UNREADY = "has a container or a readiness gate that is not ready"
+    STRANDED = "was fine when last heard of, but its Node has been lost"
+    REGISTRABLE = "can take traffic"
+
+
+class Member(NamedTuple):
+    pod: Pod
+    node: Node | None
+    state: State
+
+    @property
+    def registrable(self) -> bool:
+        return self.state is State.REGISTRABLE
+
+
+def resolve(pod: Pod, node: Node | None) -> Member:
+    return Member(pod, node, _state(pod, node))
+
+
+def _state(pod: Pod, node: Node | None) -> State:
+    if pod.finished or not pod.ips:
+        return State.IGNORED
+    if pod.terminating:
+        return State.TERMINATING
+    if not pod.containers_ready:
+        return State.UNREADY
+    if pod.ready:
+        return State.REGISTRABLE
+    if not pod.awaits_gates:
+        # A kubelet never writes this. The node controller does: it clears Ready and nothing else.
+        return State.STRANDED
+    if not pod.other_gates_open:
+        return State.UNREADY
+    # Only our own gate is closed, and it waits on Cloud Map. Losing the Node would leave this pod
+    # exactly as it is, so the Node has to be asked.
+    return State.REGISTRABLE if node and node.ready else State.STRANDED

@@ -1,0 +1,110 @@
+"""What Rollcall keeps of a Pod: only what some output reads, so other changes cost nothing."""
+
+import ipaddress
+from collections.abc import Iterator
+from sys import intern
+from typing import Literal, NamedTuple
+
+from rollcall.model.bodies import Body, Labels, changed_at, conditions_of, created_at, is_true
+
+Family = Literal["IPv4", "IPv6"]
+
+CLOUD_MAP_GATES = frozenset(
+    {"rollcall.dev/cloud-map-registered", "conditions.appmesh.k8s.aws/aws-cloudmap-healthy"}
+)
+
+
+class PortRef(NamedTuple):
+    """A port on a pod, by its number or by a container port's name."""
+
+    port: int | str
+    protocol: str = "TCP"
+
+
+class NamedPort(NamedTuple):
+    name: str
+    protocol: str
+    number: int
+
+
+class Pod(NamedTuple):
+    uid: str
+    namespace: str
+    name: str
+    labels: Labels
+    created: float
+    node: str | None
+    ips: tuple[str, ...]
+    """In canonical form, the primary one first."""
+    named_ports: tuple[NamedPort, ...]
+    finished: bool
+    terminating: bool
+    ready: bool
+    ready_changed: float | None
+    containers_ready: bool
+    containers_ready_changed: float | None
+    awaits_gates: bool
+    """The kubelet gives readiness gates as its reason for withholding Ready."""
+    other_gates_open: bool
+    """Every gate that does not wait on Cloud Map is True."""
+
+    def ip(self, family: Family) -> str | None:
+        return next((ip for ip in self.ips if family_of(ip) == family), None)
+
+    def port(self, ref: PortRef) -> int | None:
+        if isinstance(ref.port, int):
+            return ref.port
+        matching = (each for each in self.named_ports if (each.name, each.protocol) == ref)
+        return next((each.number for each in matching), None)
+
+
+def family_of(ip: str) -> Family:
+    return "IPv6" if ":" in ip else "IPv4"
+
+
+def canonical_ip(text: str) -> str:
+    """One spelling for each address. Raises ValueError on anything else."""
+    if ":" not in text:
+        # Kubernetes long accepted leading zeros, and read them as decimal.
+        return str(ipaddress.IPv4Address(".".join(p.lstrip("0") or p[:1] for p in text.split("."))))
+    address = ipaddress.IPv6Address(text)
+    return str(address.ipv4_mapped or address)
+
+
+def parse_pod(body: Body) -> Pod:
+    metadata, spec, status = body["metadata"], body["spec"], body.get("status") or {}
+    conditions = conditions_of(body)
+    ready, containers_ready = conditions.get("Ready"), conditions.get("ContainersReady")
+    gates = {gate["conditionType"] for gate in spec.get("readinessGates") or ()}
+    return Pod(
+        uid=metadata["uid"],
+        namespace=intern(metadata["namespace"]),
+        name=metadata["name"],
+        labels={intern(k): intern(v) for k, v in (metadata.get("labels") or {}).items()},
+        created=created_at(body),
+        node=intern(spec["nodeName"]) if spec.get("nodeName") else None,
+        ips=_ips(status),
+        named_ports=tuple(_named_ports(spec)),
+        finished=status.get("phase") in ("Succeeded", "Failed"),
+        terminating=bool(metadata.get("deletionTimestamp")),
+        ready=is_true(ready),
+        ready_changed=changed_at(ready),
+        containers_ready=is_true(containers_ready),
+        containers_ready_changed=changed_at(containers_ready),
+        awaits_gates=ready is not None and ready.get("reason") == "ReadinessGatesNotReady",
+        other_gates_open=all(is_true(conditions.get(gate)) for gate in gates - CLOUD_MAP_GATES),
+    )
+
+
+def _ips(status: Body) -> tuple[str, ...]:
+    listed = [each.get("ip") for each in status.get("podIPs") or ()] or [status.get("podIP")]
+    return tuple(canonical_ip(ip) for ip in listed if ip)
+
+
+def _named_ports(spec: Body) -> Iterator[NamedPort]:
+    sidecars = (c for c in spec.get("initContainers") or () if c.get("restartPolicy") == "Always")
+    for container in (*spec.get("containers", ()), *sidecars):
+        for port in container.get("ports") or ():
+            if name := port.get("name"):
+                protocol = port.get("protocol", "TCP")
+                yield NamedPort(intern(name), intern(protocol), port["containerPort"])

@@ -1,0 +1,80 @@
+"""A source is an object that selects pods: a VirtualNode or a Service."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+from rollcall.model.bodies import SERVICE, VIRTUAL_NODE, Body, Kind, created_at, parse_time
+from rollcall.model.cloudmap import CloudMapSpec
+from rollcall.model.problems import Problem
+from rollcall.model.selectors import Selector
+
+SOURCE_KINDS = {"virtualnode": VIRTUAL_NODE, "service": SERVICE}
+
+
+class SourceKey(NamedTuple):
+    kind: str
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return "/".join(self)
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        kind, namespace, name = text.split("/")
+        return cls(kind, namespace, name)
+
+    @property
+    def api_kind(self) -> Kind:
+        return SOURCE_KINDS[self.kind]
+
+    @property
+    def path(self) -> str:
+        return self.api_kind.path(self.namespace, self.name)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Source:
+    """What the user asked for."""
+
+    key: SourceKey
+    uid: str
+    generation: int
+    created: float
+    deleted: float | None
+    selector: Selector | None = None
+    cloud_map: CloudMapSpec | None = None
+    problem: Problem | None = None
+    """The spec cannot be read, so what the source wants is unknown, which is not "nothing"."""
+
+
+class Stored(NamedTuple):
+    """The parts of a source's object that Rollcall writes.
+
+    They are kept apart from `Source`, so that the echo of our own write wakes no output.
+    """
+
+    version: int
+    finalizers: tuple[str, ...]
+    status: Body
+
+
+def identify(kind: str, body: Body) -> dict[str, Any]:
+    """The fields that every kind of source reads from its metadata."""
+    metadata = body["metadata"]
+    return {
+        "key": SourceKey(kind, metadata["namespace"], metadata["name"]),
+        "uid": metadata["uid"],
+        "generation": metadata.get("generation", 0),
+        "created": created_at(body),
+        "deleted": parse_time(metadata.get("deletionTimestamp")),
+    }
+
+
+def parse_stored(body: Body) -> Stored:
+    metadata = body["metadata"]
+    return Stored(
+        version=int(metadata["resourceVersion"]),
+        finalizers=tuple(metadata.get("finalizers") or ()),
+        status=body.get("status") or {},
+    )

@@ -1,0 +1,40 @@
+"""Which Kubernetes namespaces may publish to which Cloud Map services."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from typing import NamedTuple, Self
+
+from rollcall.model.cloudmap import Target
+from rollcall.model.problems import Problem
+
+
+class AllowRule(NamedTuple):
+    """Three globs."""
+
+    namespace: str
+    cloud_map_namespace: str
+    service: str
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        if text.strip() == "*":
+            return cls("*", "*", "*")
+        namespace, _, target = text.partition("=")
+        cloud_map_namespace, _, service = target.rpartition("/")
+        globs = [glob.strip() for glob in (namespace, cloud_map_namespace, service)]
+        if not all(globs):
+            raise ValueError("expected NAMESPACE=CLOUD_MAP_NAMESPACE/SERVICE, or * to allow all")
+        return cls(*globs)
+
+    def allows(self, namespace: str, target: Target) -> bool:
+        return all(map(fnmatchcase, (namespace, *target), self))
+
+
+def refusal(rules: Sequence[AllowRule], namespace: str, target: Target) -> Problem | None:
+    if not rules or any(rule.allows(namespace, target) for rule in rules):
+        return None
+    return Problem(
+        "Forbidden",
+        f"The namespace {namespace} may not publish to {target}. An administrator can allow it "
+        f"with --cloud-map-allow {namespace}={target} (cloudMap.allow in the chart).",
+    )

@@ -1,0 +1,1 @@
+"""Machinery that knows nothing of pods: queues, limiters, settings, metrics and logs."""

@@ -1,0 +1,34 @@
+"""Every metric. Names and labels are public, and no label grows with the number of pods."""
+
+from prometheus_client import Counter, Gauge, disable_created_metrics
+
+disable_created_metrics()  # type: ignore[no-untyped-call]
+
+LEADER = Gauge("rollcall_leader", "1 while this replica holds the Lease.")
+OBJECTS = Gauge("rollcall_watch_objects", "Objects known, by kind.", ["kind"])
+WATCH_EVENTS = Counter("rollcall_watch_events_total", "Watch events handled, by kind.", ["kind"])
+LISTINGS = Counter("rollcall_watch_listings_total", "Complete listings, by kind.", ["kind"])
+WATCH_STALE = Gauge(
+    "rollcall_watch_stale", "1 while a kind cannot be watched, so its state may be old.", ["kind"]
+)
+QUEUE_DEPTH = Gauge("rollcall_queue_depth", "Keys waiting for a worker.", ["queue"])
+RECONCILES = Counter(
+    "rollcall_reconciles_total", "Reconciles, by success or error.", ["queue", "result"]
+)
+KUBERNETES_WRITES = Counter(
+    "rollcall_kubernetes_writes_total", "Writes sent to the API server.", ["resource"]
+)
+CLOUD_MAP_CALLS = Counter(
+    "rollcall_cloud_map_calls_total",
+    "Cloud Map calls, by success or AWS's error code.",
+    ["operation", "result"],
+)
+CLOUD_MAP_OPERATIONS = Counter(
+    "rollcall_cloud_map_operations_total",
+    "Asynchronous Cloud Map operations followed to their end, by SUCCESS or FAIL.",
+    ["status"],
+)
+WITHDRAWALS_HELD = Gauge(
+    "rollcall_cloud_map_withdrawals_held",
+    "1 while so many Nodes are not Ready that their pods are kept in Cloud Map.",
+)

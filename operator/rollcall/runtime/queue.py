@@ -1,0 +1,122 @@
+"""The work queue that every publisher has an instance of."""
+
+import asyncio
+import logging
+import math
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Hashable
+from typing import Generic, NoReturn, TypeVar
+
+from rollcall.model.problems import RollcallError
+from rollcall.runtime import metrics
+from rollcall.runtime.pacing import backoff, now
+
+K = TypeVar("K", bound=Hashable)
+
+log = logging.getLogger(__name__)
+
+
+class WorkQueue(Generic[K]):
+    """Runs `reconcile(key)` for each key that is added.
+
+    Duplicates merge, a key never runs twice at once, and a key added while it runs goes again.
+    A failed key is retried with back-off. `reconcile` returns whether it wrote anything, and a
+    key that did rests for `rest` seconds: a lone change is sent at once, and a burst is batched.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        reconcile: Callable[[K], Awaitable[bool]],
+        *,
+        workers: float = math.inf,
+        rest: float = 0.0,
+    ) -> None:
+        self._name = name
+        self._reconcile = reconcile
+        self._workers = workers
+        self._rest = rest
+        self._fresh: OrderedDict[K, None] = OrderedDict()
+        self._routine: OrderedDict[K, None] = OrderedDict()
+        self._busy: dict[K, bool] = {}  # running or resting, and whether added again since
+        self._running = 0
+        self._failures: dict[K, tuple[int, str]] = {}  # how many in a row, and the last
+        self._alarms: dict[K, tuple[float, asyncio.TimerHandle]] = {}
+        self._wakeup = asyncio.Event()
+
+    def __len__(self) -> int:
+        return len(self._fresh) + len(self._routine)
+
+    def add(self, key: K) -> None:
+        if key in self._busy:
+            self._busy[key] = True
+        else:
+            self._routine.pop(key, None)
+            self._fresh[key] = None
+            self._wakeup.set()
+
+    def add_routine(self, key: K) -> None:
+        """Add behind every fresh change."""
+        if key in self._busy:
+            self._busy[key] = True
+        elif key not in self._fresh:
+            self._routine[key] = None
+            self._wakeup.set()
+
+    def add_after(self, key: K, delay: float) -> None:
+        """Add as routine work after `delay`. Of several such calls, the earliest counts."""
+        due = now() + delay
+        if key in self._alarms:
+            if self._alarms[key][0] <= due:
+                return
+            self._alarms[key][1].cancel()
+        if math.isfinite(due):
+            self._alarms[key] = due, asyncio.get_running_loop().call_later(delay, self._ring, key)
+
+    async def run(self) -> NoReturn:
+        metrics.QUEUE_DEPTH.labels(self._name).set_function(self.__len__)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                while True:
+                    self._wakeup.clear()
+                    while len(self) and self._running < self._workers:
+                        key, _ = (self._fresh or self._routine).popitem(last=False)
+                        self._busy[key] = False
+                        self._running += 1
+                        tasks.create_task(self._work(key))
+                    await self._wakeup.wait()
+        finally:
+            metrics.QUEUE_DEPTH.remove(self._name)
+            for _, timer in self._alarms.values():
+                timer.cancel()
+        raise AssertionError("unreachable")
+
+    def _ring(self, key: K) -> None:
+        del self._alarms[key]
+        self.add_routine(key)
+
+    async def _work(self, key: K) -> None:
+        rest = await self._attempt(key)
+        self._running -= 1
+        self._wakeup.set()
+        if rest:
+            await asyncio.sleep(rest)
+        if self._busy.pop(key):
+            self.add(key)
+
+    async def _attempt(self, key: K) -> float:
+        """Reconcile once, and return how long the key must then rest."""
+        count, last = self._failures.pop(key, (0, ""))
+        try:
+            wrote = await self._reconcile(key)
+        except Exception as error:
+            if str(error) != last or not count:
+                expected = isinstance(error, RollcallError)
+                log.warning("%s %s: %s", self._name, key, error, exc_info=not expected)
+            metrics.RECONCILES.labels(self._name, "error").inc()
+            self._failures[key] = count + 1, str(error)
+            self.add_after(key, backoff(count + 1, limit=15.0))
+            # Without this, a key that changes often would fail as often, whatever its back-off.
+            return max(self._rest, 0.5)
+        metrics.RECONCILES.labels(self._name, "success").inc()
+        return self._rest if wrote else 0.0

@@ -1,0 +1,120 @@
+"""The settings of `rollcall run`. Each field is a flag and a ROLLCALL_* environment variable."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple
+
+from rollcall.model.cloudmap import HealthCheck
+from rollcall.model.tenancy import AllowRule
+from rollcall.runtime import values
+from rollcall.runtime.pacing import Rate
+from rollcall.runtime.rates import parse_rate
+from rollcall.runtime.values import Address
+
+
+class Flag(NamedTuple):
+    help: str
+    default: str | bool | tuple[()] | None
+    """As a user would write it. A bool makes the flag a switch, and `()` makes it repeatable."""
+    metavar: str = ""
+    parse: Callable[[str], object] = str
+
+    def read(self, given: str | bool | list[str] | tuple[()] | None) -> object:
+        if isinstance(given, list | tuple):
+            return tuple(map(self.parse, given))
+        return self.parse(given) if isinstance(given, str) else given
+
+
+def _flag(*args: Any) -> Any:
+    flag = Flag(*args)
+    return field(default=flag.read(flag.default), metadata={"flag": flag})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    cluster_name: str | None = _flag(
+        "A name for people, shown in each instance's owner. Default: the UID of kube-system.",
+        None,
+        "NAME",
+        values.cluster_name,
+    )
+    state_namespace: str | None = _flag(
+        "Where the Lease and the records are kept. Default: the pod's own namespace; "
+        "outside a pod, that of the installation found, else 'default'.",
+        None,
+        "NAMESPACE",
+        values.dns_label,
+    )
+    admin_listen: Address = _flag(
+        "Where /healthz, /readyz and /metrics are served.",
+        "127.0.0.1:8080",
+        "HOST:PORT",
+        Address.parse,
+    )
+    lease_duration: float = _flag(
+        "How long a leader that has gone silent keeps the Lease.", "15s", "DURATION", values.period
+    )
+    cloud_map: bool = _flag("Publish to AWS Cloud Map.", True)
+    cloud_map_allow: tuple[AllowRule, ...] = _flag(
+        "Who may publish where: NAMESPACE=CLOUD_MAP_NAMESPACE/SERVICE, with globs, or '*'. "
+        "Repeatable. Default: anyone anywhere, with a warning.",
+        (),
+        "RULE",
+        AllowRule.parse,
+    )
+    cloud_map_rate: tuple[tuple[str, Rate], ...] = _flag(
+        "Replace one operation's rate limit: OPERATION=PER_SECOND:BURST. Repeatable.",
+        (),
+        "RATE",
+        parse_rate,
+    )
+    cloud_map_resync: float = _flag(
+        "How often each service is listed again, to repair changes made by hand.",
+        "5m",
+        "DURATION",
+        values.period,
+    )
+    cloud_map_settle_time: float = _flag(
+        "How long Cloud Map may take to show a finished write in its listings.",
+        "10s",
+        "DURATION",
+        values.period,
+    )
+    default_health_check: HealthCheck = _flag(
+        "None or Custom, for services that Rollcall creates.",
+        "None",
+        "MODE",
+        values.one_of("None", "Custom"),
+    )
+    default_ttl: int = _flag(
+        "The TTL of DNS records, for services that Rollcall creates.", "10", "SECONDS", values.ttl
+    )
+    finalizer_timeout: float = _flag(
+        "How long a deleted VirtualNode waits for Cloud Map. Cleanup goes on without it.",
+        "5m",
+        "DURATION",
+        values.duration,
+    )
+    node_loss_threshold: float = _flag(
+        "When more than this share of Nodes, and at least 3, are not Ready, their pods stay in "
+        "Cloud Map. 1 turns this off.",
+        "0.55",
+        "SHARE",
+        values.fraction,
+    )
+    node_loss_delay: float = _flag(
+        "How long a lost Node's pods stay in Cloud Map, in case the other Nodes follow.",
+        "12s",
+        "DURATION",
+        values.duration,
+    )
+    log_level: str = _flag(
+        "debug, info, warning or error.",
+        "info",
+        "LEVEL",
+        values.one_of("debug", "info", "warning", "error"),
+    )
+    log_format: str = _flag("text or json.", "text", "FORMAT", values.one_of("text", "json"))
+
+
+FLAGS: dict[str, Flag] = {each.name: each.metadata["flag"] for each in fields(Settings)}

@@ -1,0 +1,83 @@
+"""Parsers for the values of flags. Each raises ValueError with what it expected."""
+
+import math
+import re
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+from rollcall.model.cloudmap import MAX_TTL
+
+_UNITS = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0}
+_DURATION_PART = r"(\d+(?:\.\d+)?)(ms|s|m|h|$)"
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """An empty host means every interface."""
+        host, colon, port = text.strip().rpartition(":")
+        if not (colon and port.isdecimal() and int(port) <= 65535):
+            raise ValueError("expected HOST:PORT, such as 127.0.0.1:8080 or [::1]:8080")
+        return cls(host.strip("[]"), int(port))
+
+
+def duration(text: str) -> float:
+    if not re.fullmatch(f"({_DURATION_PART})+", text.strip()):
+        raise ValueError("expected a duration, such as 30s, 5m or 1h30m")
+    parts = re.findall(_DURATION_PART, text.strip())
+    return sum(float(number) * _UNITS[unit or "s"] for number, unit in parts)
+
+
+def period(text: str) -> float:
+    """A duration that something repeats at, which must not spin."""
+    seconds = duration(text)
+    if seconds < 1:
+        raise ValueError("expected at least 1s")
+    return seconds
+
+
+def ttl(text: str) -> int:
+    if not (text.strip().isdecimal() and int(text) <= MAX_TTL):
+        raise ValueError(f"expected whole seconds, from 0 to {MAX_TTL}")
+    return int(text)
+
+
+def number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan
+
+
+def fraction(text: str) -> float:
+    if not 0 <= number(text) <= 1:
+        raise ValueError("expected a number from 0 to 1, such as 0.55")
+    return float(text)
+
+
+def one_of(*choices: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        for choice in choices:
+            if choice.lower() == text.strip().lower():
+                return choice
+        raise ValueError(f"expected {', '.join(choices[:-1])} or {choices[-1]}")
+
+    return parse
+
+
+def dns_label(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", text):
+        raise ValueError("expected up to 63 lower-case letters, digits and inner dashes")
+    return text
+
+
+def cluster_name(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][-\w.]{0,99}", text, re.ASCII):
+        raise ValueError("expected up to 100 letters, digits, dots, dashes and underscores")
+    return text
