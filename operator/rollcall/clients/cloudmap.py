@@ -1,0 +1,152 @@
+"""The Cloud Map API, in Rollcall's terms."""
+
+import asyncio
+import uuid
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from rollcall.clients.aws import Aws, AwsError, Proceed
+from rollcall.model.bodies import Body
+from rollcall.runtime import metrics
+from rollcall.runtime.pacing import backoff
+
+Attributes = Mapping[str, str]
+
+_UNFINISHED = ("SUBMITTED", "PENDING")
+_FAILED_POLLS = 5
+_MOST_POLLS = 300  # about ten minutes
+
+
+class Namespace(NamedTuple):
+    id: str
+    arn: str
+    name: str
+    has_dns: bool
+
+
+class Service(NamedTuple):
+    id: str
+    arn: str
+    name: str
+    record_types: frozenset[str]
+    custom_health: bool
+
+
+class NewService(NamedTuple):
+    name: str
+    creator: str
+    """The start of its CreatorRequestId, by which it is known as ours later."""
+    record_types: frozenset[str]
+    ttl: int
+    custom_health: bool
+
+
+class CloudMap:
+    def __init__(self, aws: Aws) -> None:
+        self.region = aws.region
+        self._aws = aws
+
+    async def namespaces(self) -> list[Namespace]:
+        return [
+            Namespace(raw["Id"], raw["Arn"], raw["Name"], has_dns=raw["Type"] != "HTTP")
+            async for page in self._aws.pages("ListNamespaces")
+            for raw in page["Namespaces"]
+        ]
+
+    async def services(self, namespace: Namespace) -> list[Service]:
+        filters = [{"Name": "NAMESPACE_ID", "Values": [namespace.id], "Condition": "EQ"}]
+        pages = self._aws.pages("ListServices", Filters=filters)
+        return [_service(raw) async for page in pages for raw in page["Services"]]
+
+    async def create_service(self, namespace: Namespace, new: NewService) -> Service:
+        request: dict[str, object] = {"Name": new.name, "NamespaceId": namespace.id}
+        request["CreatorRequestId"] = new.creator + uuid.uuid4().hex[:16]
+        if namespace.has_dns:
+            records = [{"Type": kind, "TTL": new.ttl} for kind in sorted(new.record_types)]
+            request["DnsConfig"] = {"RoutingPolicy": "MULTIVALUE", "DnsRecords": records}
+        if new.custom_health:
+            request["HealthCheckCustomConfig"] = {"FailureThreshold": 1}
+        return _service((await self._aws.call("CreateService", **request))["Service"])
+
+    async def creator_of(self, service: Service) -> str:
+        reply = await self._aws.call("GetService", Id=service.id)
+        return str(reply["Service"].get("CreatorRequestId", ""))
+
+    async def delete_service(self, service: Service, proceed: Proceed) -> None:
+        await self._aws.call("DeleteService", proceed, Id=service.id)
+
+    async def instances(self, service: Service) -> dict[str, Attributes]:
+        pages = self._aws.pages("ListInstances", ServiceId=service.id)
+        return {
+            raw["Id"]: raw.get("Attributes", {})
+            async for page in pages
+            for raw in page["Instances"]
+        }
+
+    async def instance(self, service: Service, instance_id: str) -> Attributes:
+        reply = await self._aws.call("GetInstance", ServiceId=service.id, InstanceId=instance_id)
+        return dict(reply["Instance"].get("Attributes", {}))
+
+    async def register(
+        self, service: Service, instance_id: str, attributes: Attributes, proceed: Proceed
+    ) -> None:
+        """Returns once the operation has succeeded."""
+        await self._operate(
+            "RegisterInstance", service, proceed, InstanceId=instance_id, Attributes=attributes
+        )
+
+    async def deregister(self, service: Service, instance_id: str, proceed: Proceed) -> None:
+        """Returns once the operation has succeeded."""
+        await self._operate("DeregisterInstance", service, proceed, InstanceId=instance_id)
+
+    async def unfinished_operations(self, service: Service) -> set[str]:
+        filters = [
+            {"Name": "SERVICE_ID", "Values": [service.id], "Condition": "EQ"},
+            {"Name": "STATUS", "Values": list(_UNFINISHED), "Condition": "IN"},
+        ]
+        return {
+            raw["Id"]
+            async for page in self._aws.pages("ListOperations", Filters=filters)
+            for raw in page["Operations"]
+            if raw["Status"] in _UNFINISHED
+        }
+
+    async def outcome(self, operation_id: str) -> Body:
+        """Poll an operation to its end. Losing sight of it is a lost reply, not a failure."""
+        failures = 0
+        for poll in range(1, _MOST_POLLS):
+            await asyncio.sleep(backoff(poll + failures, first=0.1, limit=2.0))
+            try:
+                reply = await self._aws.call("GetOperation", OperationId=operation_id)
+            except AwsError as error:
+                failures += 1
+                if error.problem.reason == "AccessDenied" or failures == _FAILED_POLLS:
+                    error.uncertain = True
+                    raise
+                continue
+            operation: Body = reply["Operation"]
+            if operation["Status"] not in _UNFINISHED:
+                metrics.CLOUD_MAP_OPERATIONS.labels(operation["Status"]).inc()
+                return operation
+        raise AwsError("GetOperation", "NoReply", f"{operation_id} has not finished in time")
+
+    async def _operate(
+        self, call: str, service: Service, proceed: Proceed, **params: object
+    ) -> None:
+        reply = await self._aws.call(call, proceed, ServiceId=service.id, **params)
+        operation = await self.outcome(reply["OperationId"])
+        if operation["Status"] != "SUCCESS":
+            code = operation.get("ErrorCode", "FAIL")
+            raise AwsError(call, code, operation.get("ErrorMessage", "no detail"))
+
+
+def _service(raw: Body) -> Service:
+    records = (raw.get("DnsConfig") or {}).get("DnsRecords", ())
+    return Service(
+        id=raw["Id"],
+        arn=raw["Arn"],
+        name=raw["Name"],
+        record_types=frozenset(record["Type"] for record in records),
+        # The configuration may be an empty object, which is falsy.
+        custom_health=raw.get("HealthCheckCustomConfig") is not None,
+    )

@@ -1,0 +1,142 @@
+"""Leader election on a Lease. Only this process's monotonic clock is trusted."""
+
+import asyncio
+import contextlib
+import logging
+import math
+import socket
+import time
+import uuid
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from typing import NoReturn
+
+from rollcall.clients.kube import Kube, KubeError
+from rollcall.model.bodies import LEASE, Body, format_time
+from rollcall.model.leases import LEASE_NAME
+from rollcall.model.problems import RollcallError
+from rollcall.runtime import metrics
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Term:
+    """One unbroken spell as leader."""
+
+    began: float
+    deadline: float
+
+    def check(self) -> None:
+        """Call this, from any thread, just before sending a write."""
+        if time.monotonic() >= self.deadline:
+            raise RollcallError("NotLeader", "This replica no longer holds the Lease.")
+
+
+class Elector:
+    def __init__(self, kube: Kube, namespace: str, duration: float) -> None:
+        self.identity = f"{socket.gethostname()}_{uuid.uuid4().hex[:8]}"
+        self.tried = asyncio.Event()
+        """Set once the first attempt is over, won or lost."""
+        self._kube = kube
+        self._namespace = namespace
+        self._duration = duration
+        # The proportions of Kubernetes' own controllers: 15 s, 10 s and 2 s.
+        self._renew_deadline = duration * 2 / 3
+        self._retry_period = duration * 2 / 15
+        self._lease: Body | None = None
+        self._lease_changed = 0.0
+
+    async def run(self, lead: Callable[[Term], Coroutine[None, None, object]]) -> NoReturn:
+        """Run `lead` during each term. On cancellation, hand the Lease back."""
+        try:
+            while True:
+                term = await self._win()
+                async with asyncio.TaskGroup() as tasks:
+                    leading = tasks.create_task(lead(term))
+                    await self._keep(term)
+                    leading.cancel()
+                log.warning("Lost the Lease; writing nothing until it is won again.")
+        finally:
+            await self._release()
+
+    async def _win(self) -> Term:
+        while True:
+            sent = time.monotonic()
+            won = await self._attempt(sent + self._renew_deadline)
+            self.tried.set()
+            if won:
+                log.info("Holding the Lease %s/%s.", self._namespace, LEASE_NAME)
+                return Term(began=time.monotonic(), deadline=sent + self._renew_deadline)
+            expires_in = self._expiry() - time.monotonic()
+            await asyncio.sleep(min(self._retry_period, expires_in if expires_in > 0 else math.inf))
+
+    async def _keep(self, term: Term) -> None:
+        metrics.LEADER.set(1)
+        try:
+            while self._holder() == self.identity:
+                await asyncio.sleep(min(self._retry_period, term.deadline - time.monotonic()))
+                sent = time.monotonic()
+                if sent >= term.deadline:
+                    return
+                if await self._attempt(term.deadline) and time.monotonic() < term.deadline:
+                    term.deadline = sent + self._renew_deadline
+        finally:
+            term.deadline = -math.inf
+            metrics.LEADER.set(0)
+
+    async def _attempt(self, deadline: float) -> bool:
+        try:
+            async with asyncio.timeout(deadline - time.monotonic()):
+                self._observe(await self._kube.get(LEASE.path(self._namespace, LEASE_NAME)))
+                if self._holder() not in ("", self.identity) and time.monotonic() < self._expiry():
+                    return False
+                await self._write(self.identity)
+                return True
+        except TimeoutError:
+            log.warning("The API server did not answer in time about the Lease.")
+        except RollcallError as error:
+            if not (isinstance(error, KubeError) and error.status == 409):
+                log.warning("Cannot take or renew the Lease: %s", error)
+        return False
+
+    async def _release(self) -> None:
+        # A renewal that was cancelled may still have landed, so the Lease is read afresh.
+        if self._holder() == self.identity:
+            with contextlib.suppress(RollcallError, TimeoutError):
+                async with asyncio.timeout(2):
+                    self._observe(await self._kube.get(LEASE.path(self._namespace, LEASE_NAME)))
+                    if self._holder() == self.identity:
+                        await self._write("")
+
+    async def _write(self, holder: str) -> None:
+        moment = format_time(time.time(), "microseconds")
+        spec = dict(self._lease["spec"]) if self._lease else {}
+        if holder and holder != self._holder():
+            spec |= {
+                "acquireTime": moment,
+                "leaseTransitions": spec.get("leaseTransitions", -1) + 1,
+            }
+        spec |= {"holderIdentity": holder, "leaseDurationSeconds": math.ceil(self._duration)}
+        spec["renewTime"] = moment
+        if self._lease:
+            path = LEASE.path(self._namespace, LEASE_NAME)
+            self._observe(await self._kube.replace(path, {**self._lease, "spec": spec}))
+        else:
+            lease = LEASE.body({"name": LEASE_NAME}, spec=spec)
+            self._observe(await self._kube.create(LEASE.path(self._namespace), lease))
+
+    def _observe(self, lease: Body | None) -> None:
+        before, previous = self._holder(), self._lease
+        self._lease = lease
+        if (lease and lease["spec"]) != (previous and previous["spec"]):
+            self._lease_changed = time.monotonic()
+        if self._holder() not in (before, self.identity, ""):
+            log.info("Standing by: %s holds the Lease.", self._holder())
+
+    def _holder(self) -> str:
+        return str(self._lease["spec"].get("holderIdentity") or "") if self._lease else ""
+
+    def _expiry(self) -> float:
+        duration: float = self._lease["spec"].get("leaseDurationSeconds", 0) if self._lease else 0
+        return self._lease_changed + duration

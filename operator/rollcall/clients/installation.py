@@ -1,0 +1,61 @@
+"""What the operator finds out about a cluster before it starts."""
+
+import time
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from rollcall.clients.kube import Kube, KubeError
+from rollcall.clients.login import in_pod
+from rollcall.model.bodies import LEASE, NAMESPACE, Body, Kind
+from rollcall.model.leases import LEASE_NAME, is_live, renewed_at
+from rollcall.model.problems import RollcallError
+from rollcall.runtime.settings import Settings
+
+
+class Installation(NamedTuple):
+    cluster_uid: str
+    cluster_name: str
+    state_namespace: str
+
+
+async def discover(kube: Kube, settings: Settings) -> Installation:
+    uid = await _namespace_uid(kube, "kube-system")
+    leases = await find_leases(kube)
+    namespace = settings.state_namespace or _default_state_namespace(kube, leases)
+    for lease in leases:
+        elsewhere = lease["metadata"]["namespace"]
+        if elsewhere != namespace and is_live(lease, time.time()):
+            raise RollcallError(
+                "AlreadyInstalled",
+                f"Rollcall is already running from the namespace {elsewhere}, and two "
+                f"installations would undo each other's work. Stop that one, or join it with "
+                f"--state-namespace {elsewhere}.",
+            )
+    await _namespace_uid(kube, namespace)
+    return Installation(uid, settings.cluster_name or uid, namespace)
+
+
+async def find_leases(kube: Kube) -> list[Body]:
+    """The Lease of every installation, the most recently renewed first."""
+    leases, _ = await kube.list(LEASE.path(), fieldSelector=f"metadata.name={LEASE_NAME}")
+    return sorted(leases, key=renewed_at, reverse=True)
+
+
+async def check_listable(kube: Kube, kinds: Iterable[Kind]) -> None:
+    """Kopf only warns about a kind that is missing, which would read as "there are none"."""
+    for kind in kinds:
+        if await kube.get(kind.path(), limit="1") is None:
+            raise kind.not_installed()
+
+
+def _default_state_namespace(kube: Kube, leases: list[Body]) -> str:
+    if in_pod():
+        return kube.login.namespace
+    return str(leases[0]["metadata"]["namespace"]) if leases else "default"
+
+
+async def _namespace_uid(kube: Kube, name: str) -> str:
+    namespace = await kube.get(NAMESPACE.path(name=name))
+    if namespace is None:
+        raise KubeError(404, f"The namespace {name} does not exist. Create it, or name another.")
+    return str(namespace["metadata"]["uid"])

@@ -1,0 +1,152 @@
+"""A thin client for the Kubernetes API: paths in, plain bodies out."""
+
+import json
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import Any, Literal, Self
+
+import aiohttp
+
+from rollcall.clients.login import Login
+from rollcall.model.bodies import Body
+from rollcall.model.problems import RollcallError
+from rollcall.runtime import metrics
+
+_TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=10)
+_WATCH_SECONDS = 60
+_WATCH_TIMEOUT = aiohttp.ClientTimeout(total=_WATCH_SECONDS + 10, sock_connect=10)
+
+PatchType = Literal["merge-patch", "strategic-merge-patch", "json-patch"]
+
+
+class KubeError(RollcallError):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__("KubernetesError", message)
+        self.status = status
+        """The HTTP status, or 0 when there was no reply."""
+
+
+class Kube:
+    def __init__(
+        self,
+        login: Login,
+        session: aiohttp.ClientSession,
+        before_write: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.login = login
+        self._session = session
+        self._before_write = before_write
+
+    @classmethod
+    @asynccontextmanager
+    async def connect(
+        cls, kubeconfig: str | None = None, context: str | None = None
+    ) -> AsyncIterator[Self]:
+        login = await Login.load(kubeconfig, context)
+        async with login.session() as session:
+            yield cls(login, session)
+
+    def guarded(self, before_write: Callable[[], None]) -> "Kube":
+        """A client that calls `before_write`, which may raise, as each write is about to go."""
+        return Kube(self.login, self._session, before_write)
+
+    async def get(self, path: str, **params: str) -> Body | None:
+        return await self._unless_missing("GET", path, params=params)
+
+    async def list(self, path: str, **params: str) -> tuple[list[Body], str]:
+        """Every item, and the resourceVersion to watch from."""
+        items: list[Body] = []
+        while True:
+            page = await self._call("GET", path, params={"limit": "500", **params})
+            items += page.get("items") or ()
+            if not page["metadata"].get("continue"):
+                return items, page["metadata"]["resourceVersion"]
+            params["continue"] = page["metadata"]["continue"]
+
+    async def create(self, path: str, body: Body) -> Body:
+        return await self._call("POST", path, json=body)
+
+    async def replace(self, path: str, body: Body) -> Body:
+        return await self._call("PUT", path, json=body)
+
+    async def patch(
+        self, path: str, patch: object, style: PatchType = "merge-patch"
+    ) -> Body | None:
+        """Returns None if the object is gone."""
+        headers = {"Content-Type": f"application/{style}+json"}
+        return await self._unless_missing("PATCH", path, json=patch, headers=headers)
+
+    async def delete(self, path: str, **options: object) -> None:
+        await self._unless_missing("DELETE", path, json=options)
+
+    async def watch(self, path: str, version: str, **params: str) -> AsyncIterator[Body]:
+        """Yield events from `version` on, until one cannot be had; then the caller must list."""
+        params |= {"watch": "1", "allowWatchBookmarks": "1", "timeoutSeconds": str(_WATCH_SECONDS)}
+        while True:
+            params["resourceVersion"] = version
+            async with self._request("GET", path, params=params, timeout=_WATCH_TIMEOUT) as reply:
+                while line := await reply.content.readline(max_line_length=2**23):
+                    event = json.loads(line)
+                    if event["type"] == "ERROR":
+                        raise KubeError(event["object"]["code"], event["object"]["message"])
+                    version = event["object"]["metadata"]["resourceVersion"]
+                    if event["type"] != "BOOKMARK":
+                        yield event
+
+    async def _unless_missing(self, method: str, path: str, **options: Any) -> Body | None:
+        try:
+            return await self._call(method, path, **options)
+        except KubeError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    async def _call(self, method: str, path: str, **options: Any) -> Body:
+        if method != "GET":
+            options["middlewares"] = (self.login.sign, self._guard)
+        async with self._request(method, path, timeout=_TIMEOUT, **options) as reply:
+            body: Body = await reply.json()
+            return body
+
+    @asynccontextmanager
+    async def _request(
+        self, method: str, path: str, **options: Any
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        try:
+            async with self._session.request(method, self.login.server + path, **options) as reply:
+                if not reply.ok:
+                    raise KubeError(reply.status, _explain(reply.status, await reply.text()))
+                yield reply
+        except (aiohttp.ClientError, TimeoutError, json.JSONDecodeError) as error:
+            raise KubeError(
+                0,
+                f"Cannot reach the Kubernetes API server at {self.login.server}: "
+                f"{str(error) or 'it did not answer in time'}. Check that `kubectl version` works.",
+            ) from error
+
+    async def _guard(
+        self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        self._before_write()
+        metrics.KUBERNETES_WRITES.labels(_resource(request.url.path)).inc()
+        return await send(request)
+
+
+def _resource(path: str) -> str:
+    """Such as `pods` or `pods/status`."""
+    parts = path.split("/")[3 if path.startswith("/api/") else 4 :]
+    if parts[0] == "namespaces" and len(parts) > 2:
+        parts = parts[2:]
+    return "/".join(parts[::2])
+
+
+def _explain(status: int, text: str) -> str:
+    try:
+        message = str(json.loads(text)["message"])
+    except (ValueError, KeyError, TypeError):
+        message = f"HTTP {status} {text[:200].strip()}"
+    if status == 401:
+        return "Kubernetes refused the credentials. Log in again, or check the token."
+    if status == 403 and " cannot " in message:
+        return f"{message}. Grant that through RBAC; the Helm chart has the rules."
+    return f"Kubernetes answered: {message}"

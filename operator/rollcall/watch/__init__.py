@@ -1,0 +1,1 @@
+"""The Kopf handlers that feed the catalog."""

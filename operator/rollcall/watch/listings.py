@@ -1,0 +1,111 @@
+"""The one use of Kopf's private API.
+
+Kopf has no public sign that a listing is complete, never reports an object that was deleted while
+its watch was down, and exits on most watch errors. Wrapping the function that yields one listing
+and the watch after it mends all three.
+"""
+
+import asyncio
+import contextlib
+import inspect
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator
+from importlib.metadata import version
+from typing import Any
+
+from kopf._cogs.clients import watching
+
+from rollcall.model.bodies import Body
+from rollcall.model.problems import RollcallError
+from rollcall.runtime.pacing import backoff, now
+from rollcall.watch.feed import Feed
+
+_PARAMETERS = {"settings", "resource", "namespace", "operator_pause_waiter"}
+_HEALTHY_AFTER = 30.0
+
+
+@contextlib.contextmanager
+def exact_listings(feeds: Iterable[Feed]) -> Iterator[None]:
+    _check_seam()
+    original = watching.continuous_watch
+    by_path = {feed.kind.path(): feed for feed in feeds}
+
+    async def continuous_watch(**kwargs: Any) -> AsyncIterator[Any]:
+        feed = by_path[kwargs["resource"].get_url()]
+        failures = 0
+        while True:
+            began = now()
+            try:
+                async for event in _swept(feed, _interruptible(feed, original(**kwargs))):
+                    feed.expect(event)
+                    yield event
+            except _Interrupted:
+                continue
+            except Exception as error:
+                feed.report(str(error) or type(error).__name__)
+            failures = 1 if now() - began > _HEALTHY_AFTER else failures + 1
+            await asyncio.sleep(backoff(failures, first=0.1, limit=5.0))
+
+    watching.continuous_watch = continuous_watch
+    try:
+        yield
+    finally:
+        watching.continuous_watch = original
+
+
+async def _swept(feed: Feed, stream: AsyncIterator[Any]) -> AsyncIterator[Body]:
+    """Pass one listing and its watch on, adding a deletion for whatever the listing lacks."""
+    feed.begin_listing()
+    missing = set(feed.uids)
+    async for event in stream:
+        if event is watching.Bookmark.LISTED:
+            while missing:
+                yield {"type": "DELETED", "object": feed.kind.body({"uid": missing.pop()})}
+            await feed.end_listing()
+        elif event["type"] != "BOOKMARK":
+            missing.discard(event["object"]["metadata"]["uid"])
+            yield event
+
+
+class _Interrupted(Exception):  # noqa: N818
+    pass
+
+
+async def _interruptible(feed: Feed, stream: Any) -> AsyncGenerator[Any]:
+    asked = False
+    waiting: asyncio.Timeout | None = None
+
+    def interrupt() -> None:
+        nonlocal asked
+        if waiting and not asked:
+            waiting.reschedule(0)
+        asked = True
+
+    feed.interrupt = interrupt
+    async with contextlib.aclosing(stream):
+        while not asked:
+            try:
+                async with asyncio.timeout(None) as waiting:
+                    event = await anext(stream)
+            except StopAsyncIteration:
+                return
+            except TimeoutError:
+                break
+            finally:
+                waiting = None
+            yield event
+    raise _Interrupted
+
+
+def _check_seam() -> None:
+    function = getattr(watching, "continuous_watch", None)
+    if not (
+        inspect.isasyncgenfunction(function)
+        and set(inspect.signature(function).parameters) == _PARAMETERS
+        and "continuous_watch" in watching.infinite_watch.__code__.co_names
+        and hasattr(getattr(watching, "Bookmark", None), "LISTED")
+    ):
+        raise RollcallError(
+            "UnsupportedKopf",
+            f"Kopf {version('kopf')} watches in a way that Rollcall does not know, so deleted "
+            "pods could go unnoticed. Install kopf>=1.45.2,<1.46.",
+        )

@@ -1,0 +1,94 @@
+"""Runs Kopf, with one `on.event` handler for each feed."""
+
+import asyncio
+import logging
+import signal
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import aiohttp
+import kopf
+
+from rollcall.clients.login import Login
+from rollcall.model.problems import RollcallError
+from rollcall.watch.feed import Feed
+from rollcall.watch.listings import exact_listings
+from rollcall.watch.tuning import kopf_settings
+
+
+class Watcher:
+    def __init__(self, feeds: Sequence[Feed], login: Login) -> None:
+        self._feeds = {feed.kind.path(): feed for feed in feeds}
+        self._login = login
+        self._session: aiohttp.ClientSession | None = None
+
+    @property
+    def synced(self) -> bool:
+        return all(feed.synced for feed in self._feeds.values())
+
+    async def catch_up(self, moment: float) -> None:
+        """Return once every kind has been listed, and handled, since `moment`."""
+        await asyncio.gather(*(feed.catch_up(moment) for feed in self._feeds.values()))
+
+    async def run(self, stop: Callable[[], None]) -> NoReturn:
+        # Kopf logs each failed attempt; a feed says once that it is in trouble.
+        logging.getLogger("kopf._cogs.clients").setLevel(logging.CRITICAL)
+        with exact_listings(self._feeds.values()):
+            # Not kopf.operator(), which ends by cancelling every other task in the loop.
+            tasks = await kopf.spawn_tasks(
+                registry=self._registry(),
+                settings=kopf_settings(),
+                clusterwide=True,
+                # Unused, but otherwise made from a user name that a container may not have.
+                identity="rollcall",  # type: ignore[arg-type]
+            )
+            for number in (signal.SIGINT, signal.SIGTERM):  # Kopf has just taken these
+                asyncio.get_running_loop().add_signal_handler(number, stop)
+            try:
+                await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                for task in tasks:
+                    task.cancel()
+                outcomes = await asyncio.gather(*tasks, return_exceptions=True)
+        cause = next((each for each in outcomes if isinstance(each, Exception)), "no reason given")
+        raise RollcallError("WatchStopped", f"Kopf has stopped watching: {cause}")
+
+    def _registry(self) -> kopf.OperatorRegistry:
+        registry = kopf.OperatorRegistry()
+        kopf.on.login(registry=registry)(self._log_in)
+        for feed in self._feeds.values():
+            _record_events(registry, feed)
+        return registry
+
+    async def _log_in(self, **_: Any) -> kopf.AiohttpSession:
+        if self._session:
+            # Kopf asks again after each 401 that fresh credentials did not cure.
+            await asyncio.sleep(2)
+        self._session = self._login.session(self._observe)
+        return kopf.AiohttpSession(server=self._login.server, aiohttp_session=self._session)
+
+    async def _observe(
+        self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        """Kopf retries in silence, so its requests are where a broken watch shows."""
+        feeds = (feed for path, feed in self._feeds.items() if request.url.path.endswith(path))
+        if (feed := next(feeds, None)) is None:
+            return await send(request)
+        try:
+            response = await send(request)
+        except (aiohttp.ClientError, TimeoutError) as error:
+            feed.report(str(error) or "The API server did not answer in time.")
+            raise
+        if response.status == 404:
+            feed.report(str(feed.kind.not_installed()))
+        elif not response.ok:
+            feed.report(f"Kubernetes answered {response.status} {response.reason}.")
+        elif "watch" in request.url.query:
+            feed.report(None)
+        return response
+
+
+def _record_events(registry: kopf.OperatorRegistry, feed: Feed) -> None:
+    @kopf.on.event(feed.kind.api_version, feed.kind.plural, id=feed.kind.path(), registry=registry)
+    async def record(event: kopf.RawEvent, **_: Any) -> None:
+        feed.handle(event)
