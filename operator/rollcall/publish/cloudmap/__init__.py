@@ -1,0 +1,1 @@
+"""Keeps the registrable pods of each source in AWS Cloud Map."""

@@ -1,0 +1,127 @@
+"""The attributes of an instance, and the marks among them that say whose it is."""
+
+from typing import NamedTuple
+
+from rollcall.clients.cloudmap import Attributes, Service
+from rollcall.clients.installation import Installation
+from rollcall.model.cloudmap import (
+    MAX_ATTRIBUTE_CHARACTERS,
+    MAX_ATTRIBUTES,
+    CloudMapSpec,
+    is_reserved,
+)
+from rollcall.model.members import Member
+from rollcall.model.pods import Family, Pod, family_of
+from rollcall.model.problems import RollcallError
+from rollcall.model.sources import SourceKey
+
+CLUSTER_UID = "rollcall.dev/cluster-uid"
+OWNER = "rollcall.dev/owner"
+POD_NAME = "k8s.io/pod"
+POD_NAMESPACE = "k8s.io/namespace"
+INITIAL_HEALTH = "AWS_INIT_HEALTH_STATUS"
+
+RECORD_TYPE: dict[Family, str] = {"IPv4": "A", "IPv6": "AAAA"}
+_LONGEST_KEY = 255
+
+
+class Description(NamedTuple):
+    attributes: Attributes
+    dropped_labels: tuple[str, ...]
+
+
+def describe(
+    member: Member, spec: CloudMapSpec, marks: Attributes, service: Service
+) -> Description:
+    """Raises if the pod lacks something that the service needs."""
+    pod = member.pod
+    fixed = {
+        **dict(spec.attributes),
+        **_addresses(pod, service),
+        **_port(pod, spec, service),
+        POD_NAME: pod.name,
+        POD_NAMESPACE: pod.namespace,
+        **_location(member),
+        **marks,
+        INITIAL_HEALTH: "HEALTHY",
+    }
+    return _with_labels(fixed, pod, spec)
+
+
+def marks_of(key: SourceKey, installation: Installation) -> Attributes:
+    return {CLUSTER_UID: installation.cluster_uid, OWNER: f"{installation.cluster_name}/{key}"}
+
+
+def is_ours(attributes: Attributes, cluster_uid: str) -> bool:
+    return attributes.get(CLUSTER_UID) == cluster_uid
+
+
+def owner_of(attributes: Attributes) -> SourceKey | None:
+    """The cluster's name is left out of account, since it can change."""
+    parts = attributes.get(OWNER, "").split("/")
+    return SourceKey(*parts[1:]) if len(parts) == 4 else None
+
+
+def stands_for(attributes: Attributes, pod: Pod) -> bool:
+    return (attributes.get(POD_NAMESPACE), attributes.get(POD_NAME)) == (pod.namespace, pod.name)
+
+
+def equivalent(one: Attributes, other: Attributes) -> bool:
+    # The initial health is an instruction, not a fact about the instance.
+    return one == other or {**one, INITIAL_HEALTH: ""} == {**other, INITIAL_HEALTH: ""}
+
+
+def _addresses(pod: Pod, service: Service) -> Attributes:
+    needed = [family for family, record in RECORD_TYPE.items() if record in service.record_types]
+    addresses = {}
+    for family in needed or map(family_of, pod.ips):
+        if not (ip := pod.ip(family)):
+            raise RollcallError(
+                "MissingAddress",
+                f"The service has {RECORD_TYPE[family]} records, but the pod {pod.name} has no "
+                f"{family} address. Record types cannot be changed: use another service.",
+            )
+        addresses[f"AWS_INSTANCE_{family.upper()}"] = ip
+    return addresses
+
+
+def _port(pod: Pod, spec: CloudMapSpec, service: Service) -> Attributes:
+    if spec.port is None:
+        if "SRV" in service.record_types:
+            raise RollcallError("MissingPort", "The service has SRV records; add a port for them.")
+        return {}
+    if (number := pod.port(spec.port)) is None:
+        raise RollcallError(
+            "MissingPort",
+            f"The pod {pod.name} has no {spec.port.protocol} container port named "
+            f"{spec.port.port!r}. Name one so, or give the port's number.",
+        )
+    return {"AWS_INSTANCE_PORT": str(number)}
+
+
+def _location(member: Member) -> Attributes:
+    if (node := member.node) is None:
+        return {}
+    location = {"REGION": node.region, "AVAILABILITY_ZONE": node.zone or node.legacy_zone}
+    return {key: value for key, value in location.items() if value}
+
+
+def _with_labels(fixed: dict[str, str], pod: Pod, spec: CloudMapSpec) -> Description:
+    """Fill the room that is left: with the named labels in their order, then the rest by key."""
+    wanted = [key for key in spec.pod_labels if key in pod.labels]
+    if "*" in spec.pod_labels:
+        wanted += sorted(pod.labels)
+    room = MAX_ATTRIBUTE_CHARACTERS - sum(len(key) + len(value) for key, value in fixed.items())
+    dropped = []
+    for key in dict.fromkeys(wanted):
+        if key in fixed:
+            continue
+        size = len(key) + len(pod.labels[key])
+        # AWS may not count its own keys against the limit. Counting them is right either way.
+        fits = len(fixed) < MAX_ATTRIBUTES and size <= room and len(key) <= _LONGEST_KEY
+        if fits and not is_reserved(key):
+            fixed[key] = pod.labels[key]
+            room -= size
+        else:
+            dropped.append(key)
+    return Description(fixed, tuple(dropped))

@@ -1,0 +1,209 @@
+"""Carries out the steps for one Cloud Map service: one at a time for each instance."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Callable, Set
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from rollcall.clients.aws import AwsError
+from rollcall.clients.cloudmap import Attributes, CloudMap, Service
+from rollcall.model.problems import Problem, RollcallError
+from rollcall.model.sources import SourceKey
+from rollcall.publish.cloudmap.attributes import is_ours, owner_of
+from rollcall.publish.cloudmap.listing import Listing
+from rollcall.publish.cloudmap.plan import Deregister, Desired, Register, Step, next_step
+from rollcall.runtime.pacing import backoff, jittered
+
+log = logging.getLogger(__name__)
+
+_QUOTA_RETRY = 60.0
+
+
+class _Superseded(Exception):  # noqa: N818
+    """The step stopped being the right one while it waited for its turn."""
+
+
+@dataclass
+class _Flight:
+    step: Step
+    task: asyncio.Task[None] | None = None
+    sent: bool = False
+
+
+class _Setback(NamedTuple):
+    step: Step
+    failures: int
+    problem: Problem | None
+
+
+class Registry:
+    def __init__(
+        self,
+        service: Service,
+        listing: Listing,
+        *,
+        cloud_map: CloudMap,
+        cluster_uid: str,
+        tasks: asyncio.TaskGroup,
+        desired: Callable[[], Desired],
+        changed: Callable[[], None],
+    ) -> None:
+        self.service = service
+        self.listing = listing
+        self.desired = desired
+        self.gone = False
+        """The service has been deleted, so there is nothing more to do here."""
+        self._cloud_map = cloud_map
+        self._cluster_uid = cluster_uid
+        self._tasks = tasks
+        self._changed = changed
+        self._flights: dict[str, _Flight] = {}
+        self._setbacks: dict[str, _Setback] = {}
+        self._maybe: dict[str, Attributes] = {}  # what a write with no known outcome may have left
+
+    def converge(self) -> None:
+        """Start what is needed and call off what no longer is. Never waits."""
+        known = {*self.listing.instances, *self._maybe, *self._flights, *self._setbacks}
+        for instance_id in sorted(known.union(self.desired().wishes)):
+            self._advance(instance_id)
+
+    def abandon(self) -> None:
+        self.gone = True
+        self._call_off(*self._flights)
+
+    def ours(self) -> dict[str, Attributes]:
+        """Every instance of ours that is there, or may be."""
+        listed = self.listing.instances.items()
+        return self._maybe | {i: a for i, a in listed if is_ours(a, self._cluster_uid)}
+
+    def owners(self) -> set[SourceKey]:
+        """The sources that have an instance there, may have, or have one on its way."""
+        steps = (flight.step for flight in self._flights.values())
+        coming = (step.attributes for step in steps if isinstance(step, Register))
+        every = (*self.ours().values(), *self._maybe.values(), *coming)
+        return set(filter(None, map(owner_of, every)))
+
+    @property
+    def busy(self) -> Set[str]:
+        return self._flights.keys()
+
+    def is_foreign(self, instance_id: str) -> bool:
+        found = self.listing.instances.get(instance_id)
+        return found is not None and not is_ours(found, self._cluster_uid)
+
+    def problem(self, instance_id: str) -> Problem | None:
+        setback = self._setbacks.get(instance_id)
+        return setback.problem if setback else None
+
+    def _step(self, instance_id: str) -> Step | None:
+        if self.gone or not self.listing.taken or self.is_foreign(instance_id):
+            return None
+        found = self._maybe.get(instance_id) or self.listing.instances.get(instance_id)
+        wishes = self.desired().wishes.get(instance_id, ())
+        return next_step(wishes, found, sure=instance_id not in self._maybe)
+
+    def _advance(self, instance_id: str) -> None:
+        step = self._step(instance_id)
+        if self.is_foreign(instance_id):
+            self._maybe.pop(instance_id, None)
+            if instance_id in self.desired().wishes:
+                self.listing.take_soon()  # nothing else would tell us that the clash is over
+        if flight := self._flights.get(instance_id):
+            if flight.sent or flight.step == step:
+                return
+            self._call_off(instance_id)
+        if (setback := self._setbacks.get(instance_id)) and setback.step != step:
+            del self._setbacks[instance_id]
+        if step is not None:
+            flight = self._flights[instance_id] = _Flight(step)
+            flight.task = self._tasks.create_task(self._fly(instance_id, flight))
+
+    def _call_off(self, *instance_ids: str) -> None:
+        for instance_id in instance_ids:
+            if task := self._flights.pop(instance_id).task:
+                task.cancel()
+
+    async def _fly(self, instance_id: str, flight: _Flight) -> None:
+        if setback := self._setbacks.get(instance_id):
+            over_quota = setback.problem and setback.problem.reason == "QuotaExceeded"
+            await asyncio.sleep(jittered(_QUOTA_RETRY) if over_quota else backoff(setback.failures))
+        try:
+            await self._send(instance_id, flight)
+        except _Superseded:
+            pass
+        except RollcallError as error:
+            await self._recover(instance_id, flight, error)
+        del self._flights[instance_id]
+        self._advance(instance_id)
+        self._changed()
+
+    async def _send(self, instance_id: str, flight: _Flight) -> None:
+        async def proceed() -> None:
+            flight.sent = False
+            await self._check_ownership(instance_id)
+            if self._step(instance_id) != flight.step:
+                raise _Superseded
+            flight.sent = True
+
+        match flight.step:
+            case Register(attributes):
+                await self._cloud_map.register(self.service, instance_id, attributes, proceed)
+                self._landed(instance_id, attributes)
+                log.info("Registered %s in %s.", instance_id, self.service.name)
+            case Deregister():
+                await self._cloud_map.deregister(self.service, instance_id, proceed)
+                self._landed(instance_id, None)
+                log.info("Deregistered %s from %s.", instance_id, self.service.name)
+
+    async def _check_ownership(self, instance_id: str) -> None:
+        """Cloud Map has no conditional write, and the listing may be minutes old."""
+        try:
+            found = await self._cloud_map.instance(self.service, instance_id)
+        except AwsError as error:
+            if error.code != "InstanceNotFound" and error.problem.reason != "AccessDenied":
+                raise
+        else:
+            if not is_ours(found, self._cluster_uid):
+                self._landed(instance_id, found)
+
+    def _landed(self, instance_id: str, attributes: Attributes | None) -> None:
+        self.listing.note(instance_id, attributes)
+        self._maybe.pop(instance_id, None)
+        self._setbacks.pop(instance_id, None)
+
+    async def _recover(self, instance_id: str, flight: _Flight, error: RollcallError) -> None:
+        problem: Problem | None = error.problem
+        match error:
+            case AwsError(code="ServiceNotFound"):
+                self.gone = True
+                return
+            case AwsError(code="InstanceNotFound"):
+                # Just after a registration this means "not yet". Later it most likely means "gone".
+                problem = None
+                if not self.listing.is_fresh(instance_id):
+                    self._landed(instance_id, None)
+                    self.listing.doubt()
+                    return
+            case AwsError(code="DuplicateRequest"):
+                problem = None
+                self._lose_track(instance_id, flight.step)
+                if other := error.reply.get("DuplicateOperationId"):
+                    with contextlib.suppress(RollcallError):
+                        await self._cloud_map.outcome(other)
+            case AwsError(uncertain=True) if flight.sent:
+                self._lose_track(instance_id, flight.step)
+        before = self._setbacks.get(instance_id)
+        if problem and problem != (before and before.problem):
+            log.warning("%s in %s: %s", instance_id, self.service.name, problem.message)
+        failures = before.failures + 1 if before else 1
+        self._setbacks[instance_id] = _Setback(flight.step, failures, problem)
+
+    def _lose_track(self, instance_id: str, step: Step) -> None:
+        """Until another write lands, the instance counts as both there and not there."""
+        self.listing.doubt()
+        if isinstance(step, Register):
+            self._maybe[instance_id] = step.attributes
+        elif found := self.listing.instances.get(instance_id):
+            self._maybe[instance_id] = found

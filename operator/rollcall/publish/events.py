@@ -1,0 +1,62 @@
+"""Kubernetes Events about sources."""
+
+import logging
+import time
+from collections import OrderedDict
+
+from rollcall.clients.kube import Kube
+from rollcall.model.bodies import EVENT, Body, format_time
+from rollcall.model.problems import RollcallError
+from rollcall.model.sources import Source
+
+log = logging.getLogger(__name__)
+
+_REMEMBERED = 4096
+
+
+class Events:
+    """A reason that recurs raises its Event's count, so that a rollout makes no flood."""
+
+    def __init__(self, kube: Kube) -> None:
+        self._kube = kube
+        self._recent: OrderedDict[tuple[str, str], tuple[str, int]] = OrderedDict()
+
+    async def post(self, source: Source, reason: str, message: str, *, warning: bool) -> None:
+        log.log(logging.WARNING if warning else logging.DEBUG, "%s: %s", source.key, message)
+        name, count = self._recent.pop((source.uid, reason), (None, 0))
+        update = {
+            "message": message[:1024],
+            "count": count + 1,
+            "lastTimestamp": format_time(time.time()),
+        }
+        namespace = source.key.namespace
+        try:
+            event = name and await self._kube.patch(EVENT.path(namespace, name), update)
+            event = event or await self._kube.create(
+                EVENT.path(namespace), _new_event(source, reason, update, warning=warning)
+            )
+        except RollcallError as error:  # such as in a namespace that is being deleted
+            log.debug("Cannot post an Event about %s: %s", source.key, error)
+            return
+        self._recent[source.uid, reason] = event["metadata"]["name"], event["count"]
+        if len(self._recent) > _REMEMBERED:
+            self._recent.popitem(last=False)
+
+
+def _new_event(source: Source, reason: str, update: Body, *, warning: bool) -> Body:
+    key = source.key
+    return EVENT.body(
+        {"generateName": f"{key.name[:50].rstrip('.')}-"},
+        involvedObject={
+            "apiVersion": key.api_kind.api_version,
+            "kind": key.api_kind.name,
+            "namespace": key.namespace,
+            "name": key.name,
+            "uid": source.uid,
+        },
+        type="Warning" if warning else "Normal",
+        reason=reason,
+        source={"component": "rollcall"},
+        firstTimestamp=update["lastTimestamp"],
+        **update,
+    )

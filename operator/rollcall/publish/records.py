@@ -1,0 +1,117 @@
+"""What Rollcall must remember between runs, in one ConfigMap that Helm does not own.
+
+Each entry is a JSON object with a format `version`. One that this process cannot call its own is
+reported and left exactly as it is.
+"""
+
+import asyncio
+import hashlib
+import json
+import logging
+from collections.abc import Callable
+from typing import Generic, Protocol, Self, TypeVar
+
+from rollcall.clients.kube import Kube, KubeError
+from rollcall.model.bodies import CONFIG_MAP, Body
+from rollcall.model.problems import RollcallError
+
+log = logging.getLogger(__name__)
+
+CONFIG_MAP_NAME = "rollcall-records"
+FORMAT_VERSION = 1
+
+
+class RecordStore:
+    """Writes that arrive while one is under way go out together in the next."""
+
+    def __init__(self, kube: Kube, namespace: str, data: dict[str, str]) -> None:
+        self.data = data
+        self._kube = kube
+        self._namespace = namespace
+        self._unwritten: dict[str, str | None] = {}
+        self._turn = asyncio.Lock()
+
+    @classmethod
+    async def load(cls, kube: Kube, namespace: str) -> Self:
+        stored = await kube.get(CONFIG_MAP.path(namespace, CONFIG_MAP_NAME)) or {}
+        return cls(kube, namespace, dict(stored.get("data") or {}))
+
+    async def write(self, name: str, text: str | None) -> None:
+        """Returns once the change is stored. None removes the entry."""
+        self._unwritten[name] = text
+        async with self._turn:
+            if name not in self._unwritten and self.data.get(name) == text:
+                return
+            batch, self._unwritten = self._unwritten | {name: text}, {}
+            await self._send(batch)
+
+    async def _send(self, batch: dict[str, str | None]) -> None:
+        path = CONFIG_MAP.path(self._namespace, CONFIG_MAP_NAME)
+        merged = {name: text for name, text in (self.data | batch).items() if text is not None}
+        try:
+            if await self._kube.patch(path, {"data": batch}) is None:
+                metadata = {
+                    "name": CONFIG_MAP_NAME,
+                    "labels": {"app.kubernetes.io/name": "rollcall"},
+                }
+                body = CONFIG_MAP.body(metadata, data=merged)
+                await self._kube.create(CONFIG_MAP.path(self._namespace), body)
+        except KubeError as error:
+            where = f"{self._namespace}/{CONFIG_MAP_NAME}"
+            raise RollcallError(
+                "CannotRecord", f"Cannot write the ConfigMap {where}. {error}"
+            ) from error
+        self.data = merged
+
+
+class Record(Protocol):
+    def to_json(self) -> Body: ...
+
+
+K = TypeVar("K")
+R = TypeVar("R", bound=Record)
+
+
+class Records(Generic[K, R]):
+    """The entries of one kind that belong to one scope, such as a cluster and a region."""
+
+    def __init__(
+        self, store: RecordStore, kind: str, scope: Body, parse: Callable[[Body], tuple[K, R]]
+    ) -> None:
+        self.known: dict[K, R] = {}
+        self._store = store
+        self._kind = kind
+        self._scope = {"version": FORMAT_VERSION, **scope}
+        self._parse = parse
+        for name, text in store.data.items():
+            if name.startswith(f"{kind}."):
+                self._adopt(name, text)
+
+    async def save(self, key: K, record: R) -> None:
+        if self.known.get(key) != record:
+            text = json.dumps({**self._scope, **record.to_json()}, separators=(",", ":"))
+            await self._store.write(self._name(key), text)
+            self.known[key] = record
+
+    async def remove(self, key: K) -> None:
+        # Forgotten first: if the reply is lost, the next save must not take it for still stored.
+        # If the write is lost instead, the record is found, and finished with, in the next term.
+        if self.known.pop(key, None) is not None:
+            await self._store.write(self._name(key), None)
+
+    def _name(self, key: K) -> str:
+        digest = hashlib.sha256(json.dumps([*self._scope.values(), str(key)]).encode())
+        return f"{self._kind}.{digest.hexdigest()[:24]}"
+
+    def _adopt(self, name: str, text: str) -> None:
+        try:
+            raw = json.loads(text)
+            others = [f"{k} {raw[k]}" for k, ours in self._scope.items() if raw[k] != ours]
+            if others:
+                log.warning("Leaving the record %s alone: it is for %s.", name, ", ".join(others))
+                return
+            key, record = self._parse(raw)
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            log.warning("Leaving the record %s alone: it cannot be read (%r).", name, error)
+        else:
+            self.known[key] = record

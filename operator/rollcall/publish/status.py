@@ -1,0 +1,130 @@
+"""Writes each source's status and finalizer from the status board, and only when they change."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+
+from rollcall.catalog.board import Board, Report
+from rollcall.catalog.store import Catalog, Entry
+from rollcall.clients.kube import Kube, KubeError
+from rollcall.model.bodies import Body, conditions_of
+from rollcall.model.members import State
+from rollcall.model.sources import Source, SourceKey, Stored, parse_stored
+from rollcall.publish import conditions
+from rollcall.publish.events import Events
+from rollcall.runtime.queue import WorkQueue
+
+FINALIZER = "rollcall.dev/cloud-map"
+_EXPECTED_REASONS = {"Synced", "Syncing", "Pending"}
+
+
+class StatusPublisher:
+    def __init__(
+        self, catalog: Catalog, board: Board, kube: Kube, finalizer_timeout: float
+    ) -> None:
+        self._catalog = catalog
+        self._board = board
+        self._kube = kube
+        self._events = Events(kube)
+        self._finalizer_timeout = finalizer_timeout
+        self._queue = WorkQueue("status", self._reconcile, workers=8, rest=1.0)
+        self._written: dict[SourceKey, Stored] = {}  # until the watch has caught up with it
+
+    async def run(self) -> None:
+        for key in self._catalog.entries:
+            self._queue.add_routine(key)
+        with (
+            self._catalog.entry_changed.subscribed(self._queue.add),
+            self._catalog.stored_changed.subscribed(self._queue.add),
+            self._board.changed.subscribed(self._queue.add),
+        ):
+            await self._queue.run()
+
+    async def _reconcile(self, key: SourceKey) -> bool:
+        if key.kind != "virtualnode":
+            return False
+        try:
+            await self._keep_finalizer(key)
+            return await self._keep_status(key)
+        except KubeError as error:
+            if error.status != 409:
+                raise
+            return False  # the object has changed, and that change will queue it again
+
+    async def _keep_finalizer(self, key: SourceKey) -> None:
+        if (entry := self._catalog.entries.get(key)) is None:
+            return
+        source, stored = entry.source, self._stored(entry.source)
+        waiting = [report for report in self._board.read(key) if report.holds_source]
+        others = [name for name in stored.finalizers if name != FINALIZER]
+        if FINALIZER not in stored.finalizers:
+            if waiting and source.deleted is None:
+                await self._patch(source, stored, metadata={"finalizers": [*others, FINALIZER]})
+        elif not waiting or self._has_timed_out(source):
+            await self._patch(source, stored, metadata={"finalizers": others})
+            if waiting:
+                message = f"Deleted before its cleanup ended, which goes on. {waiting[0].message}"
+                await self._events.post(source, "FinalizerTimedOut", message, warning=True)
+
+    def _has_timed_out(self, source: Source) -> bool:
+        if source.deleted is None:
+            return False
+        remaining = source.deleted + self._finalizer_timeout - time.time()
+        if remaining > 0:
+            self._queue.add_after(source.key, remaining)
+        return remaining <= 0
+
+    async def _keep_status(self, key: SourceKey) -> bool:
+        if (entry := self._catalog.entries.get(key)) is None:
+            self._written.pop(key, None)
+            return False
+        source, stored = entry.source, self._stored(entry.source)
+        if source.deleted is not None and FINALIZER not in stored.finalizers:
+            return False
+        status = virtual_node_status(entry, self._board.read(key), stored.status, time.time())
+        if status == stored.status:
+            return False
+        cleared = dict.fromkeys(stored.status.keys() - status.keys())
+        await self._patch(source, stored, "/status", status={**status, **cleared})
+        before = conditions_of({"status": stored.status}).get("Ready")
+        await self._announce(source, before, status["conditions"][-1])
+        return True
+
+    async def _announce(self, source: Source, before: Body | None, after: Body) -> None:
+        if conditions.is_transition(before, after) and after["status"] != "Unknown":
+            warning = after["reason"] not in _EXPECTED_REASONS
+            await self._events.post(source, after["reason"], after["message"], warning=warning)
+
+    async def _patch(self, source: Source, stored: Stored, part: str = "", **fields: Body) -> None:
+        metadata = {**fields.get("metadata", {}), "resourceVersion": str(stored.version)}
+        if body := await self._kube.patch(source.key.path + part, {**fields, "metadata": metadata}):
+            self._written[source.key] = parse_stored(body)
+
+    def _stored(self, source: Source) -> Stored:
+        watched, written = self._catalog.stored(source), self._written.get(source.key)
+        if written and written.version > watched.version:
+            return written
+        self._written.pop(source.key, None)
+        return watched
+
+
+def virtual_node_status(entry: Entry, reports: Sequence[Report], before: Body, now: float) -> Body:
+    states = Counter(member.state for member in entry.members.values())
+    status = {
+        "observedGeneration": entry.source.generation,
+        "readyPods": states[State.REGISTRABLE],
+        "notReadyPods": states[State.UNREADY] + states[State.STRANDED],
+        "ignoredPods": states[State.IGNORED] + states[State.TERMINATING],
+    }
+    # A new leader that has not looked yet has no reason to contradict its predecessor.
+    if any(report.synced is None for report in reports) and status.items() <= before.items():
+        return before
+    old = conditions_of({"status": before})
+    return {
+        **status,
+        **{name: value for report in reports for name, value in report.fields.items()},
+        "conditions": [
+            conditions.condition(report, old.get(report.condition), entry.source.generation, now)
+            for report in (*reports, conditions.overall(entry.source.problem, reports))
+        ],
+    }
