@@ -1,0 +1,105 @@
+"""`rollcall sandbox`."""
+
+import asyncio
+import contextlib
+import importlib.util
+import os
+import signal
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rollcall.model.problems import RollcallError
+from rollcall.runtime.values import Address
+
+if TYPE_CHECKING:
+    from rollcall.sandbox.sandbox import Sandbox
+
+app = typer.Typer(no_args_is_help=True, help="Try Rollcall with no cluster, Docker or AWS account.")
+
+
+@app.command()
+def up(
+    directory: Annotated[
+        Path, typer.Option("--dir", metavar="DIR", help="Where its env file and logs go.")
+    ] = Path(".sandbox"),
+    operator: Annotated[
+        bool, typer.Option(help="Install the CRDs and run Rollcall. Turn off to try the chart.")
+    ] = True,
+) -> None:
+    """Run a local cluster and a Cloud Map emulator until interrupted."""
+    with contextlib.suppress(KeyboardInterrupt), open_sandbox(directory) as sandbox:
+        if operator:
+            say(f"Rollcall is running; its metrics are at {sandbox.start_operator()}/metrics")
+        env = sandbox.write_env()
+        say(f"Ready. Logs are in {directory / 'logs'}; Ctrl-C stops it all. In another terminal:")
+        say(f"\n  source {env}\n  kubectl get nodes\n")
+        while True:
+            sandbox.processes.check()
+            time.sleep(0.5)
+
+
+@app.command()
+def cloudmap(
+    listen: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Where to serve.")
+    ] = "127.0.0.1:4566",
+) -> None:
+    """Run the Cloud Map emulator alone."""
+    try:
+        address = Address.parse(listen)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--listen") from error
+    _interrupt_on_termination()
+    with contextlib.suppress(KeyboardInterrupt):
+        asyncio.run(_serve_emulator(address))
+
+
+@app.command()
+def discover(
+    namespace: Annotated[str, typer.Argument(help="The Cloud Map namespace.")],
+    service: Annotated[str, typer.Argument(help="The Cloud Map service.")],
+) -> None:
+    """Show what DiscoverInstances answers in the running sandbox."""
+    from rollcall.sandbox.discovery import Discovery, describe_instances
+
+    if not (endpoint := os.environ.get("AWS_ENDPOINT_URL_SERVICEDISCOVERY")):
+        raise RollcallError("NoSandbox", "No sandbox is in use here: source its env file first.")
+    print(describe_instances(Discovery(endpoint).instances(namespace, service)))
+
+
+@contextlib.contextmanager
+def open_sandbox(directory: Path) -> Iterator["Sandbox"]:
+    if not all(map(importlib.util.find_spec, ("rattler", "cryptography"))):
+        raise RollcallError(
+            "NoSandbox",
+            "The sandbox needs the `sandbox` extra. In a checkout: pip install '.[sandbox]'",
+        )
+    from rollcall.sandbox.sandbox import running_sandbox
+
+    _interrupt_on_termination()
+    with running_sandbox(directory, say) as sandbox:
+        yield sandbox
+
+
+def say(text: str) -> None:
+    print(text, flush=True)
+
+
+def _interrupt_on_termination() -> None:
+    # SIGINT too, because a shell has background commands ignore it.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+
+
+async def _serve_emulator(address: Address) -> None:
+    from rollcall.runtime.http import listening
+    from rollcall.sandbox.cloudmap.server import Emulator
+
+    async with listening(Emulator().application(), address, "--listen") as bound:
+        say(f"export AWS_ENDPOINT_URL_SERVICEDISCOVERY=http://{bound}")
+        say("export AWS_DISABLE_HOST_PREFIX_INJECTION=true")
+        await asyncio.Event().wait()

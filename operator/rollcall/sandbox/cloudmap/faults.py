@@ -1,0 +1,44 @@
+"""Trouble that the emulator can be told to make."""
+
+import math
+import time
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+
+ACTIONS = ("throttle", "deny", "error", "fail", "slow", "lose-reply")
+
+
+@dataclass
+class Fault:
+    """`operation`, `service` (NAMESPACE/SERVICE) and `instance` are globs."""
+
+    action: str
+    operation: str = "*"
+    service: str = "*"
+    instance: str = "*"
+    times: float = math.inf
+    above: float = 0.0
+    """Spare this many calls a second."""
+    seconds: float = 5.0
+    """For `slow`: how much longer the operation takes."""
+    code: str = "INTERNAL_FAILURE"
+    """For `fail`: the operation's ErrorCode."""
+    _spared: list[float] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if self.action not in ACTIONS:
+            raise ValueError(f"the action must be one of {', '.join(ACTIONS)}")
+        self.times, self.above, self.seconds = map(float, (self.times, self.above, self.seconds))
+        if not all(isinstance(g, str) for g in (self.operation, self.service, self.instance)):
+            raise ValueError("operation, service and instance must be strings")
+
+    def strikes(self, operation: str, service: str, instance: str) -> bool:
+        globs = self.operation, self.service, self.instance
+        if self.times <= 0 or not all(map(fnmatchcase, (operation, service, instance), globs)):
+            return False
+        self._spared = [moment for moment in self._spared if time.monotonic() - moment < 1]
+        if len(self._spared) < self.above:
+            self._spared.append(time.monotonic())
+            return False
+        self.times -= 1
+        return True

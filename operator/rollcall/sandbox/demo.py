@@ -1,0 +1,87 @@
+"""A tour of Rollcall in a sandbox. Each step is checked against what the cluster says."""
+
+import json
+import shlex
+
+from rich.console import Console
+
+from rollcall.model.bodies import conditions_of, is_true
+from rollcall.runtime.shipped import shipped
+from rollcall.sandbox.discovery import Discovery, describe_instances
+from rollcall.sandbox.sandbox import CLOUD_MAP_NAMESPACE, Sandbox
+
+
+class Demo:
+    def __init__(self, sandbox: Sandbox, console: Console) -> None:
+        self._sandbox = sandbox
+        self._console = console
+        self._discovery = Discovery(sandbox.emulator_url)
+
+    def run(self) -> None:
+        self._step("A Deployment's pods appear in Cloud Map when a VirtualNode selects them")
+        self._apply("web.yaml")
+        self._kubectl("rollout status deployment/web", quiet=True)
+        self._kubectl("wait --for=condition=Ready rvn/web")
+        self._show_cloud_map("web", pods=2)
+
+        self._step("Cloud Map follows a scale-up")
+        self._kubectl("scale deployment/web --replicas=4")
+        pods = self._show_cloud_map("web", pods=4)
+
+        self._step("A pod that fails its readiness probe is withdrawn")
+        self._kubectl(f"annotate pod {pods[0]} sandbox.rollcall.dev/unready=true")
+        self._show_cloud_map("web", pods=3)
+
+        self._step("A rolling restart replaces every instance")
+        self._kubectl("rollout restart deployment/web")
+        self._kubectl("rollout status deployment/web", quiet=True)
+        self._show_cloud_map("web", pods=4, without=pods)
+        self._kubectl("wait --for=condition=Ready rvn/web")
+        self._kubectl("get rvn")
+
+        self._step("Deleting the VirtualNode takes its instances with it")
+        self._kubectl("delete rvn web")
+        self._show_cloud_map("web", pods=0)
+
+    def _step(self, title: str) -> None:
+        self._console.print(f"\n{title}", style="bold")
+
+    def _apply(self, name: str) -> None:
+        self._kubectl(f"apply -f examples/{name}", stdin=(shipped("examples") / name).read_text())
+
+    def _kubectl(self, command: str, *, stdin: str = "", quiet: bool = False) -> None:
+        self._console.print(f"$ kubectl {command}", style="cyan")
+        arguments = ["apply", "-f", "-"] if stdin else shlex.split(command)
+        timeout = (
+            ["--timeout=60s"] if arguments[0] in ("wait", "delete") or "status" in arguments else []
+        )
+        output = self._sandbox.kubectl(*arguments, *timeout, stdin=stdin)
+        if not quiet:
+            self._console.print(output.rstrip())
+
+    def _show_cloud_map(
+        self, service: str, pods: int, without: list[str] | None = None
+    ) -> list[str]:
+        """Wait until Cloud Map has exactly the ready pods, and return their names."""
+
+        def agrees() -> bool:
+            ready = self._ready_pods() if pods else {}
+            found = self._discovery.instances(CLOUD_MAP_NAMESPACE, service)
+            registered = {i: attributes["k8s.io/pod"] for i, attributes in found.items()}
+            fresh = set(ready.values()).isdisjoint(without or ())
+            return len(ready) == pods and registered == ready and fresh
+
+        self._sandbox.processes.wait_for(f"{pods} instances in Cloud Map", agrees, timeout=30)
+        found = self._discovery.instances(CLOUD_MAP_NAMESPACE, service)
+        self._console.print(f"DiscoverInstances {CLOUD_MAP_NAMESPACE}/{service}", style="green")
+        self._console.print(describe_instances(found))
+        return sorted(attributes["k8s.io/pod"] for attributes in found.values())
+
+    def _ready_pods(self) -> dict[str, str]:
+        pods = json.loads(self._sandbox.kubectl("get", "pods", "-l", "app=web", "-o", "json"))
+        return {
+            pod["status"]["podIP"]: pod["metadata"]["name"]
+            for pod in pods["items"]
+            if is_true(conditions_of(pod).get("Ready"))
+            and "deletionTimestamp" not in pod["metadata"]
+        }

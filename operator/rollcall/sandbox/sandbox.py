@@ -1,0 +1,156 @@
+"""The whole sandbox, for the length of a `with` block."""
+
+import fcntl
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+from rollcall.model.problems import RollcallError
+from rollcall.runtime.shipped import crd_manifests
+from rollcall.sandbox.controlplane import ControlPlane, answers
+from rollcall.sandbox.discovery import Discovery
+from rollcall.sandbox.kubelet import REGION, ZONES
+from rollcall.sandbox.processes import Processes, free_ports
+from rollcall.sandbox.programs import find_programs
+
+CLOUD_MAP_NAMESPACE = "sandbox.internal"
+ROLLCALL = (sys.executable, "-m", "rollcall")
+
+
+class Sandbox:
+    def __init__(self, directory: Path, state: Path, programs: Mapping[str, Path]) -> None:
+        self.directory = directory
+        self.state = state
+        self.programs = programs
+        self.emulator_url = f"http://127.0.0.1:{free_ports(1)[0]}"
+        self.exports = {
+            "KUBECONFIG": str(state / "kubeconfig"),
+            "KUBECACHEDIR": str(state / "kubectl-cache"),
+            "AWS_ENDPOINT_URL_SERVICEDISCOVERY": self.emulator_url,
+            "AWS_REGION": REGION,
+            "AWS_DEFAULT_REGION": REGION,
+            "AWS_ACCESS_KEY_ID": "sandbox",
+            "AWS_SECRET_ACCESS_KEY": "sandbox",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_DISABLE_HOST_PREFIX_INJECTION": "true",
+            "AWS_CONFIG_FILE": os.devnull,
+            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        }
+        self.environment = _isolated(os.environ) | self.exports
+        self.processes = Processes(directory / "logs", self.environment)
+        self.control_plane = ControlPlane(state, programs, self.processes)
+
+    def start(self) -> None:
+        listen = self.emulator_url.removeprefix("http://")
+        self.processes.start("cloudmap", [*ROLLCALL, "sandbox", "cloudmap", "--listen", listen])
+        self.control_plane.start()
+        self.processes.start("kubelet", [sys.executable, "-m", "rollcall.sandbox.kubelet"])
+        self.processes.wait_for(
+            "the emulator", lambda: answers(f"{self.emulator_url}/_emulator/calls")
+        )
+        Discovery(self.emulator_url).create_namespace(CLOUD_MAP_NAMESPACE)
+        self.processes.wait_for("the Nodes", self._can_run_pods)
+
+    def start_operator(self) -> str:
+        """Install the CRDs and run Rollcall as the cluster's administrator. Returns its URL."""
+        self.kubectl("apply", "-f", "-", stdin=crd_manifests())
+        self.kubectl("wait", "--for=condition=Established", "crd", "--all")
+        admin = f"127.0.0.1:{free_ports(1)[0]}"
+        flags = ["--cluster-name=sandbox", "--cloud-map-allow=*", f"--admin-listen={admin}"]
+        self.processes.start("rollcall", [*ROLLCALL, "run", *flags])
+        self.processes.wait_for("Rollcall", lambda: answers(f"http://{admin}/readyz"))
+        return f"http://{admin}"
+
+    def write_env(self) -> Path:
+        """Written last and whole, so that its being there means "ready"."""
+        tools = self.state / "bin"
+        tools.mkdir()
+        for name in ("kubectl", "helm"):
+            (tools / name).symlink_to(self.programs[name])
+        for name in ("rollcall", "kubectl-rollcall"):
+            (tools / name).write_text(f'#!/bin/sh\nexec {shlex.join(ROLLCALL)} "$@"\n')
+            (tools / name).chmod(0o755)
+        lines = [f"export {name}={shlex.quote(value)}" for name, value in self.exports.items()]
+        lines.append(f'export PATH={shlex.quote(str(tools))}:"$PATH"')
+        lines.append("unset AWS_PROFILE AWS_SESSION_TOKEN AWS_IGNORE_CONFIGURED_ENDPOINT_URLS")
+        (self.state / "env").write_text("\n".join(lines) + "\n")
+        return (self.state / "env").replace(self.directory / "env")
+
+    def kubectl(self, *arguments: str, stdin: str = "") -> str:
+        return self.run(self.programs["kubectl"], *arguments, stdin=stdin)
+
+    def run(self, *command: str | Path, stdin: str = "") -> str:
+        done = subprocess.run(
+            command, input=stdin, env=self.environment, capture_output=True, text=True, check=False
+        )
+        if done.returncode:
+            shown = shlex.join([Path(command[0]).name, *map(str, command[1:])])
+            raise RollcallError("SandboxFailed", f"`{shown}` failed: {done.stderr.strip()}")
+        return done.stdout
+
+    def _can_run_pods(self) -> bool:
+        template = "{range .items[*]}{.kind}{.spec.taints}{'\\n'}{end}"
+        found = self.kubectl("get", "nodes,serviceaccounts", "-o", f"jsonpath={template}").split()
+        return found == ["Node"] * len(ZONES) + ["ServiceAccount"]
+
+
+@contextmanager
+def running_sandbox(directory: Path, say: Callable[[str], None]) -> Iterator[Sandbox]:
+    programs = find_programs(say)
+    directory = directory.absolute()
+    with ExitStack() as stack:
+        state = stack.enter_context(_occupied(directory))
+        sandbox = Sandbox(directory, state, programs)
+        stack.enter_context(closing(sandbox.processes))
+        say(f"Starting a control plane, {len(ZONES)} simulated Nodes and a Cloud Map emulator")
+        sandbox.start()
+        yield sandbox
+
+
+@contextmanager
+def _occupied(directory: Path) -> Iterator[Path]:
+    """Take a folder for one sandbox, and yield a private one inside it. Only the logs stay."""
+    marker, env, state = directory / ".sandbox.lock", directory / "env", directory / "sandbox-state"
+    if not marker.exists() and (env.exists() or state.exists()):
+        raise RollcallError(
+            "DirectoryInUse", f"{directory} has files in the way; use another --dir."
+        )
+    try:
+        (directory / "logs").mkdir(parents=True, exist_ok=True)
+        lock = marker.open("w")
+    except OSError as error:
+        raise RollcallError(
+            "DirectoryInUse", f"Cannot use {directory}: {error.strerror}."
+        ) from error
+
+    def clear() -> None:
+        env.unlink(missing_ok=True)
+        shutil.rmtree(state, ignore_errors=True)
+
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError as error:
+            message = f"A sandbox is already running in {directory}; use another --dir."
+            raise RollcallError("DirectoryInUse", message) from error
+        clear()
+        state.mkdir(mode=0o700)
+        try:
+            yield state
+        finally:
+            clear()
+
+
+def _isolated(environment: Mapping[str, str]) -> dict[str, str]:
+    """Without whatever could lead to the user's own cluster or account."""
+    prefixes = ("AWS_", "KUBERNETES_", "ROLLCALL_", "HELM_", "ETCD_")
+    return {
+        name: value
+        for name, value in environment.items()
+        if not name.startswith(prefixes) and not name.lower().endswith("_proxy")
+    }
