@@ -1,0 +1,83 @@
+{{- define "rollcall.name" -}}
+{{ default .Chart.Name .Values.nameOverride | trunc 63 | trimSuffix "-" }}
+{{- end }}
+
+{{- define "rollcall.fullname" -}}
+{{- $name := include "rollcall.name" . }}
+{{- $joined := ternary .Release.Name (printf "%s-%s" .Release.Name $name) (contains $name .Release.Name) }}
+{{- default $joined .Values.fullnameOverride | trunc 63 | trimSuffix "-" }}
+{{- end }}
+
+{{- define "rollcall.selectorLabels" -}}
+app.kubernetes.io/name: {{ include "rollcall.name" . | quote }}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "rollcall.labels" -}}
+{{ include "rollcall.selectorLabels" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- with .Values.commonLabels }}
+{{ toYaml . }}
+{{- end }}
+{{- end }}
+
+{{/* The name and labels that nearly every object has. */}}
+{{- define "rollcall.metadata" -}}
+name: {{ include "rollcall.fullname" . | quote }}
+labels:
+  {{- include "rollcall.labels" . | nindent 2 }}
+{{- end }}
+
+{{- define "rollcall.serviceAccount" -}}
+{{ default (include "rollcall.fullname" .) .Values.serviceAccount.name }}
+{{- end }}
+
+{{- define "rollcall.stateNamespace" -}}
+{{ default .Release.Namespace .Values.stateNamespace }}
+{{- end }}
+
+{{- define "rollcall.image" -}}
+{{- with .Values.image }}
+{{- .repository }}{{ if .digest }}@{{ .digest }}{{ else }}:{{ default $.Chart.AppVersion .tag }}{{ end }}
+{{- end }}
+{{- end }}
+
+{{- define "rollcall.args" -}}
+{{- $v := .Values }}
+{{- if and $v.cloudMap.enabled (not $v.cloudMap.allow) }}
+{{- fail "cloudMap.allow is required. Say who may publish where, such as --set 'cloudMap.allow={shop=shop.internal/*}', or allow everyone with --set 'cloudMap.allow={*}'." }}
+{{- end }}
+{{- $switches := dict
+  "cloud-map" $v.cloudMap.enabled
+}}
+{{- $options := dict
+  "admin-listen" $v.adminListen
+  "cloud-map-allow" $v.cloudMap.allow
+  "cloud-map-rate" $v.cloudMap.rate
+  "cloud-map-resync" $v.cloudMap.resync
+  "cloud-map-settle-time" $v.cloudMap.settleTime
+  "cluster-name" $v.clusterName
+  "default-health-check" $v.defaultHealthCheck
+  "default-ttl" (int64 $v.defaultTtl)
+  "finalizer-timeout" $v.finalizerTimeout
+  "lease-duration" $v.leaseDuration
+  "log-format" $v.logFormat
+  "log-level" $v.logLevel
+  "node-loss-delay" $v.nodeLossDelay
+  "node-loss-threshold" $v.nodeLossThreshold
+  "state-namespace" (include "rollcall.stateNamespace" .)
+}}
+{{- $args := list "run" }}
+{{- range $flag, $on := $switches }}
+{{- $args = append $args (printf "--%s%s" (ternary "" "no-" $on) $flag) }}
+{{- end }}
+{{- range $flag, $given := $options }}
+{{- range $value := ternary $given (list $given) (kindIs "slice" $given) }}
+{{- if toString $value }}
+{{- $args = append $args (printf "--%s=%v" $flag $value) }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- toYaml (concat $args $v.extraArgs) }}
+{{- end }}

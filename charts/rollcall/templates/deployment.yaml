@@ -1,0 +1,76 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "rollcall.metadata" . | nindent 2 }}
+  namespace: {{ .Release.Namespace | quote }}
+spec:
+  replicas: {{ .Values.replicaCount }}
+  selector:
+    matchLabels:
+      {{- include "rollcall.selectorLabels" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- mergeOverwrite (dict) .Values.podLabels (include "rollcall.labels" . | fromYaml) | toYaml | nindent 8 }}
+      annotations: {{ toJson .Values.podAnnotations }}
+    spec:
+      serviceAccountName: {{ include "rollcall.serviceAccount" . | quote }}
+      # A Service named rollcall would otherwise set ROLLCALL_* variables.
+      enableServiceLinks: false
+      securityContext: {{ toJson .Values.podSecurityContext }}
+      containers:
+        - name: rollcall
+          image: {{ include "rollcall.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy | quote }}
+          args:
+            {{- include "rollcall.args" . | nindent 12 }}
+          {{- if or .Values.aws.region .Values.extraEnv }}
+          env:
+            {{- with .Values.aws.region }}
+            - {name: AWS_REGION, value: {{ quote . }}}
+            {{- end }}
+            {{- range .Values.extraEnv }}
+            - {{ toJson . }}
+            {{- end }}
+          {{- end }}
+          ports:
+            - name: admin
+              containerPort: {{ splitList ":" .Values.adminListen | last | int }}
+          startupProbe:
+            httpGet: {path: /healthz, port: admin}
+            periodSeconds: 2
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: admin}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: admin}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources: {{ toJson .Values.resources }}
+          securityContext: {{ toJson .Values.securityContext }}
+          {{- with .Values.extraVolumeMounts }}
+          volumeMounts: {{ toJson . }}
+          {{- end }}
+      {{- with .Values.extraVolumes }}
+      volumes: {{ toJson . }}
+      {{- end }}
+      {{- range $field := list "imagePullSecrets" "nodeSelector" "affinity" "tolerations" "priorityClassName" }}
+      {{- with get $.Values $field }}
+      {{ $field }}: {{ toJson . }}
+      {{- end }}
+      {{- end }}
+      topologySpreadConstraints:
+        {{- range .Values.topologySpreadConstraints }}
+        - {{ toJson . }}
+        {{- else }}
+        {{- range list "topology.kubernetes.io/zone" "kubernetes.io/hostname" }}
+        - topologyKey: {{ . }}
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- include "rollcall.selectorLabels" $ | nindent 14 }}
+        {{- end }}
+        {{- end }}

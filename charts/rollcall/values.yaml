@@ -1,0 +1,115 @@
+# Each comment here becomes the value's description in values.schema.json and in the docs.
+
+image:
+  # No image is published: build the Dockerfile and push it to a registry of yours.
+  repository: rollcall
+  # Defaults to the chart's appVersion.
+  tag: ""
+  # If set, it is used in place of the tag.
+  digest: ""
+  # The container's imagePullPolicy.
+  pullPolicy: IfNotPresent
+# Secrets for pulling the image, each as {name: NAME}.
+imagePullSecrets: []
+# Replaces the chart's name in labels.
+nameOverride: ""
+# Replaces the name of the Deployment and the other objects.
+fullnameOverride: ""
+# Labels for every object.
+commonLabels: {}
+
+aws:
+  # The region of Cloud Map. IRSA and Pod Identity set one if this is empty.
+  region: ""
+
+cloudMap:
+  # --cloud-map
+  enabled: true
+  # --cloud-map-allow. Required; ["*"] allows all.
+  allow: []
+  # --cloud-map-rate
+  rate: []
+  # --cloud-map-resync
+  resync: 5m
+  # --cloud-map-settle-time
+  settleTime: 10s
+
+# --cluster-name
+clusterName: ""
+# --state-namespace
+stateNamespace: ""
+# --admin-listen
+adminListen: ":8080"
+# --lease-duration
+leaseDuration: 15s
+# --default-health-check
+defaultHealthCheck: None
+# --default-ttl
+defaultTtl: 10
+# --finalizer-timeout
+finalizerTimeout: 5m
+# --node-loss-threshold
+nodeLossThreshold: 0.55
+# --node-loss-delay
+nodeLossDelay: 12s
+# --log-level
+logLevel: info
+# --log-format
+logFormat: json
+
+crds:
+  # Install and upgrade the CRDs.
+  enabled: true
+  # Keep the CRDs, and so every VirtualNode, on uninstall.
+  keep: true
+
+serviceAccount:
+  # Create the ServiceAccount.
+  create: true
+  # Defaults to the Deployment's name. A Pod Identity association names this.
+  name: ""
+  # For IRSA, set eks.amazonaws.com/role-arn here.
+  annotations: {}
+
+rbac:
+  # Create the roles and their bindings.
+  create: true
+
+# One replica writes; the others stand by.
+replicaCount: 2
+# The container's requests and limits.
+resources:
+  requests: {cpu: 100m, memory: 256Mi}
+# The pods' securityContext.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+# The container's securityContext.
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+# More labels for the pods.
+podLabels: {}
+# Annotations for the pods.
+podAnnotations: {}
+# The pods' nodeSelector.
+nodeSelector: {}
+# The pods' affinity.
+affinity: {}
+# The pods' tolerations.
+tolerations: []
+# If empty, the pods are spread over zones and hosts where that is possible.
+topologySpreadConstraints: []
+# The pods' priorityClassName.
+priorityClassName: ""
+# More arguments for `rollcall run`.
+extraArgs: []
+# More environment variables.
+extraEnv: []
+# More volumes.
+extraVolumes: []
+# More volume mounts.
+extraVolumeMounts: []
