@@ -117,8 +117,10 @@ def virtual_node_status(entry: Entry, reports: Sequence[Report], before: Body, n
         "ignoredPods": states[State.IGNORED] + states[State.TERMINATING],
     }
     # A new leader that has not looked yet has no reason to contradict its predecessor.
-    if any(report.synced is None for report in reports) and status.items() <= before.items():
-        return before
+    if any(report.synced is None for report in reports):
+        if status.items() <= before.items():
+            return before
+        status = {**before, **status}
     old = conditions_of({"status": before})
     return {
         **status,

@@ -121,7 +121,7 @@ class Kubelet:
         if status != pod["status"]:
             version = {"resourceVersion": metadata["resourceVersion"]}
             await self._kube.patch(path + "/status", {"metadata": version, "status": status})
-        elif stopped and metadata.get("deletionGracePeriodSeconds"):
+        if stopped and metadata.get("deletionGracePeriodSeconds"):
             await self._kube.delete(path, gracePeriodSeconds=0, preconditions={"uid": uid})
         return False
 

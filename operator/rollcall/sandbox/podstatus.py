@@ -95,4 +95,5 @@ def _container(spec: Body, phase: str, start: str, ready: bool) -> Body:
         "started": phase == "Running",
         "restartCount": 0,
         "state": state,
+        "lastState": {},
     }

@@ -31,8 +31,9 @@ class Watcher:
         await asyncio.gather(*(feed.catch_up(moment) for feed in self._feeds.values()))
 
     async def run(self, stop: Callable[[], None]) -> NoReturn:
-        # Kopf logs each failed attempt; a feed says once that it is in trouble.
-        logging.getLogger("kopf._cogs.clients").setLevel(logging.CRITICAL)
+        # Kopf logs each failed attempt, with a traceback. We say it once, in words.
+        for name in ("_cogs.clients", "_core.reactor.observation", "_core.reactor.running"):
+            logging.getLogger(f"kopf.{name}").setLevel(logging.CRITICAL)
         with exact_listings(self._feeds.values()):
             # Not kopf.operator(), which ends by cancelling every other task in the loop.
             tasks = await kopf.spawn_tasks(
