@@ -20,7 +20,7 @@ lint: .venv/.dev ## Check style, types, imports and generated files
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/python scripts/generate.py --check
 
 format: .venv/.dev ## Fix what lint can fix

@@ -1,0 +1,157 @@
+"""The operator can stop at any instruction, and the next one converges."""
+
+import json
+import signal
+
+from rollcall.model.bodies import CONFIG_MAP, VIRTUAL_NODE
+from tests.harness.operator import STATE_NAMESPACE
+from tests.harness.waiting import eventually
+
+RECORDS = CONFIG_MAP.path(STATE_NAMESPACE, "rollcall-records")
+
+
+def test_a_restart_with_nothing_changed_writes_nothing(space, operator):
+    space.pod("web-0")
+    space.pod("web-1", sandbox={"unready": "true"})
+    space.virtual_node()
+    space.wait_for("Synced")
+    writes, before = space.writes(), space.get(VIRTUAL_NODE, "web")
+
+    operator.restart()
+    space.wait_for_listings(1)
+    operator.wait_a_while()
+
+    assert space.writes() == writes
+    assert space.get(VIRTUAL_NODE, "web") == before
+
+
+def test_sources_edited_or_force_deleted_while_it_was_down_are_cleaned_up(space, operator):
+    ip = space.pod("web-0")
+    for name in ("forced", "moved", "emptied", "deleted"):
+        space.virtual_node(name)
+        space.wait_for("Synced", name)
+    operator.stop()
+
+    space.force_delete("forced")
+    space.retarget("moved", serviceName="elsewhere")
+    space.retarget("emptied")
+    space.delete(VIRTUAL_NODE, "deleted")
+    operator.start()
+
+    eventually(lambda: list(space.services()), ["elsewhere"])
+    assert list(space.instances("elsewhere")) == [ip]
+    eventually(lambda: space.get(VIRTUAL_NODE, "deleted"), None)
+    eventually(lambda: [record["serviceName"] for record in space.records()], ["elsewhere"])
+
+
+def test_sigkill_in_mid_operation(space, operator):
+    space.virtual_node()
+    returning = space.pod("returning")
+    space.wait_for_instances(returning)
+    space.fault("slow", seconds=6)
+    space.pod("doomed")
+    kept = space.pod("kept")
+    space.tell("returning", unready="true")
+    eventually(lambda: len(space.writes()), 5)
+
+    operator.kill()
+    space.emulator.heal()
+    space.kill("doomed")  # its registration will land after the next listing
+    space.tell("returning", unready="false")  # and so will this one's deregistration
+    operator.start()
+
+    eventually(lambda: len(space.calls("DeregisterInstance")), 2)
+    space.wait_for_instances(kept, returning)
+
+
+def test_a_deleted_source_waits_for_its_dead_predecessors_operation(space, operator):
+    space.virtual_node()
+    space.fault("slow", operation="RegisterInstance", seconds=6)
+    space.pod("web-0")
+    eventually(lambda: space.calls("RegisterInstance"))
+    operator.kill()
+
+    space.delete(VIRTUAL_NODE, "web")
+    operator.start()
+
+    eventually(lambda: space.get(VIRTUAL_NODE, "web"), None)
+    assert len(space.calls("DeregisterInstance")) == 1
+    eventually(space.services, {})
+
+
+def test_renaming_the_cluster_orphans_nothing(space, operator):
+    kept = space.pod("kept")
+    space.pod("gone")
+    space.virtual_node()
+    space.wait_for("Synced")
+    operator.stop()
+    space.kill("gone")
+
+    operator.start("--cluster-name=renamed")
+
+    space.wait_for_instances(kept)
+    eventually(lambda: space.instances()[kept]["rollcall.dev/owner"].startswith("renamed/"))
+
+
+def test_records_that_are_not_ours_to_read_are_reported_and_left(space, operator, cluster):
+    ip = space.pod("web-0")
+    space.virtual_node()
+    space.wait_for("Synced")
+    [record] = space.records()
+    assert record == {
+        "version": 1,
+        "clusterUID": cluster.uid,
+        "region": "us-east-1",
+        "namespaceName": space.name,
+        "serviceName": "web",
+        "sources": [f"virtualnode/{space.name}/web"],
+        "retainedBy": [],
+    }
+    strangers = {
+        "cloud-map.cluster": json.dumps(record | {"clusterUID": "another"}),
+        "cloud-map.region": json.dumps(record | {"region": "eu-west-1"}),
+        "cloud-map.newer": json.dumps(record | {"version": 99}),
+        "cloud-map.garbled": "{",
+    }
+    cluster.api.patch(RECORDS, {"data": strangers})
+
+    operator.restart()
+    space.wait_for_instances(ip, space.pod("web-1"))
+    space.kubectl("delete", "rvn", "web")
+    eventually(lambda: len(space.records()), 3)
+
+    assert all(f"Leaving the record {name} alone" in operator.log() for name in strangers)
+    assert strangers.items() <= cluster.api.get(RECORDS)["data"].items()
+    cluster.api.patch(RECORDS, {"data": dict.fromkeys(strangers)})
+
+
+def test_only_the_leader_writes_and_sigterm_hands_over(space, operator, standby):
+    standby.launch()
+    standby.wait_until_ready()
+    first = space.pod("web-0")
+    space.virtual_node()
+    space.wait_for("Synced")
+    assert standby.metric("rollcall_kubernetes_writes_total") == 0
+    assert standby.metric("rollcall_cloud_map_calls_total") == 0
+
+    operator.stop()
+
+    second = space.pod("web-1")
+    space.wait_for_instances(first, second, timeout=12)  # less than the Lease's duration
+    assert space.writes()[1:] == [("RegisterInstance", first), ("RegisterInstance", second)]
+
+
+def test_a_leader_frozen_past_its_lease_writes_nothing_when_it_wakes(space, any_operator, standby):
+    any_operator.ensure("--lease-duration=4s")
+    standby.launch("--lease-duration=4s")
+    space.virtual_node()
+    space.wait_for("Synced")
+
+    any_operator.process.send_signal(signal.SIGSTOP)
+    ip = space.pod("web-0")
+    space.wait_for_instances(ip)
+    any_operator.process.send_signal(signal.SIGCONT)
+
+    eventually(lambda: "Standing by" in any_operator.log())
+    assert space.writes()[1:] == [("RegisterInstance", ip)]
+    assert any_operator.metric("rollcall_leader") == 0

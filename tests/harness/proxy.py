@@ -1,0 +1,91 @@
+"""A proxy in front of the API server that can break requests and silence watches."""
+
+import asyncio
+import contextlib
+import ssl
+import threading
+
+import aiohttp
+from aiohttp import web
+
+from rollcall.runtime.http import listening
+from rollcall.runtime.values import Address
+
+QUERY = web.RequestKey("query", dict)
+
+
+class Proxy:
+    def __init__(self, control_plane):
+        self.intercept = lambda request: None
+        """May return a response to give instead of the server's, or edit `request[QUERY]`."""
+        self.muted = set()
+        """Resources, such as "pods", whose watches stay open but pass nothing on."""
+        self.requests = []
+        self._server = control_plane.server
+        self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        self._tls.load_verify_locations(control_plane.certificate)
+        self._watches = {}
+        started = threading.Event()
+        self._thread = threading.Thread(target=lambda: asyncio.run(self._serve(started)))
+        self._thread.start()
+        started.wait()
+
+    def close(self):
+        self._loop.call_soon_threadsafe(self._closing.set)
+        self._thread.join()
+
+    def cut(self, resource=None):
+        """Drop the open watches."""
+        for transport, watched in list(self._watches.items()):
+            if resource in (None, watched):
+                self._loop.call_soon_threadsafe(transport.abort)
+
+    async def _serve(self, started):
+        self._loop, self._closing = asyncio.get_running_loop(), asyncio.Event()
+        app = web.Application(client_max_size=2**23)
+        app.router.add_route("*", "/{path:.*}", self._forward)
+        self._session = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout())
+        async with listening(app, Address("127.0.0.1", 0), "") as address, self._session:
+            self.url = f"http://{address}"
+            started.set()
+            await self._closing.wait()
+
+    async def _forward(self, request):
+        self.requests.append((request.method, request.path))
+        request[QUERY] = dict(request.query)
+        if (response := self.intercept(request)) is not None:
+            return response
+        resource, transport = request.path.rpartition("/")[2], request.transport
+        headers = {
+            k: request.headers[k] for k in ("Authorization", "Content-Type") if k in request.headers
+        }
+        if "watch" in request.query:
+            self._watches[transport] = resource
+        response = web.StreamResponse(status=502)
+        with contextlib.suppress(aiohttp.ClientError, ConnectionError):
+            async with self._session.request(
+                request.method,
+                self._server + request.path,
+                params=request[QUERY],
+                headers=headers,
+                data=await request.read() or None,
+                ssl=self._tls,
+            ) as reply:
+                response = web.StreamResponse(status=reply.status)
+                response.content_type = reply.content_type
+                await response.prepare(request)
+                async for chunk in reply.content.iter_any():
+                    if "watch" not in request.query or resource not in self.muted:
+                        await response.write(chunk)
+        self._watches.pop(transport, None)
+        return response
+
+
+def refusal(code, message="refused by the test"):
+    status = {"kind": "Status", "status": "Failure", "code": code, "message": message}
+    return web.json_response(status, status=code)
+
+
+def expired_watch():
+    event = {"type": "ERROR", "object": {"kind": "Status", "code": 410, "message": "too old"}}
+    return web.json_response(event)

@@ -1,0 +1,162 @@
+"""One test's own Kubernetes namespace, and the Cloud Map namespace of the same name."""
+
+import itertools
+import json
+
+from rollcall.model.bodies import (
+    CONFIG_MAP,
+    EVENT,
+    NAMESPACE,
+    POD,
+    SERVICE,
+    VIRTUAL_NODE,
+    Kind,
+    conditions_of,
+)
+from tests.harness import bodies
+from tests.harness.emulator import READS
+from tests.harness.operator import STATE_NAMESPACE
+from tests.harness.waiting import eventually
+
+DEPLOYMENT = Kind("Deployment", "apps/v1", "deployments")
+_numbers = itertools.count(1)
+
+
+class Space:
+    def __init__(self, cluster):
+        self.name = f"space-{next(_numbers):03}"
+        self.cluster = cluster
+        self.api = cluster.api
+        self.emulator = cluster.emulator
+        self.api.create(NAMESPACE.path(), {"metadata": {"name": self.name}})
+        accounts = f"/api/v1/namespaces/{self.name}/serviceaccounts"
+        self.api.create(accounts, {"metadata": {"name": "default"}}, tolerate=[409])
+        self.emulator.create_namespace(self.name)
+
+    def close(self):
+        # Deleting the namespace itself would cost the controller-manager seconds each time.
+        for kind in (VIRTUAL_NODE, SERVICE, DEPLOYMENT):
+            self.api.delete(kind.path(self.name))
+        self.api.delete(POD.path(self.name), gracePeriodSeconds=0)
+
+    def kubectl(self, *arguments, **options):
+        return self.cluster.kubectl("-n", self.name, *arguments, **options)
+
+    def create(self, kind, body):
+        return self.api.create(kind.path(self.name), body)
+
+    def get(self, kind, name):
+        return self.api.get(kind.path(self.name, name))
+
+    def patch(self, kind, name, **patch):
+        return self.api.patch(kind.path(self.name, name), patch)
+
+    def delete(self, kind, name, **options):
+        self.api.delete(kind.path(self.name, name), **options)
+
+    def annotate(self, kind, name, annotations):
+        self.patch(kind, name, metadata={"annotations": annotations})
+
+    def pod(self, name, *arguments, **options):
+        """Start a pod, and return its IP."""
+        self.create(POD, bodies.pod(name, *arguments, **options))
+        return eventually(lambda: self.get(POD, name)["status"].get("podIP"))
+
+    def tell(self, pod, **instructions):
+        self.annotate(POD, pod, {f"sandbox.rollcall.dev/{k}": v for k, v in instructions.items()})
+
+    def kill(self, pod):
+        self.delete(POD, pod, gracePeriodSeconds=0)
+
+    def virtual_node(self, name="web", *, cloud_map=None, **options):
+        target = {"namespaceName": self.name, "serviceName": name, **(cloud_map or {})}
+        return self.create(VIRTUAL_NODE, bodies.virtual_node(name, target, **options))
+
+    def retarget(self, name="web", **cloud_map):
+        self.patch(
+            VIRTUAL_NODE, name, spec={"serviceDiscovery": {"awsCloudMap": cloud_map or None}}
+        )
+
+    def force_delete(self, name):
+        self.delete(VIRTUAL_NODE, name)
+        self.patch(VIRTUAL_NODE, name, metadata={"finalizers": None})
+
+    def status(self, name="web"):
+        return self.get(VIRTUAL_NODE, name).get("status", {})
+
+    def condition(self, name="web", of=VIRTUAL_NODE, kind="Ready"):
+        """The condition, unless it is about an earlier generation."""
+        body = self.get(of, name)
+        found = conditions_of(body).get(kind, {})
+        return (
+            found if found.get("observedGeneration") == body["metadata"].get("generation") else {}
+        )
+
+    def wait_for(self, reason, name="web", timeout=30, **which):
+        """Wait until the condition has this reason, and return its message."""
+
+        def read():
+            nonlocal seen
+            seen = self.condition(name, **which)
+            return reason if seen.get("reason") == reason else seen
+
+        seen = {}
+        eventually(read, reason, timeout)
+        return seen["message"]
+
+    def events(self, name="web"):
+        found = self.api.list(EVENT.path(self.name), fieldSelector=f"involvedObject.name={name}")
+        return {e["reason"]: e for e in found if e["source"].get("component") == "rollcall"}
+
+    def instances(self, service="web", **options):
+        return self.emulator.instances(self.name, service, **options)
+
+    def wait_for_instances(self, *ids, service="web", timeout=30):
+        eventually(lambda: set(self.instances(service)), set(ids), timeout)
+        return self.instances(service)
+
+    def services(self):
+        return self.emulator.services(self.name)
+
+    def create_service(self, name="web", **request):
+        namespace = self.emulator.namespace_id(self.name)
+        return self.emulator.client.create_service(Name=name, NamespaceId=namespace, **request)[
+            "Service"
+        ]
+
+    def register(self, instance_id, service="web", **attributes):
+        """Register an instance as someone other than Rollcall."""
+        attributes = {"AWS_INSTANCE_IPV4": instance_id, **attributes}
+        self.emulator.finish(
+            self.emulator.client.register_instance(
+                ServiceId=self.services()[service]["Id"],
+                InstanceId=instance_id,
+                Attributes=attributes,
+            )
+        )
+        return attributes
+
+    def deregister(self, instance_id, service="web"):
+        request = {"ServiceId": self.services()[service]["Id"], "InstanceId": instance_id}
+        self.emulator.finish(self.emulator.client.deregister_instance(**request))
+
+    def fault(self, action, service="*", **scope):
+        self.emulator.fault(action, service=f"{self.name}/{service}", **scope)
+
+    def calls(self, operation):
+        return [call for call in self.emulator.journal(self.name) if call["operation"] == operation]
+
+    def writes(self):
+        """Every Cloud Map write that was attempted, as (operation, instance)."""
+        calls = self.emulator.journal(self.name)
+        return [
+            (c["operation"], c["instance"]) for c in calls if not c["operation"].startswith(READS)
+        ]
+
+    def wait_for_listings(self, count):
+        goal = len(self.calls("ListInstances")) + count
+        eventually(lambda: len(self.calls("ListInstances")) >= goal)
+
+    def records(self):
+        stored = self.api.get(CONFIG_MAP.path(STATE_NAMESPACE, "rollcall-records")) or {}
+        return [json.loads(text) for text in stored.get("data", {}).values() if self.name in text]

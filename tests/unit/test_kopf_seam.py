@@ -1,0 +1,14 @@
+import pytest
+from kopf._cogs.clients import watching
+
+from rollcall.model.problems import RollcallError
+from rollcall.watch.listings import exact_listings
+
+
+def test_a_kopf_whose_seam_has_moved_is_refused(monkeypatch):
+    async def continuous_watch(*, settings, resource):
+        yield
+
+    monkeypatch.setattr(watching, "continuous_watch", continuous_watch)
+    with pytest.raises(RollcallError, match="Install kopf"), exact_listings([]):
+        pass

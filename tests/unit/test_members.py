@@ -1,0 +1,66 @@
+import pytest
+
+from rollcall.model.members import State, resolve
+from rollcall.model.pods import PortRef, canonical_ip
+from tests.harness.records import condition, node, pod
+
+OURS = "rollcall.dev/cloud-map-registered"
+APP_MESH = "conditions.appmesh.k8s.aws/aws-cloudmap-healthy"
+CONTAINERS_READY = condition("ContainersReady", True)
+
+
+def gated(*gates, **outcomes):
+    waiting = condition("Ready", False, reason="ReadinessGatesNotReady")
+    conditions = [CONTAINERS_READY, waiting, *(condition(*each) for each in outcomes.items())]
+    return pod(conditions=conditions, readinessGates=[{"conditionType": gate} for gate in gates])
+
+
+@pytest.mark.parametrize(
+    ("subject", "host", "state"),
+    [
+        (pod(), node(), State.REGISTRABLE),
+        (pod(), None, State.REGISTRABLE),
+        (pod(ips=()), node(), State.IGNORED),
+        (pod(phase="Failed"), node(), State.IGNORED),
+        (pod(phase="Succeeded", terminating=True), node(), State.IGNORED),
+        (pod(terminating=True), node(), State.TERMINATING),
+        (pod(ready=False), node(), State.UNREADY),
+        (pod(conditions=[]), node(), State.UNREADY),
+        (pod(conditions=[CONTAINERS_READY, condition("Ready", False)]), node(), State.STRANDED),
+        (gated(OURS), node(), State.REGISTRABLE),
+        (gated(APP_MESH), node(), State.REGISTRABLE),
+        (gated(OURS), node(ready=False), State.STRANDED),
+        (gated(OURS), None, State.STRANDED),
+        (gated(OURS, "other"), node(), State.UNREADY),
+        (gated(OURS, "other", other=False), node(), State.UNREADY),
+        (gated(OURS, "other", other=True), node(), State.REGISTRABLE),
+    ],
+)
+def test_state(subject, host, state):
+    assert resolve(subject, host).state is state
+
+
+@pytest.mark.parametrize(
+    ("written", "canonical"),
+    [
+        ("10.0.0.1", "10.0.0.1"),
+        ("010.000.0.1", "10.0.0.1"),
+        ("2001:DB8:0:0::01", "2001:db8::1"),
+        ("::ffff:10.0.0.1", "10.0.0.1"),
+    ],
+)
+def test_an_address_has_one_spelling(written, canonical):
+    assert canonical_ip(written) == canonical
+
+
+def test_a_named_port_needs_its_protocol_and_may_be_a_sidecars():
+    def container(number, **options):
+        return {"ports": [{"name": f"p{number}", "containerPort": number}], **options}
+
+    subject = pod(
+        ports={"p1": 9},
+        initContainers=[container(n, restartPolicy="Always") for n in (1, 2)] + [container(3)],
+    )
+
+    assert [subject.port(PortRef(name)) for name in ("p1", "p2", "p3")] == [9, 2, None]
+    assert subject.port(PortRef("p1", "UDP")) is None
