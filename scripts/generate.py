@@ -86,7 +86,8 @@ def crds_page() -> str:
 def chart_values() -> dict[tuple[str, ...], tuple[Any, str]]:
     """Each value with its default and its comment. A key without a comment is a group."""
     text = (CHART / "values.yaml").read_text()
-    defaults, values, group = yaml.safe_load(text), {}, ""
+    defaults, group = yaml.safe_load(text), ""
+    values: dict[tuple[str, ...], tuple[Any, str]] = {}
     for comment, indent, key in re.findall(r"^(?: *# (.*)\n)?( *)(\w+):", text, re.MULTILINE):
         group = group if indent else key
         if comment:

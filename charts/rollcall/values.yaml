@@ -34,6 +34,14 @@ cloudMap:
   # --cloud-map-settle-time
   settleTime: 10s
 
+sourceTriggerTime:
+  # --source-trigger-time
+  enabled: true
+
+endpointSlices:
+  # --endpoint-slices
+  enabled: true
+
 # --cluster-name
 clusterName: ""
 # --state-namespace

@@ -5,10 +5,14 @@ import contextlib
 import gc
 import logging
 import signal
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
 
 from rollcall import __version__
 from rollcall.catalog.board import Board
+from rollcall.catalog.slices import Slices
 from rollcall.catalog.store import Catalog
 from rollcall.clients.aws import Aws, find_region
 from rollcall.clients.cloudmap import CloudMap
@@ -16,15 +20,19 @@ from rollcall.clients.elector import Elector, Term
 from rollcall.clients.installation import Installation, check_listable, discover
 from rollcall.clients.kube import Kube
 from rollcall.model.problems import RollcallError
-from rollcall.publish.cloudmap.progress import report_disabled
+from rollcall.publish.cloudmap.progress import report_disabled as report_cloud_map_disabled
 from rollcall.publish.cloudmap.publisher import CloudMapPublisher
+from rollcall.publish.last_valid import LastValidKeeper
 from rollcall.publish.records import RecordStore
+from rollcall.publish.slices.publisher import SlicePublisher
+from rollcall.publish.slices.publisher import report_disabled as report_slices_disabled
 from rollcall.publish.status import StatusPublisher
+from rollcall.publish.trigger_times import TriggerTimePublisher
 from rollcall.runtime.pacing import backoff
 from rollcall.runtime.rates import DEFAULT_RATES
 from rollcall.runtime.settings import Settings
 from rollcall.serve.admin import serve_admin
-from rollcall.watch.handlers import catalog_feeds
+from rollcall.watch.handlers import catalog_feeds, slice_feed
 from rollcall.watch.watcher import Watcher
 
 log = logging.getLogger(__name__)
@@ -37,12 +45,14 @@ async def run(settings: Settings) -> None:
     if region and not settings.cloud_map_allow:
         log.warning("Any namespace may publish to any Cloud Map service; see --cloud-map-allow.")
     async with Kube.connect() as kube:
-        catalog = Catalog()
+        catalog, slices = Catalog(), Slices()
         feeds = catalog_feeds(catalog)
+        if settings.endpoint_slices:
+            feeds.append(slice_feed(slices))
         await check_listable(kube, (feed.kind for feed in feeds))
         installation = await discover(kube, settings)
         watcher = Watcher(feeds, kube.login)
-        leader = _Leader(settings, installation, region, kube, catalog, watcher)
+        leader = _Leader(settings, installation, region, kube, catalog, slices, watcher)
         elector = Elector(kube, installation.state_namespace, settings.lease_duration)
         async with serve_admin(settings.admin_listen, lambda: watcher.synced):
             log.info("Rollcall %s, in the cluster %s.", __version__, installation.cluster_name)
@@ -64,6 +74,10 @@ async def _supervise(elector: Elector, leader: "_Leader", watcher: Watcher) -> N
             part.cancel()
 
 
+class _Publisher(Protocol):
+    async def run(self) -> None: ...
+
+
 @dataclass
 class _Leader:
     """The publishers. Each term builds them afresh, since the last one's beliefs may be old."""
@@ -73,30 +87,41 @@ class _Leader:
     region: str | None
     kube: Kube
     catalog: Catalog
+    slices: Slices
     watcher: Watcher
 
     async def lead(self, term: Term) -> None:
         # A standby can be behind without knowing it.
         await self.watcher.catch_up(term.began)
-        kube, board = self.kube.guarded(term.check), Board()
+        kube = self.kube.guarded(term.check)
         store = await self._load_records(kube)
         log.info("Publishing for %d pods.", len(self.catalog.pods))
-        async with contextlib.AsyncExitStack() as stack:
-            parts = []
-            if self.region:
-                rates = DEFAULT_RATES | dict(self.settings.cloud_map_rate)
-                aws = stack.enter_context(contextlib.closing(Aws(self.region, rates, term.check)))
-                parts.append(
-                    CloudMapPublisher(
-                        self.catalog, board, CloudMap(aws), store, self.settings, self.installation
-                    ).run
-                )
-            else:
-                board.attach(lambda key: report_disabled(self.catalog.entries[key].source))
-            status = StatusPublisher(self.catalog, board, kube, self.settings.finalizer_timeout)
+        with contextlib.ExitStack() as stack:
+            publishers = list(self._publishers(term, kube, store, stack))
             async with asyncio.TaskGroup() as tasks:
-                for part in (*parts, status.run):
-                    tasks.create_task(part())
+                for publisher in publishers:
+                    tasks.create_task(publisher.run())
+
+    def _publishers(
+        self, term: Term, kube: Kube, store: RecordStore, stack: contextlib.ExitStack
+    ) -> Iterator[_Publisher]:
+        catalog, settings, board = self.catalog, self.settings, Board()
+        yield LastValidKeeper(catalog, store, self.installation.cluster_uid)
+        if settings.source_trigger_time:
+            yield TriggerTimePublisher(catalog, board, kube)
+        if self.region:
+            rates = DEFAULT_RATES | dict(settings.cloud_map_rate)
+            aws = stack.enter_context(contextlib.closing(Aws(self.region, rates, term.check)))
+            yield CloudMapPublisher(
+                catalog, board, CloudMap(aws), store, settings, self.installation
+            )
+        else:
+            board.attach(partial(report_cloud_map_disabled, catalog))
+        if settings.endpoint_slices:
+            yield SlicePublisher(catalog, self.slices, board, kube)
+        else:
+            board.attach(partial(report_slices_disabled, catalog))
+        yield StatusPublisher(catalog, board, kube, settings.finalizer_timeout)
 
     async def _load_records(self, kube: Kube) -> RecordStore:
         failures = 0

@@ -24,10 +24,14 @@ def virtual_node(name, cloud_map=None, *, labels=WEB, port=8080, **spec):
     return VIRTUAL_NODE.body({"name": name}, spec=spec)
 
 
+def ours(annotations):
+    return {f"rollcall.dev/{key}": value for key, value in annotations.items()}
+
+
 def service(name, selector=WEB, *, annotations=None, **spec):
     spec = {
         "selector": selector,
         "ports": [{"name": "http", "port": 80, "targetPort": 8080}],
         **spec,
     }
-    return SERVICE.body({"name": name, "annotations": annotations or {}}, spec=spec)
+    return SERVICE.body({"name": name, "annotations": ours(annotations or {})}, spec=spec)

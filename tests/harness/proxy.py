@@ -20,6 +20,8 @@ class Proxy:
         """May return a response to give instead of the server's, or edit `request[QUERY]`."""
         self.muted = set()
         """Resources, such as "pods", whose watches stay open but pass nothing on."""
+        self.lose_reply_to = None
+        """A method and a path: the next such request is carried out, but not answered."""
         self.requests = []
         self._server = control_plane.server
         self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -71,6 +73,9 @@ class Proxy:
                 data=await request.read() or None,
                 ssl=self._tls,
             ) as reply:
+                if self.lose_reply_to == (request.method, request.path):
+                    self.lose_reply_to = None
+                    transport.abort()
                 response = web.StreamResponse(status=reply.status)
                 response.content_type = reply.content_type
                 await response.prepare(request)

@@ -4,6 +4,7 @@ from rollcall.model.bodies import format_time
 from rollcall.model.members import resolve
 from rollcall.model.nodes import parse_node
 from rollcall.model.pods import parse_pod
+from rollcall.model.services import parse_service
 from rollcall.model.sources import parse_stored
 from rollcall.model.virtualnodes import parse_virtual_node
 from tests.harness import bodies
@@ -42,6 +43,15 @@ def node(name="node-1", *, ready=True, zone="zone-a", labels=None, **metadata):
 
 def member(*arguments, **options):
     return resolve(pod(*arguments, **options), node())
+
+
+def service(name="web", *, annotations=None, **options):
+    """A source, and what is stored on it. `annotations` lack their prefix."""
+    metadata = {key: options.pop(key) for key in ("uid", "namespace", "created") if key in options}
+    body = served(
+        bodies.service(name, annotations=annotations, ipFamilies=["IPv4"], **options), **metadata
+    )
+    return parse_service(body), parse_stored(body)
 
 
 def virtual_node(name="web", cloud_map=None, **options):

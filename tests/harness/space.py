@@ -5,6 +5,7 @@ import json
 
 from rollcall.model.bodies import (
     CONFIG_MAP,
+    ENDPOINT_SLICE,
     EVENT,
     NAMESPACE,
     POD,
@@ -13,6 +14,7 @@ from rollcall.model.bodies import (
     Kind,
     conditions_of,
 )
+from rollcall.model.slices import MANAGED_BY, MANAGER, SERVICE_NAME
 from tests.harness import bodies
 from tests.harness.emulator import READS
 from tests.harness.operator import STATE_NAMESPACE
@@ -71,6 +73,19 @@ class Space:
     def virtual_node(self, name="web", *, cloud_map=None, **options):
         target = {"namespaceName": self.name, "serviceName": name, **(cloud_map or {})}
         return self.create(VIRTUAL_NODE, bodies.virtual_node(name, target, **options))
+
+    def backend(self, name="web", **options):
+        self.create(VIRTUAL_NODE, bodies.virtual_node(name, **options))
+
+    def service(self, annotations, name="web", **options):
+        return self.create(SERVICE, bodies.service(name, annotations=annotations, **options))
+
+    def annotate_service(self, annotations, name="web"):
+        self.annotate(SERVICE, name, bodies.ours(annotations))
+
+    def slices(self, service="web", manager=MANAGER):
+        selector = f"{SERVICE_NAME}={service},{MANAGED_BY}={manager}"
+        return self.api.list(ENDPOINT_SLICE.path(self.name), labelSelector=selector)
 
     def retarget(self, name="web", **cloud_map):
         self.patch(

@@ -4,7 +4,8 @@ from hypothesis import strategies as st
 from rollcall.catalog.store import Catalog
 from rollcall.model.members import resolve
 from rollcall.model.selectors import Selector
-from tests.harness.records import condition, node, pod, virtual_node
+from rollcall.model.sources import SourceKey
+from tests.harness.records import condition, node, pod, service, virtual_node
 
 # Few names and values, so that objects collide: on names, on labels and on IPs.
 keys, values = st.sampled_from(["app", "tier"]), st.sampled_from(["a", "b", ""])
@@ -40,7 +41,11 @@ def identity(number):
 
 @st.composite
 def events(draw):
-    kind, number = draw(st.sampled_from(["pod", "pod", "node", "source"])), draw(st.integers(0, 5))
+    kind, number = (
+        draw(st.sampled_from(["pod", "pod", "node", "source", "source"])),
+        draw(st.integers(0, 5)),
+    )
+    number += draw(st.sampled_from([0, 6])) if kind == "source" else 0
     if draw(st.integers(0, 3)) == 0:
         return kind, f"u{number}", None
     if kind == "pod":
@@ -53,6 +58,12 @@ def events(draw):
         record = pod(labels=draw(labels), node=host, **identity(number), **state)
     elif kind == "node":
         record = node(ready=draw(st.booleans()), zone=draw(values), **identity(number))
+    elif number >= 6:
+        named = draw(st.lists(st.sampled_from(["virtualnode/n0", "virtualnode/n1"]), max_size=2))
+        options = {"annotations": {"backends": ",".join(named)}, "selector": None} if named else {}
+        record = service(
+            **identity(number - 6) | {"uid": f"u{number}"}, **options or {"selector": draw(labels)}
+        )
     else:
         record = virtual_node(podSelector=draw(selectors), **identity(number))
     return kind, f"u{number}", record
@@ -64,19 +75,19 @@ def from_scratch(world):
 
     nodes = newest(world["node"].values(), lambda record: record.name)
     sources = newest((source for source, _ in world["source"].values()), lambda record: record.key)
-    return {
-        key: (
-            source,
-            {
-                uid: resolve(each, nodes.get(each.node))
-                for uid, each in world["pod"].items()
-                if each.namespace == key.namespace
-                and source.selector is not None
-                and source.selector.matches(each.labels)
-            },
-        )
-        for key, source in sources.items()
-    }
+
+    def members(key, source):
+        named = getattr(source, "annotations", {}).get("backends", "")
+        backends = (SourceKey("virtualnode", key.namespace, name[-2:]) for name in named.split(","))
+        selectors = [sources[each].selector for each in (key, *backends) if each in sources]
+        return {
+            uid: resolve(each, nodes.get(each.node))
+            for uid, each in world["pod"].items()
+            if each.namespace == key.namespace
+            and any(selector.matches(each.labels) for selector in selectors if selector is not None)
+        }
+
+    return {key: (source.uid, members(key, source)) for key, source in sources.items()}
 
 
 def apply(catalog, world, kind, uid, record):
@@ -98,8 +109,11 @@ def test_after_any_events_it_equals_a_catalog_computed_from_scratch(history):
         with catalog.entry_changed.subscribed(announced.add):
             apply(catalog, world, *event)
         after = from_scratch(world)
-        assert {key: (e.source, e.members) for key, e in catalog.entries.items()} == after
-        assert announced == {k for k in before | after if before.get(k) != after.get(k)}
+        assert {key: (e.source.uid, e.members) for key, e in catalog.entries.items()} == after
+        changed = {key for key in before | after if before.get(key) != after.get(key)}
+        assert announced >= changed
+        if event[0] != "source":  # and then no other entry is recomputed
+            assert all(catalog.entries[key].source.blind for key in announced - changed)
         assert catalog.unready_nodes == {n.name for n in catalog.nodes.values() if not n.ready}
         before = after
 

@@ -50,6 +50,8 @@ labels:
 {{- end }}
 {{- $switches := dict
   "cloud-map" $v.cloudMap.enabled
+  "endpoint-slices" $v.endpointSlices.enabled
+  "source-trigger-time" $v.sourceTriggerTime.enabled
 }}
 {{- $options := dict
   "admin-listen" $v.adminListen

@@ -22,6 +22,23 @@ rules:
   - apiGroups: [rollcall.dev]
     resources: [virtualnodes/status]
     verbs: [patch]
+  - apiGroups: [""]
+    resources: [services/status]
+    verbs: [patch]
+  {{- if and .Values.cloudMap.enabled .Values.sourceTriggerTime.enabled }}
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [patch]
+  {{- end }}
+  {{- if .Values.endpointSlices.enabled }}
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch, create, update, delete]
+  # For a slice's owner reference, where OwnerReferencesPermissionEnforcement is on.
+  - apiGroups: [""]
+    resources: [services/finalizers]
+    verbs: [update]
+  {{- end }}
   # To notice a second installation.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

@@ -31,6 +31,8 @@ class Board:
 
     def __init__(self) -> None:
         self.changed: Signal[SourceKey] = Signal()
+        self.confirmed: Signal[tuple[SourceKey, float | None]] = Signal()
+        """Cloud Map has confirmed a change to a source, which had this trigger time."""
         self._reporters: list[Reporter] = []
 
     def attach(self, reporter: Reporter) -> None:

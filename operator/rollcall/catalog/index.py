@@ -1,6 +1,6 @@
 """Matching pods and selectors without scanning either."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from rollcall.model.pods import Pod
 from rollcall.model.selectors import Selector
@@ -17,7 +17,7 @@ class LabelIndex:
     def __init__(self) -> None:
         self._pods: MultiMap[Term, str] = MultiMap()
         self._sources: MultiMap[Term, SourceKey] = MultiMap()
-        self._filed: dict[SourceKey, tuple[Selector, list[Term]]] = {}
+        self._filed: dict[SourceKey, tuple[Sequence[Selector], Sequence[Term]]] = {}
 
     def add_pod(self, pod: Pod) -> None:
         for term in _terms(pod):
@@ -27,30 +27,38 @@ class LabelIndex:
         for term in _terms(pod):
             self._pods.discard(term, pod.uid)
 
-    def add_source(self, key: SourceKey, selector: Selector) -> None:
-        # The least crowded requirement, so that a label which every selector shares is avoided.
-        terms = min(
-            _alternatives(key.namespace, selector),
-            key=lambda terms: sum(len(self._sources[t]) + len(self._pods[t]) for t in terms),
-        )
-        self._filed[key] = selector, terms
+    def set_selectors(self, key: SourceKey, selectors: Sequence[Selector]) -> None:
+        """The source selects a pod that any of these matches."""
+        for term in self._filed.pop(key, ((), ()))[1]:
+            self._sources.discard(term, key)
+        terms = [term for each in selectors for term in self._rarest(key.namespace, each)]
         for term in terms:
             self._sources.add(term, key)
+        if selectors:
+            self._filed[key] = selectors, terms
 
-    def remove_source(self, key: SourceKey) -> None:
-        if key in self._filed:
-            for term in self._filed.pop(key)[1]:
-                self._sources.discard(term, key)
+    def selectors(self, key: SourceKey) -> Sequence[Selector]:
+        return self._filed[key][0] if key in self._filed else ()
 
-    def sources_selecting(self, pod: Pod) -> list[SourceKey]:
-        candidates = (key for term in _terms(pod) for key in self._sources[term])
-        return [key for key in candidates if self._filed[key][0].matches(pod.labels)]
+    def selects(self, key: SourceKey, pod: Pod) -> bool:
+        return any(selector.matches(pod.labels) for selector in self.selectors(key))
+
+    def sources_selecting(self, pod: Pod) -> set[SourceKey]:
+        return {k for term in _terms(pod) for k in self._sources[term] if self.selects(k, pod)}
 
     def pods_in(self, namespace: str) -> Iterable[str]:
         return self._pods[(namespace,)]
 
     def candidate_pods(self, key: SourceKey) -> Iterable[str]:
-        return (uid for term in self._filed[key][1] for uid in self._pods[term])
+        terms = self._filed[key][1] if key in self._filed else ()
+        return (uid for term in terms for uid in self._pods[term])
+
+    def _rarest(self, namespace: str, selector: Selector) -> list[Term]:
+        """The least crowded requirement, so that a label which every selector shares is avoided."""
+        return min(
+            _alternatives(namespace, selector),
+            key=lambda terms: sum(len(self._sources[t]) + len(self._pods[t]) for t in terms),
+        )
 
 
 def _terms(pod: Pod) -> Iterator[Term]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from rollcall.catalog.index import LabelIndex
 from rollcall.catalog.namesakes import Namesakes
+from rollcall.catalog.sources import Sources
 from rollcall.model.members import Member, resolve
 from rollcall.model.nodes import Node
 from rollcall.model.pods import Pod
@@ -33,11 +34,12 @@ class Catalog:
         self._nodes: dict[str, Node] = {}
         self._unready_nodes: set[str] = set()
         self._stored: dict[str, Stored] = {}
-        self._source_records: Namesakes[SourceKey, Source] = Namesakes()
+        self._sources = Sources()
         self._node_records: Namesakes[str, Node] = Namesakes()
         self._labels = LabelIndex()
         self._pods_by_node: MultiMap[str | None, str] = MultiMap()
         self._selected_by: MultiMap[str, SourceKey] = MultiMap()
+        self._blind: MultiMap[str, SourceKey] = MultiMap()
 
     @property
     def entries(self) -> Mapping[SourceKey, Entry]:
@@ -82,7 +84,7 @@ class Catalog:
             if old:
                 self._labels.remove_pod(old)
             self._labels.add_pod(pod)
-            self._place(pod, set(self._labels.sources_selecting(pod)))
+            self._place(pod, self._labels.sources_selecting(pod))
         self.pod_changed.emit(pod)
 
     def drop_pod(self, uid: str) -> None:
@@ -101,15 +103,21 @@ class Catalog:
             self._refresh_node(name)
 
     def put_source(self, source: Source, stored: Stored) -> None:
-        self._stored[source.uid] = stored
-        self._source_records.put(source.key, source)
+        old, self._stored[source.uid] = self._stored.get(source.uid), stored
+        self._sources.records.put(source.key, source)
         self._refresh_source(source.key)
-        self.stored_changed.emit(source.key)
+        if old is None or (old.finalizers, old.status) != (stored.finalizers, stored.status):
+            self.stored_changed.emit(source.key)
 
     def drop_source(self, uid: str) -> None:
-        if key := self._source_records.drop(uid):
+        if key := self._sources.records.drop(uid):
             del self._stored[uid]
             self._refresh_source(key)
+
+    def recall(self, key: SourceKey, last_valid: Mapping[str, str]) -> None:
+        """Take a Service's last valid annotations from a time before this process."""
+        self._sources.last_valid[key] = last_valid
+        self._refresh_source(key)
 
     def _resolve(self, pod: Pod) -> Member:
         return resolve(pod, self._nodes.get(pod.node or ""))
@@ -122,7 +130,8 @@ class Catalog:
         member = self._resolve(pod)
         for key in keys:
             self._join(key, member)
-        for key in (*left, *keys):
+        # A blind source cannot tell which pods were its own, yet must lose those that die.
+        for key in (*left, *keys, *self._blind[pod.namespace]):
             self.entry_changed.emit(key)
 
     def _join(self, key: SourceKey, member: Member) -> None:
@@ -149,27 +158,34 @@ class Catalog:
         self.node_changed.emit(name)
 
     def _refresh_source(self, key: SourceKey) -> None:
-        source, entry = self._source_records.current(key), self._entries.get(key)
-        old = entry.source if entry else None
-        if source == old:
-            return
+        if self._update_entry(key):
+            self.entry_changed.emit(key)
+            for front in list(self._sources.fronts(key)):
+                self._update_entry(front)
+                self.entry_changed.emit(front)  # if only because its backend has come or gone
+
+    def _update_entry(self, key: SourceKey) -> bool:
+        source, selectors = self._sources.settle(key)
+        entry = self._entries.get(key)
+        reselect = selectors != self._labels.selectors(key)
+        if source == (entry and entry.source) and not reselect:
+            return False
+        self._blind.discard(key.namespace, key)
         if source:
             self._entries.setdefault(key, Entry(source)).source = source
-        if (old and old.selector) != (source and source.selector):
-            self._reselect(key, source)
+            if source.blind:
+                self._blind.add(key.namespace, key)
+        if reselect:
+            self._labels.set_selectors(key, selectors)
+            self._reselect(key)
         if not source:
             del self._entries[key]
-        self.entry_changed.emit(key)
+        return True
 
-    def _reselect(self, key: SourceKey, source: Source | None) -> None:
-        self._labels.remove_source(key)
-        selected: set[str] = set()
-        if source and (selector := source.selector) is not None:
-            self._labels.add_source(key, selector)
-            candidates = self._labels.candidate_pods(key)
-            selected = {uid for uid in candidates if selector.matches(self._pods[uid].labels)}
-        members = self._entries[key].members.keys()
-        for uid in members ^ selected:
+    def _reselect(self, key: SourceKey) -> None:
+        candidates = self._labels.candidate_pods(key)
+        selected = {uid for uid in candidates if self._labels.selects(key, self._pods[uid])}
+        for uid in self._entries[key].members.keys() ^ selected:
             if uid in selected:
                 self._join(key, self._resolve(self._pods[uid]))
             else:

@@ -32,6 +32,7 @@ class Kind(NamedTuple):
 
 
 CONFIG_MAP = Kind("ConfigMap", "v1", "configmaps")
+ENDPOINT_SLICE = Kind("EndpointSlice", "discovery.k8s.io/v1", "endpointslices")
 EVENT = Kind("Event", "v1", "events")
 LEASE = Kind("Lease", "coordination.k8s.io/v1", "leases")
 NAMESPACE = Kind("Namespace", "v1", "namespaces")
@@ -39,6 +40,8 @@ NODE = Kind("Node", "v1", "nodes")
 POD = Kind("Pod", "v1", "pods")
 SERVICE = Kind("Service", "v1", "services")
 VIRTUAL_NODE = Kind("VirtualNode", "rollcall.dev/v1", "virtualnodes")
+
+TRIGGER_TIME = "endpoints.kubernetes.io/last-change-trigger-time"
 
 
 def parse_time(text: str | None) -> float | None:

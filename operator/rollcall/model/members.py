@@ -24,6 +24,20 @@ class Member(NamedTuple):
     def registrable(self) -> bool:
         return self.state is State.REGISTRABLE
 
+    @property
+    def registrable_changed(self) -> float | None:
+        """The time of the condition that decides `registrable`. A deletion has none."""
+        pod = self.pod
+        if pod.terminating:
+            return None
+        if not pod.containers_ready:
+            return pod.containers_ready_changed
+        if not pod.awaits_gates:
+            return pod.ready_changed
+        node_changed = self.node.ready_changed if self.node else None
+        times = pod.containers_ready_changed, pod.other_gates_changed, node_changed
+        return max(filter(None, times), default=None)
+
 
 def resolve(pod: Pod, node: Node | None) -> Member:
     return Member(pod, node, _state(pod, node))

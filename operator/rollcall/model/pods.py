@@ -37,6 +37,8 @@ class Pod(NamedTuple):
     ips: tuple[str, ...]
     """In canonical form, the primary one first."""
     named_ports: tuple[NamedPort, ...]
+    hostname: str | None
+    subdomain: str | None
     finished: bool
     terminating: bool
     ready: bool
@@ -47,6 +49,7 @@ class Pod(NamedTuple):
     """The kubelet gives readiness gates as its reason for withholding Ready."""
     other_gates_open: bool
     """Every gate that does not wait on Cloud Map is True."""
+    other_gates_changed: float | None
 
     def ip(self, family: Family) -> str | None:
         return next((ip for ip in self.ips if family_of(ip) == family), None)
@@ -76,6 +79,7 @@ def parse_pod(body: Body) -> Pod:
     conditions = conditions_of(body)
     ready, containers_ready = conditions.get("Ready"), conditions.get("ContainersReady")
     gates = {gate["conditionType"] for gate in spec.get("readinessGates") or ()}
+    other_gates = [conditions.get(gate) for gate in gates - CLOUD_MAP_GATES]
     return Pod(
         uid=metadata["uid"],
         namespace=intern(metadata["namespace"]),
@@ -85,6 +89,8 @@ def parse_pod(body: Body) -> Pod:
         node=intern(spec["nodeName"]) if spec.get("nodeName") else None,
         ips=_ips(status),
         named_ports=tuple(_named_ports(spec)),
+        hostname=spec.get("hostname") or None,
+        subdomain=spec.get("subdomain"),
         finished=status.get("phase") in ("Succeeded", "Failed"),
         terminating=bool(metadata.get("deletionTimestamp")),
         ready=is_true(ready),
@@ -92,7 +98,8 @@ def parse_pod(body: Body) -> Pod:
         containers_ready=is_true(containers_ready),
         containers_ready_changed=changed_at(containers_ready),
         awaits_gates=ready is not None and ready.get("reason") == "ReadinessGatesNotReady",
-        other_gates_open=all(is_true(conditions.get(gate)) for gate in gates - CLOUD_MAP_GATES),
+        other_gates_open=all(map(is_true, other_gates)),
+        other_gates_changed=max(filter(None, map(changed_at, other_gates)), default=None),
     )
 
 

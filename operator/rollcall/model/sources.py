@@ -3,7 +3,15 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-from rollcall.model.bodies import SERVICE, VIRTUAL_NODE, Body, Kind, created_at, parse_time
+from rollcall.model.bodies import (
+    SERVICE,
+    TRIGGER_TIME,
+    VIRTUAL_NODE,
+    Body,
+    Kind,
+    created_at,
+    parse_time,
+)
 from rollcall.model.cloudmap import CloudMapSpec
 from rollcall.model.problems import Problem
 from rollcall.model.selectors import Selector
@@ -44,8 +52,14 @@ class Source:
     deleted: float | None
     selector: Selector | None = None
     cloud_map: CloudMapSpec | None = None
+    backends: tuple[SourceKey, ...] = ()
+    """Sources whose members are this one's too."""
     problem: Problem | None = None
-    """The spec cannot be read, so what the source wants is unknown, which is not "nothing"."""
+    """Why what it wants of Cloud Map is unknown, which is not the same as "nothing"."""
+    blind: bool = False
+    """Because of `problem`, even which pods it means is unknown."""
+    complaint: Problem | None = None
+    """A mistake that has been worked around."""
 
 
 class Stored(NamedTuple):
@@ -57,6 +71,7 @@ class Stored(NamedTuple):
     version: int
     finalizers: tuple[str, ...]
     status: Body
+    trigger_time: str | None
 
 
 def identify(kind: str, body: Body) -> dict[str, Any]:
@@ -77,4 +92,5 @@ def parse_stored(body: Body) -> Stored:
         version=int(metadata["resourceVersion"]),
         finalizers=tuple(metadata.get("finalizers") or ()),
         status=body.get("status") or {},
+        trigger_time=(metadata.get("annotations") or {}).get(TRIGGER_TIME),
     )

@@ -19,7 +19,7 @@ def parse_virtual_node(body: Body) -> Source:
             cloud_map=_cloud_map(spec),
         )
     except RollcallError as error:
-        return Source(**identity, problem=error.problem)
+        return Source(**identity, problem=error.problem, blind=True)
 
 
 def _cloud_map(spec: Body) -> CloudMapSpec | None:

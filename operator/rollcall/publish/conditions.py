@@ -1,40 +1,101 @@
-"""Standard conditions, from what the outputs report. No I/O."""
+"""What a source's status should be, given what the outputs report. No I/O."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from rollcall.catalog.board import Report
-from rollcall.model.bodies import Body, format_time
+from rollcall.catalog.store import Entry
+from rollcall.model.bodies import Body, conditions_of, format_time
+from rollcall.model.members import State
 from rollcall.model.problems import Problem
+from rollcall.model.services import Service
+from rollcall.model.sources import Source
 
+# A Service's conditions are shared with other controllers, and tools read a plain Ready as health.
+_SERVICE_SUMMARY = "RollcallReady"
+_SERVICE_CONDITIONS = {"CloudMapSynced", "EndpointSlicesSynced", _SERVICE_SUMMARY}
 _STATUS = {True: "True", False: "False", None: "Unknown"}
 _LONGEST_MESSAGE = 2000
 
+PASSING_REASONS = {"Synced", "Syncing", "Pending"}
+"""Those that call for no action."""
 
-def overall(problem: Problem | None, reports: Sequence[Report]) -> Report:
-    """Ready: every output in use matches the desired state, be that zero pods."""
+
+def status_of(entry: Entry, reports: Sequence[Report], before: Body, now: float) -> Body:
+    if isinstance(entry.source, Service):
+        return _service_status(entry.source, reports, before, now)
+    return _virtual_node_status(entry, reports, before, now)
+
+
+def transition(source: Source, before: Body, after: Body) -> Body | None:
+    """The condition that sums up the others, if it has just come to something new."""
+    kind = _SERVICE_SUMMARY if isinstance(source, Service) else "Ready"
+    old, new = (conditions_of({"status": status}).get(kind) for status in (before, after))
+    changed = new and new["status"] != "Unknown" and new["reason"] != (old or {}).get("reason")
+    return new if changed else None
+
+
+def _virtual_node_status(entry: Entry, reports: Sequence[Report], before: Body, now: float) -> Body:
+    source, states = entry.source, Counter(member.state for member in entry.members.values())
+    status = {
+        "observedGeneration": source.generation,
+        "readyPods": states[State.REGISTRABLE],
+        "notReadyPods": states[State.UNREADY] + states[State.STRANDED],
+        "ignoredPods": states[State.IGNORED] + states[State.TERMINATING],
+    }
+    # A new leader that has not looked yet has no reason to contradict its predecessor.
+    if any(report.synced is None for report in reports):
+        if status.items() <= before.items():
+            return before
+        status = {**before, **status}
+    summary = _summary("Ready", source.problem, reports)
+    return {
+        **status,
+        **{name: value for report in reports for name, value in report.fields.items()},
+        "conditions": _conditions([*reports, summary], source, before, now),
+    }
+
+
+def _service_status(service: Service, reports: Sequence[Report], before: Body, now: float) -> Body:
+    if problem := service.complaint or service.problem:
+        # What is published may be in order, but it is not what the annotations now say.
+        reports = [Report(report.condition, False, *problem) for report in reports]
+    if any(report.synced is None for report in reports):
+        return before
+    if reports or problem:
+        reports = [*reports, _summary(_SERVICE_SUMMARY, problem, reports)]
+    ours = {each["type"]: each for each in _conditions(reports, service, before, now)}
+    merged = conditions_of({"status": before}) | ours
+    kept = [c for kind, c in merged.items() if kind in ours or kind not in _SERVICE_CONDITIONS]
+    rest = {name: value for name, value in before.items() if name != "conditions"}
+    return rest | ({"conditions": kept} if kept else {})
+
+
+def _summary(kind: str, problem: Problem | None, reports: Sequence[Report]) -> Report:
+    """True when every output in use matches the desired state, be that zero pods."""
     if problem:
-        return Report("Ready", False, *problem)
-    for wanted in (False, None):
-        for report in reports:
-            if report.synced is wanted:
-                return Report("Ready", wanted, report.reason, report.message)
-    return Report("Ready", True, "Synced", " ".join(r.message for r in reports) or "Resolved.")
+        return Report(kind, False, *problem)
+    if unsynced := [report for report in reports if not report.synced]:
+        worst = min(unsynced, key=lambda report: report.reason in PASSING_REASONS)
+        return Report(kind, worst.synced, worst.reason, worst.message)
+    return Report(kind, True, "Synced", " ".join(r.message for r in reports) or "Resolved.")
 
 
-def condition(report: Report, before: Body | None, generation: int, now: float) -> Body:
+def _conditions(reports: Sequence[Report], source: Source, before: Body, now: float) -> list[Body]:
+    old = conditions_of({"status": before})
+    return [
+        _condition(each, old.get(each.condition, {}), source.generation, now) for each in reports
+    ]
+
+
+def _condition(report: Report, before: Body, generation: int, now: float) -> Body:
     status = _STATUS[report.synced]
-    unchanged = before is not None and before.get("status") == status
+    since = before["lastTransitionTime"] if before.get("status") == status else format_time(now)
     return {
         "type": report.condition,
         "status": status,
         "reason": report.reason,
         "message": report.message[:_LONGEST_MESSAGE],
-        "lastTransitionTime": before["lastTransitionTime"]
-        if before and unchanged
-        else format_time(now),
-        **({"observedGeneration": generation} if generation else {}),
+        "lastTransitionTime": since,
+        **({"observedGeneration": generation} if generation else {}),  # a Service has none
     }
-
-
-def is_transition(before: Body | None, after: Body) -> bool:
-    return before is None or any(before.get(key) != after[key] for key in ("status", "reason"))

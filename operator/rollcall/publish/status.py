@@ -1,21 +1,17 @@
 """Writes each source's status and finalizer from the status board, and only when they change."""
 
 import time
-from collections import Counter
-from collections.abc import Sequence
 
-from rollcall.catalog.board import Board, Report
-from rollcall.catalog.store import Catalog, Entry
+from rollcall.catalog.board import Board
+from rollcall.catalog.store import Catalog
 from rollcall.clients.kube import Kube, KubeError
-from rollcall.model.bodies import Body, conditions_of
-from rollcall.model.members import State
+from rollcall.model.bodies import Body
 from rollcall.model.sources import Source, SourceKey, Stored, parse_stored
 from rollcall.publish import conditions
 from rollcall.publish.events import Events
 from rollcall.runtime.queue import WorkQueue
 
 FINALIZER = "rollcall.dev/cloud-map"
-_EXPECTED_REASONS = {"Synced", "Syncing", "Pending"}
 
 
 class StatusPublisher:
@@ -41,15 +37,15 @@ class StatusPublisher:
             await self._queue.run()
 
     async def _reconcile(self, key: SourceKey) -> bool:
-        if key.kind != "virtualnode":
-            return False
         try:
-            await self._keep_finalizer(key)
+            if key.kind == "virtualnode":  # a Service is not ours to hold up
+                await self._keep_finalizer(key)
             return await self._keep_status(key)
         except KubeError as error:
             if error.status != 409:
                 raise
-            return False  # the object has changed, and that change will queue it again
+            self._queue.add_after(key, 0.2)  # by when the watch should have the newer object
+            return False
 
     async def _keep_finalizer(self, key: SourceKey) -> None:
         if (entry := self._catalog.entries.get(key)) is None:
@@ -81,19 +77,15 @@ class StatusPublisher:
         source, stored = entry.source, self._stored(entry.source)
         if source.deleted is not None and FINALIZER not in stored.finalizers:
             return False
-        status = virtual_node_status(entry, self._board.read(key), stored.status, time.time())
+        status = conditions.status_of(entry, self._board.read(key), stored.status, time.time())
         if status == stored.status:
             return False
         cleared = dict.fromkeys(stored.status.keys() - status.keys())
         await self._patch(source, stored, "/status", status={**status, **cleared})
-        before = conditions_of({"status": stored.status}).get("Ready")
-        await self._announce(source, before, status["conditions"][-1])
+        if news := conditions.transition(source, stored.status, status):
+            warning = news["reason"] not in conditions.PASSING_REASONS
+            await self._events.post(source, news["reason"], news["message"], warning=warning)
         return True
-
-    async def _announce(self, source: Source, before: Body | None, after: Body) -> None:
-        if conditions.is_transition(before, after) and after["status"] != "Unknown":
-            warning = after["reason"] not in _EXPECTED_REASONS
-            await self._events.post(source, after["reason"], after["message"], warning=warning)
 
     async def _patch(self, source: Source, stored: Stored, part: str = "", **fields: Body) -> None:
         metadata = {**fields.get("metadata", {}), "resourceVersion": str(stored.version)}
@@ -106,27 +98,3 @@ class StatusPublisher:
             return written
         self._written.pop(source.key, None)
         return watched
-
-
-def virtual_node_status(entry: Entry, reports: Sequence[Report], before: Body, now: float) -> Body:
-    states = Counter(member.state for member in entry.members.values())
-    status = {
-        "observedGeneration": entry.source.generation,
-        "readyPods": states[State.REGISTRABLE],
-        "notReadyPods": states[State.UNREADY] + states[State.STRANDED],
-        "ignoredPods": states[State.IGNORED] + states[State.TERMINATING],
-    }
-    # A new leader that has not looked yet has no reason to contradict its predecessor.
-    if any(report.synced is None for report in reports):
-        if status.items() <= before.items():
-            return before
-        status = {**before, **status}
-    old = conditions_of({"status": before})
-    return {
-        **status,
-        **{name: value for report in reports for name, value in report.fields.items()},
-        "conditions": [
-            conditions.condition(report, old.get(report.condition), entry.source.generation, now)
-            for report in (*reports, conditions.overall(entry.source.problem, reports))
-        ],
-    }

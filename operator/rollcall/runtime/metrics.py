@@ -1,6 +1,6 @@
 """Every metric. Names and labels are public, and no label grows with the number of pods."""
 
-from prometheus_client import Counter, Gauge, disable_created_metrics
+from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
 
@@ -31,4 +31,16 @@ CLOUD_MAP_OPERATIONS = Counter(
 WITHDRAWALS_HELD = Gauge(
     "rollcall_cloud_map_withdrawals_held",
     "1 while so many Nodes are not Ready that their pods are kept in Cloud Map.",
+)
+TRIGGER_TO_PUBLISHED = Histogram(
+    "rollcall_trigger_to_published_seconds",
+    "From a change's trigger time, which Kubernetes gives to the second, until it is published.",
+    ["output"],
+    buckets=(0.5, 1, 2, 3, 5, 10, 15, 20, 30, 60, 120, 300),
+)
+EVENT_TO_PUBLISHED = Histogram(
+    "rollcall_event_to_published_seconds",
+    "From hearing of a change until it is published, on a monotonic clock.",
+    ["output"],
+    buckets=(0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 300),
 )

@@ -80,6 +80,11 @@ class Settings:
         "DURATION",
         values.period,
     )
+    source_trigger_time: bool = _flag(
+        "Annotate each source with the trigger time of the last change that Cloud Map confirmed.",
+        True,
+    )
+    endpoint_slices: bool = _flag("Keep EndpointSlices for Services that name backends.", True)
     default_health_check: HealthCheck = _flag(
         "None or Custom, for services that Rollcall creates.",
         "None",

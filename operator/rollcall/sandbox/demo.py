@@ -5,7 +5,7 @@ import shlex
 
 from rich.console import Console
 
-from rollcall.model.bodies import conditions_of, is_true
+from rollcall.model.bodies import TRIGGER_TIME, Body, conditions_of, is_true
 from rollcall.runtime.shipped import shipped
 from rollcall.sandbox.discovery import Discovery, describe_instances
 from rollcall.sandbox.sandbox import CLOUD_MAP_NAMESPACE, Sandbox
@@ -38,6 +38,12 @@ class Demo:
         self._show_cloud_map("web", pods=4, without=pods)
         self._kubectl("wait --for=condition=Ready rvn/web")
         self._kubectl("get rvn")
+
+        self._step("One annotation does the same for a Service")
+        self._apply("service.yaml")
+        self._kubectl("wait --for=condition=CloudMapSynced service/storefront")
+        self._show_cloud_map("storefront", pods=4)
+        self._show_trigger_time("service/storefront")
 
         self._step("Deleting the VirtualNode takes its instances with it")
         self._kubectl("delete rvn web")
@@ -76,6 +82,20 @@ class Demo:
         self._console.print(f"DiscoverInstances {CLOUD_MAP_NAMESPACE}/{service}", style="green")
         self._console.print(describe_instances(found))
         return sorted(attributes["k8s.io/pod"] for attributes in found.values())
+
+    def _show_trigger_time(self, source: str) -> None:
+        def metadata() -> Body:
+            found: Body = json.loads(self._sandbox.kubectl("get", source, "-o", "json"))["metadata"]
+            return found
+
+        # A new source's first change is its own creation.
+        self._sandbox.processes.wait_for(
+            "a trigger time",
+            lambda: metadata()["annotations"].get(TRIGGER_TIME) == metadata()["creationTimestamp"],
+            timeout=30,
+        )
+        self._console.print(f"{TRIGGER_TIME} on {source}", style="green")
+        self._console.print(f"  {metadata()['annotations'][TRIGGER_TIME]}")
 
     def _ready_pods(self) -> dict[str, str]:
         pods = json.loads(self._sandbox.kubectl("get", "pods", "-l", "app=web", "-o", "json"))

@@ -14,9 +14,14 @@ log = logging.getLogger(__name__)
 
 class Feed:
     def __init__(
-        self, kind: Kind, put: Callable[[Body], None], drop: Callable[[str], None]
+        self,
+        kind: Kind,
+        put: Callable[[Body], None],
+        drop: Callable[[str], None],
+        label_selector: str = "",
     ) -> None:
         self.kind = kind
+        self.label_selector = label_selector
         self.uids: set[str] = set()
         """Every object that Kopf has been handed and not told is gone."""
         self.stale = False

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 
+from rollcall.catalog.slices import Slices
 from rollcall.catalog.store import Catalog
-from rollcall.model.bodies import NODE, POD, SERVICE, VIRTUAL_NODE, Body, Kind
+from rollcall.model.bodies import ENDPOINT_SLICE, NODE, POD, SERVICE, VIRTUAL_NODE, Body, Kind
 from rollcall.model.nodes import parse_node
 from rollcall.model.pods import parse_pod
 from rollcall.model.services import parse_service
+from rollcall.model.slices import MANAGED_BY, MANAGER, parse_slice
 from rollcall.model.sources import Source, parse_stored
 from rollcall.model.virtualnodes import parse_virtual_node
 from rollcall.watch.feed import Feed
@@ -19,6 +21,11 @@ def catalog_feeds(catalog: Catalog) -> list[Feed]:
         _source_feed(catalog, SERVICE, parse_service),
         _source_feed(catalog, VIRTUAL_NODE, parse_virtual_node),
     ]
+
+
+def slice_feed(slices: Slices) -> Feed:
+    ours = f"{MANAGED_BY}={MANAGER}"
+    return Feed(ENDPOINT_SLICE, lambda body: slices.put(parse_slice(body)), slices.drop, ours)
 
 
 def _source_feed(catalog: Catalog, kind: Kind, parse: Callable[[Body], Source]) -> Feed:

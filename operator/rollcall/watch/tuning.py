@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 import kopf
 
+from rollcall.watch.feed import Feed
+
 
 class _NoDiffBase(kopf.DiffBaseStorage):
     """Kopf would deep-copy every body for a diff that only change handlers use."""
@@ -20,7 +22,7 @@ class _NoDiffBase(kopf.DiffBaseStorage):
         return None
 
 
-def kopf_settings() -> kopf.OperatorSettings:
+def kopf_settings(feeds: Iterable[Feed]) -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
     settings.peering.standalone = True
     settings.posting.enabled = False
@@ -42,4 +44,8 @@ def kopf_settings() -> kopf.OperatorSettings:
     settings.networking.request_timeout = 60
     # Kopf reopens a failed watch as soon as these are spent, so they are all that paces it.
     settings.networking.error_backoffs = (0.5, 1, 2)
+    for feed in feeds:
+        if feed.label_selector:
+            resource = feed.kind.api_version, feed.kind.plural
+            settings.watching.label_selectors[resource] = feed.label_selector
     return settings

@@ -38,7 +38,7 @@ class Watcher:
             # Not kopf.operator(), which ends by cancelling every other task in the loop.
             tasks = await kopf.spawn_tasks(
                 registry=self._registry(),
-                settings=kopf_settings(),
+                settings=kopf_settings(self._feeds.values()),
                 clusterwide=True,
                 # Unused, but otherwise made from a user name that a container may not have.
                 identity="rollcall",  # type: ignore[arg-type]

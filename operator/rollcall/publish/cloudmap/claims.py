@@ -84,7 +84,7 @@ class Claims:
             return None
         if source.cloud_map is None:
             return Claim(source, Standing.FROZEN) if source.problem else None
-        if refusal(self._rules, key.namespace, target):
+        if source.problem or refusal(self._rules, key.namespace, target):
             return Claim(source, Standing.FROZEN)
         named = source.cloud_map.target == target
         return Claim(source, Standing.ACTIVE if named else Standing.LEAVING)
@@ -93,7 +93,7 @@ class Claims:
         return [claim for key in self._parties[target] if (claim := self.claim(key, target))]
 
     def members(self, source: Source) -> list[Member]:
-        if source.problem:  # its selector is unknown, so any pod of its namespace may be its own
+        if source.blind:  # any pod of its namespace may be its own
             return list(self._catalog.members_in(source.key.namespace))
         return list(self._catalog.entries[source.key].members.values())
 

@@ -3,10 +3,11 @@
 from dataclasses import dataclass, field
 
 from rollcall.catalog.board import Report
+from rollcall.catalog.store import Catalog
 from rollcall.model.bodies import Body
 from rollcall.model.cloudmap import Target
 from rollcall.model.problems import Problem, count_of, some_of
-from rollcall.model.sources import Source, SourceKey
+from rollcall.model.sources import SourceKey
 from rollcall.publish.cloudmap.attributes import owner_of
 from rollcall.publish.cloudmap.registry import Registry
 
@@ -99,6 +100,7 @@ def shortfall(progress: Progress, target: Target, *, nodes_lost: bool) -> Proble
     return None
 
 
-def report_disabled(source: Source) -> Report | None:
+def report_disabled(catalog: Catalog, key: SourceKey) -> Report | None:
     message = "Rollcall runs with --no-cloud-map (cloudMap.enabled in the chart); turn it on."
-    return Report(CONDITION, False, "Disabled", message) if source.cloud_map else None
+    wanted = catalog.entries[key].source.cloud_map
+    return Report(CONDITION, False, "Disabled", message) if wanted else None

@@ -4,21 +4,22 @@ import asyncio
 
 from rollcall.catalog.board import Board, Report
 from rollcall.catalog.store import Catalog
+from rollcall.catalog.triggers import Change
 from rollcall.clients.cloudmap import CloudMap
 from rollcall.clients.installation import Installation
 from rollcall.model.cloudmap import Target
-from rollcall.model.pods import Pod
 from rollcall.model.problems import Problem, RollcallError
 from rollcall.model.sources import Source, SourceKey
 from rollcall.publish.cloudmap import progress
 from rollcall.publish.cloudmap.claims import Claims
+from rollcall.publish.cloudmap.confirmations import Confirmations
 from rollcall.publish.cloudmap.lifecycle import Lifecycle
 from rollcall.publish.cloudmap.nodeloss import NodeLoss
 from rollcall.publish.cloudmap.record import service_records
 from rollcall.publish.cloudmap.registries import Registries
+from rollcall.publish.cloudmap.registry import Registry
 from rollcall.publish.cloudmap.upkeep import Upkeep
 from rollcall.publish.records import RecordStore
-from rollcall.runtime.multimap import MultiMap
 from rollcall.runtime.queue import WorkQueue
 from rollcall.runtime.settings import Settings
 
@@ -52,7 +53,7 @@ class CloudMapPublisher:
         )
         self._problems: dict[Target, Problem] = {}
         self._seen: dict[SourceKey, Source] = {}
-        self._invalid: MultiMap[str, SourceKey] = MultiMap()
+        self._confirmations = Confirmations(board)
         board.attach(self._report)
 
     async def run(self) -> None:
@@ -60,10 +61,10 @@ class CloudMapPublisher:
         for target in self._upkeep.records.known:
             self._queue.add_routine(target)
         for key in self._catalog.entries:
-            self._on_entry(key)
+            self._take_in(key, Change())
         with (
             self._catalog.entry_changed.subscribed(self._on_entry),
-            self._catalog.pod_changed.subscribed(self._on_pod),
+            self._catalog.pod_changed.subscribed(self._node_loss.forget),
             self._catalog.node_changed.subscribed(self._on_node),
         ):
             async with asyncio.TaskGroup() as tasks:
@@ -71,17 +72,21 @@ class CloudMapPublisher:
                 tasks.create_task(self._queue.run())
 
     def _on_entry(self, key: SourceKey) -> None:
+        self._take_in(key, Change.heard_now())
+
+    def _take_in(self, key: SourceKey, change: Change) -> None:
+        if self._claims.named(key):
+            self._confirmations.expect(key, change)
+        else:
+            self._confirmations.forget(key)
         entry = self._catalog.entries.get(key)
         if entry and entry.source is self._seen.get(key):  # only its members have changed
             for target in self._claims.targets(key):
                 self._registries.replan(target)
             return
         self._seen.pop(key, None)
-        self._invalid.discard(key.namespace, key)
         if entry:
             self._seen[key] = entry.source
-            if entry.source.problem:
-                self._invalid.add(key.namespace, key)
         self._on_source(key)
 
     def _on_source(self, key: SourceKey) -> None:
@@ -91,15 +96,9 @@ class CloudMapPublisher:
             self._queue.add(target)
         self._board.changed.emit(key)
 
-    def _on_pod(self, pod: Pod) -> None:
-        self._node_loss.forget(pod)
-        # An invalid source has no members to hear of, yet must still lose its dead pods.
-        for key in self._invalid[pod.namespace]:
-            self._on_entry(key)
-
     def _on_node(self, name: str) -> None:
         for pod in self._catalog.pods_on(name):
-            self._on_pod(pod)
+            self._node_loss.forget(pod)
         if self._node_loss.reassess():
             self._registries.replan_all()
 
@@ -109,6 +108,8 @@ class CloudMapPublisher:
             self._queue.add(target)
         for key in self._claims.parties(target):
             self._board.changed.emit(key)
+            if self._claims.named(key) == target and (registry := self._listed(target)):
+                self._confirmations.check(self._catalog.entries[key], registry)
 
     async def _reconcile(self, target: Target) -> bool:
         before = self._problems.get(target)
@@ -134,11 +135,12 @@ class CloudMapPublisher:
                 if measured and measured.confirmed and self._claims.hand_over(key):
                     self._on_source(key)
 
-    def _measure(self, key: SourceKey, target: Target) -> progress.Progress | None:
+    def _listed(self, target: Target) -> Registry | None:
         registry = self._registries.get(target)
-        if registry and registry.listing.taken and not registry.gone:
-            return progress.measure(key, registry)
-        return None
+        return registry if registry and registry.listing.taken and not registry.gone else None
+
+    def _measure(self, key: SourceKey, target: Target) -> progress.Progress | None:
+        return progress.measure(key, registry) if (registry := self._listed(target)) else None
 
     def _report(self, key: SourceKey) -> Report | None:
         source = self._catalog.entries[key].source

@@ -89,6 +89,12 @@ class Registry:
     def busy(self) -> Set[str]:
         return self._flights.keys()
 
+    def is_final(self, instance_id: str) -> bool:
+        """Nothing is under way for the instance, and no withdrawal of it is being held."""
+        wishes = self.desired().wishes.get(instance_id)
+        held = wishes and not wishes[0].member.registrable and instance_id in self.listing.instances
+        return instance_id not in self._flights and not held
+
     def is_foreign(self, instance_id: str) -> bool:
         found = self.listing.instances.get(instance_id)
         return found is not None and not is_ours(found, self._cluster_uid)

@@ -1,0 +1,35 @@
+"""The EndpointSlices that Rollcall manages, as the watch has shown them."""
+
+from collections.abc import Mapping
+
+from rollcall.model.slices import Slice
+from rollcall.model.sources import SourceKey
+from rollcall.runtime.multimap import MultiMap
+from rollcall.runtime.signals import Signal
+
+
+class Slices:
+    def __init__(self) -> None:
+        self.changed: Signal[SourceKey] = Signal()
+        self._slices: dict[str, Slice] = {}
+        self._by_service: MultiMap[SourceKey, str] = MultiMap()
+
+    def services(self) -> set[SourceKey]:
+        return {each.service for each in self._slices.values()}
+
+    def of(self, service: SourceKey) -> Mapping[str, Slice]:
+        """By UID."""
+        return {uid: self._slices[uid] for uid in self._by_service[service]}
+
+    def put(self, new: Slice) -> None:
+        old = self._slices.get(new.uid)
+        if old and old.service != new.service:
+            self.drop(old.uid)
+        self._slices[new.uid] = new
+        self._by_service.add(new.service, new.uid)
+        self.changed.emit(new.service)
+
+    def drop(self, uid: str) -> None:
+        if old := self._slices.pop(uid, None):
+            self._by_service.discard(old.service, uid)
+            self.changed.emit(old.service)

@@ -1,0 +1,50 @@
+"""What each source asks for, once its annotations and its backends are taken into account."""
+
+from collections.abc import Mapping, Set
+from dataclasses import replace
+
+from rollcall.catalog.namesakes import Namesakes
+from rollcall.model.annotations import interpret
+from rollcall.model.problems import Problem
+from rollcall.model.selectors import Selector
+from rollcall.model.services import Service
+from rollcall.model.sources import Source, SourceKey
+from rollcall.runtime.multimap import MultiMap
+
+
+class Sources:
+    def __init__(self) -> None:
+        self.records: Namesakes[SourceKey, Source] = Namesakes()
+        self.last_valid: dict[SourceKey, Mapping[str, str]] = {}
+        """A Service's annotations: the one thing in the catalog that depends on history."""
+        self._backends: dict[SourceKey, tuple[SourceKey, ...]] = {}
+        self._fronts: MultiMap[SourceKey, SourceKey] = MultiMap()
+
+    def fronts(self, backend: SourceKey) -> Set[SourceKey]:
+        """The Services that name this backend, whether or not it exists."""
+        return self._fronts[backend]
+
+    def settle(self, key: SourceKey) -> tuple[Source | None, tuple[Selector, ...]]:
+        """The source as it stands now, and the selectors whose union gives its members."""
+        source, last_valid = self.records.current(key), self.last_valid.pop(key, {})
+        if isinstance(source, Service):
+            source = interpret(source, last_valid)
+            if source.accepted:
+                self.last_valid[key] = source.accepted
+        self._link(key, source.backends if source else ())
+        if source is None:
+            return None, ()
+        found = (self.records.current(backend) for backend in source.backends)
+        backends = [backend for backend in found if backend and backend.deleted is None]
+        for backend in backends:
+            if backend.problem:
+                cause = f"The backend {backend.key.name} is invalid. {backend.problem.message}"
+                source = replace(source, problem=Problem("InvalidBackend", cause), blind=True)
+        return source, tuple(s.selector for s in (source, *backends) if s.selector is not None)
+
+    def _link(self, key: SourceKey, backends: tuple[SourceKey, ...]) -> None:
+        for backend in self._backends.pop(key, ()):
+            self._fronts.discard(backend, key)
+        for backend in backends:
+            self._backends[key] = backends
+            self._fronts.add(backend, key)

@@ -1,0 +1,50 @@
+"""Trigger times: when the change happened that an output is about to publish."""
+
+import time
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple, Self
+
+from rollcall.model.members import Member
+from rollcall.model.sources import SourceKey
+
+
+class TriggerTracker:
+    """Kubernetes' rules for `endpoints.kubernetes.io/last-change-trigger-time`."""
+
+    def __init__(self) -> None:
+        self._seen: dict[SourceKey, tuple[float, Mapping[str, float]]] = {}
+
+    def observe(self, key: SourceKey, created: float, pods: Mapping[str, float]) -> float | None:
+        """The earliest time that is new since the last call. `pods` has times by pod name."""
+        before = self._seen.get(key)
+        self._seen[key] = created, pods
+        if before is None:
+            return created
+        was_created, old = before
+        new = [moment for name, moment in pods.items() if name not in old or moment > old[name]]
+        return min([*new, created] if created > was_created else new, default=None)
+
+    def forget(self, key: SourceKey) -> None:
+        self._seen.pop(key, None)
+
+
+def ready_times(members: Iterable[Member]) -> dict[str, float]:
+    return {m.pod.name: m.pod.ready_changed for m in members if m.pod.ready_changed is not None}
+
+
+class Change(NamedTuple):
+    """A change on its way to an output. Either time may be unknown."""
+
+    trigger: float | None = None
+    """On the cluster's wall clocks, to the second."""
+    received: float | None = None
+    """When we heard of it, on our monotonic clock."""
+
+    @classmethod
+    def heard_now(cls) -> Self:
+        return cls(received=time.monotonic())
+
+    def merge(self, other: "Change") -> "Change":
+        """A batch is as old as its oldest change."""
+        pairs = zip(self, other, strict=True)
+        return Change(*(min((t for t in pair if t is not None), default=None) for pair in pairs))

@@ -1,0 +1,192 @@
+"""What a Service's `rollcall.dev/` annotations ask for. A typo must never empty a service."""
+
+import difflib
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Generic, NamedTuple, TypeVar
+
+from rollcall.model.cloudmap import CloudMapSpec, HealthCheck, Target
+from rollcall.model.pods import PortRef
+from rollcall.model.problems import Problem, RollcallError, some_of
+from rollcall.model.services import PREFIX, Service
+from rollcall.model.sources import SourceKey
+
+T = TypeVar("T")
+Annotations = Mapping[str, str]
+
+_OPTIONS = "port attributes pod-labels health-check ttl record-types create-service deletion-policy"
+_CLOUD_MAP_KEYS = ("cloud-map", *(f"cloud-map-{option}" for option in _OPTIONS.split()))
+_KNOWN_KEYS = (*_CLOUD_MAP_KEYS, "backends", "export")
+_OBJECT_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
+_MOST_BACKENDS = 64
+
+
+class _Reading(NamedTuple, Generic[T]):
+    value: T | None
+    accepted: Annotations
+    complaint: Problem | None
+
+
+def interpret(service: Service, last_valid: Annotations) -> Service:
+    """Apply the annotations, falling back on `last_valid` for a group that has a mistake in it."""
+    if not service.annotations:
+        return service
+    unknown = _unknown_keys(service.annotations)
+    # The unknown key may be a known one misspelt, so a key that is missing has not been removed.
+    written = {**last_valid, **service.annotations} if unknown else service.annotations
+    cloud_map = _read(_CLOUD_MAP_KEYS, written, last_valid, lambda a: _cloud_map(a, service))
+    backends = _read(["backends"], written, last_valid, lambda a: _backends(a, service))
+    if misplaced := "backends" in written and _misplaced_backends(service):
+        earlier = _read(["backends"], last_valid, {}, lambda a: _backends(a, service))
+        backends = earlier._replace(complaint=misplaced)
+    lost_cloud_map = None if cloud_map.value else cloud_map.complaint or unknown
+    lost_backends = None if backends.value or service.selector else backends.complaint or unknown
+    return replace(
+        service,
+        cloud_map=cloud_map.value,
+        backends=backends.value or (),
+        accepted={**cloud_map.accepted, **backends.accepted},
+        complaint=_joined(unknown, cloud_map.complaint, backends.complaint),
+        problem=lost_cloud_map or lost_backends,
+        blind=bool(lost_backends),
+    )
+
+
+def _read(
+    keys: Sequence[str],
+    written: Annotations,
+    last_valid: Annotations,
+    parse: Callable[[Annotations], T],
+) -> _Reading[T]:
+    """The first of `keys` turns the group on. Without it, the others mean nothing."""
+    group = {key: written[key] for key in keys if key in written}
+    if keys[0] not in group:
+        return _Reading(None, {}, None)
+    try:
+        return _Reading(parse(group), group, None)
+    except RollcallError as error:
+        # Still remembered even if it cannot be used just now, as after a port is renamed.
+        kept = {key: last_valid[key] for key in keys if key in last_valid}
+        return _Reading(_read(keys, kept, {}, parse).value, kept, _invalid(str(error)).problem)
+
+
+def _unknown_keys(annotations: Annotations) -> Problem | None:
+    def describe(key: str) -> str:
+        guesses = difflib.get_close_matches(key.lower(), _KNOWN_KEYS, n=1)
+        return PREFIX + key + "".join(f" (did you mean {PREFIX}{guess}?)" for guess in guesses)
+
+    if unknown := sorted(annotations.keys() - set(_KNOWN_KEYS)):
+        listed = some_of(list(map(describe, unknown)))
+        return Problem("UnknownAnnotation", f"Rollcall does not know the annotation {listed}.")
+    return None
+
+
+def _cloud_map(group: Annotations, service: Service) -> CloudMapSpec:
+    def choice(option: str, *choices: str) -> str | None:
+        key = f"cloud-map-{option}"
+        return _keyword(key, group[key], choices) if key in group else None
+
+    health_checks: dict[str | None, HealthCheck] = {"None": "None", "Custom": "Custom"}
+    record_types = _items(group.get("cloud-map-record-types", "").replace("+", ","))
+    return CloudMapSpec(
+        target=_target(group["cloud-map"], service),
+        port=_port(group.get("cloud-map-port"), service),
+        attributes=tuple(map(_attribute, _items(group.get("cloud-map-attributes", "")))),
+        pod_labels=tuple(_items(group.get("cloud-map-pod-labels", ""))),
+        health_check=health_checks.get(choice("health-check", "None", "Custom")),
+        ttl=_ttl(group["cloud-map-ttl"]) if "cloud-map-ttl" in group else None,
+        record_types=frozenset(
+            _keyword("cloud-map-record-types", each, ("A", "AAAA", "SRV")) for each in record_types
+        ),
+        create_service=choice("create-service", "true", "false") != "false",
+        retain=choice("deletion-policy", "Delete", "Retain") == "Retain",
+    )
+
+
+def _target(text: str, service: Service) -> Target:
+    parts = [part.strip() for part in _single(text).split("/")]
+    if parts[0].startswith("arn:"):  # which has a slash of its own
+        parts[:2] = ["/".join(parts[:2])]
+    if len(parts) > 2 or not all(parts) or "," in parts[0]:
+        raise _wrong("cloud-map", text, "NAMESPACE or NAMESPACE/SERVICE")
+    return Target(parts[0], parts[1] if len(parts) == 2 else service.key.name)
+
+
+def _port(text: str | None, service: Service) -> PortRef | None:
+    if text is None:
+        return service.ports[0].target if service.ports else None
+    for port in service.ports:
+        if _single(text).lower() in (port.name or None, str(port.port)):
+            return port.target
+    known = some_of([port.name or str(port.port) for port in service.ports]) or "it has none"
+    raise _wrong("cloud-map-port", text, f"the name or number of one of its ports ({known})")
+
+
+def _attribute(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise _wrong("cloud-map-attributes", text, "KEY=VALUE, with commas between pairs")
+    return key.strip(), value.strip()
+
+
+def _ttl(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,10}", _single(text)):
+        raise _wrong("cloud-map-ttl", text, "a whole number of seconds")
+    return int(_single(text))
+
+
+def _backends(group: Annotations, service: Service) -> tuple[SourceKey, ...]:
+    items = _items(group["backends"])
+    if not 0 < len(items) <= _MOST_BACKENDS:
+        expected = f"1 to {_MOST_BACKENDS} of virtualnode/NAME, with commas between them"
+        raise _wrong("backends", group["backends"], expected)
+    return tuple(dict.fromkeys(_backend(item, service.key.namespace) for item in items))
+
+
+def _backend(text: str, namespace: str) -> SourceKey:
+    kind, *path = (part.strip() for part in text.split("/"))
+    if len(path) > 1:
+        raise _wrong(
+            "backends",
+            text,
+            f"virtualnode/NAME: backends are in {namespace}, never another namespace",
+        )
+    if kind.lower() != "virtualnode" or not path or not _OBJECT_NAME.fullmatch(path[0]):
+        raise _wrong("backends", text, "virtualnode/NAME")
+    return SourceKey("virtualnode", namespace, path[0])
+
+
+def _misplaced_backends(service: Service) -> Problem | None:
+    if service.selector or service.external:
+        why = "is an ExternalName" if service.external else "has a selector"
+        return _invalid(f"{PREFIX}backends cannot be used on a Service that {why}.").problem
+    return None
+
+
+def _items(text: str) -> list[str]:
+    return [item.strip() for item in re.split(r"[,\n]", text) if item.strip()]
+
+
+def _single(text: str) -> str:
+    return text.strip().removesuffix(",").strip()
+
+
+def _keyword(key: str, text: str, choices: Sequence[str]) -> str:
+    for choice in choices:
+        if choice.lower() == _single(text).lower():
+            return choice
+    raise _wrong(key, text, " or ".join(choices))
+
+
+def _joined(*complaints: Problem | None) -> Problem | None:
+    found = [complaint for complaint in complaints if complaint]
+    return Problem(found[0].reason, " ".join(each.message for each in found)) if found else None
+
+
+def _wrong(key: str, text: str, expected: str) -> RollcallError:
+    return _invalid(f"{PREFIX}{key} has {text[:100]!r}; expected {expected}.")
+
+
+def _invalid(message: str) -> RollcallError:
+    return RollcallError("InvalidAnnotation", message)

@@ -1,0 +1,40 @@
+"""What a member is to a Service, by the rules of Kubernetes' own EndpointSlice controller."""
+
+from collections.abc import Iterator
+
+from rollcall.model.members import Member, State
+from rollcall.model.services import Service
+from rollcall.model.slices import Endpoint, Group, SlicePort
+
+_ZONE_HINTS = ("PreferClose", "PreferSameZone", "PreferSameNode")
+
+
+def endpoints_of(member: Member, service: Service) -> Iterator[tuple[Group, Endpoint]]:
+    """One for each address family that the pod and the Service share."""
+    pod = member.pod
+    if member.state is State.IGNORED or not (member.node or service.publish_not_ready):
+        return
+    ready = service.publish_not_ready or (pod.ready and not pod.terminating)
+    zone = member.node.zone if member.node else None
+    hints = service.traffic_distribution if ready else None
+    ports = frozenset(
+        SlicePort(port.name, number, port.target.protocol, port.app_protocol or "")
+        for port in service.ports
+        if (number := pod.port(port.target))
+    )
+    for family in service.families:
+        if ip := pod.ip(family):
+            endpoint = Endpoint(
+                addresses=(ip,),
+                hostname=pod.hostname if pod.subdomain == service.key.name else None,
+                pod=("Pod", pod.namespace, pod.name),
+                uid=pod.uid,
+                ready=ready,
+                serving=pod.ready,
+                terminating=pod.terminating,
+                node=pod.node,
+                zone=zone or None,
+                for_zones=(zone,) if zone and hints in _ZONE_HINTS else (),
+                for_nodes=(pod.node,) if pod.node and hints == "PreferSameNode" else (),
+            )
+            yield Group(family, ports), endpoint

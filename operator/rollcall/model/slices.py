@@ -1,0 +1,122 @@
+"""EndpointSlices, as records and as bodies."""
+
+from typing import NamedTuple
+
+from rollcall.model.bodies import Body, Labels
+from rollcall.model.sources import SourceKey
+
+MANAGED_BY = "endpointslice.kubernetes.io/managed-by"
+MANAGER = "rollcall.dev"
+SERVICE_NAME = "kubernetes.io/service-name"
+HEADLESS = "service.kubernetes.io/headless"
+
+
+class SlicePort(NamedTuple):
+    name: str
+    port: int
+    protocol: str
+    app_protocol: str
+
+    def to_body(self) -> Body:
+        body = {"name": self.name, "port": self.port, "protocol": self.protocol}
+        return body | ({"appProtocol": self.app_protocol} if self.app_protocol else {})
+
+
+class Endpoint(NamedTuple):
+    addresses: tuple[str, ...]
+    hostname: str | None
+    pod: tuple[str, str, str]
+    """The kind, namespace and name of the target."""
+    uid: str
+    ready: bool | None
+    serving: bool | None
+    terminating: bool | None
+    node: str | None
+    zone: str | None
+    for_zones: tuple[str, ...] = ()
+    for_nodes: tuple[str, ...] = ()
+
+    @property
+    def identity(self) -> object:
+        """The rest can change without moving the endpoint to another slice."""
+        return self[:3]
+
+    def to_body(self) -> Body:
+        kind, namespace, name = self.pod
+        hints = {"forZones": self.for_zones, "forNodes": self.for_nodes}
+        body = {
+            "addresses": self.addresses,
+            "conditions": {
+                "ready": self.ready,
+                "serving": self.serving,
+                "terminating": self.terminating,
+            },
+            "targetRef": {"kind": kind, "namespace": namespace, "name": name, "uid": self.uid},
+            "hostname": self.hostname,
+            "nodeName": self.node,
+            "zone": self.zone,
+            "hints": {key: [{"name": n} for n in names] for key, names in hints.items() if names},
+        }
+        return {key: value for key, value in body.items() if value}
+
+
+class Group(NamedTuple):
+    """What the endpoints of one slice have in common."""
+
+    family: str
+    ports: frozenset[SlicePort]
+
+
+class Content(NamedTuple):
+    labels: Labels
+    owner: str | None
+    """The UID of the Service that controls the slice."""
+    group: Group
+    endpoints: tuple[Endpoint, ...]
+
+
+class Slice(NamedTuple):
+    uid: str
+    name: str
+    version: int
+    service: SourceKey
+    deleting: bool
+    content: Content
+
+
+def parse_slice(body: Body) -> Slice:
+    metadata = body["metadata"]
+    labels = metadata.get("labels") or {}
+    controllers = (ref for ref in metadata.get("ownerReferences") or () if ref.get("controller"))
+    owner: Body = next(controllers, {})
+    service = labels.get(SERVICE_NAME) or owner.get("name", "")
+    ports = frozenset(
+        SlicePort(p.get("name", ""), p.get("port", 0), p["protocol"], p.get("appProtocol", ""))
+        for p in body.get("ports") or ()
+    )
+    endpoints = tuple(map(_parse_endpoint, body.get("endpoints") or ()))
+    return Slice(
+        uid=metadata["uid"],
+        name=metadata["name"],
+        version=int(metadata["resourceVersion"]),
+        service=SourceKey("service", metadata["namespace"], service),
+        deleting=bool(metadata.get("deletionTimestamp")),
+        content=Content(labels, owner.get("uid"), Group(body["addressType"], ports), endpoints),
+    )
+
+
+def _parse_endpoint(raw: Body) -> Endpoint:
+    conditions, target, hints = (raw.get(key) or {} for key in ("conditions", "targetRef", "hints"))
+    return Endpoint(
+        addresses=tuple(raw["addresses"]),
+        hostname=raw.get("hostname"),
+        pod=(target.get("kind", ""), target.get("namespace", ""), target.get("name", "")),
+        uid=target.get("uid", ""),
+        ready=conditions.get("ready"),
+        serving=conditions.get("serving"),
+        terminating=conditions.get("terminating"),
+        node=raw.get("nodeName"),
+        zone=raw.get("zone"),
+        for_zones=tuple(each["name"] for each in hints.get("forZones") or ()),
+        for_nodes=tuple(each["name"] for each in hints.get("forNodes") or ()),
+    )

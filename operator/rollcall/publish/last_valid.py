@@ -1,0 +1,56 @@
+"""Records each Service's last valid annotations, so that a typo is survived across a restart."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from rollcall.catalog.store import Catalog
+from rollcall.model.bodies import Body
+from rollcall.model.services import Service
+from rollcall.model.sources import SourceKey
+from rollcall.publish.records import Records, RecordStore
+from rollcall.runtime.queue import WorkQueue
+
+
+class _Record(NamedTuple):
+    key: SourceKey
+    annotations: Mapping[str, str]
+
+    def to_json(self) -> Body:
+        return {"source": str(self.key), "annotations": self.annotations}
+
+
+class LastValidKeeper:
+    """Creating one tells the catalog what was recorded, so do that before any output starts."""
+
+    def __init__(self, catalog: Catalog, store: RecordStore, cluster_uid: str) -> None:
+        self._catalog = catalog
+        self._records = Records(store, "annotations", {"clusterUID": cluster_uid}, _parse)
+        self._queue = WorkQueue("annotation-records", self._reconcile)
+        for key, record in self._records.known.items():
+            catalog.recall(key, record.annotations)
+
+    async def run(self) -> None:
+        for key in {*self._records.known, *self._catalog.entries}:
+            self._on_entry(key)
+        with self._catalog.entry_changed.subscribed(self._on_entry):
+            await self._queue.run()
+
+    def _on_entry(self, key: SourceKey) -> None:
+        if self._in_force(key) != self._records.known.get(key):
+            self._queue.add(key)
+
+    def _in_force(self, key: SourceKey) -> _Record | None:
+        entry = self._catalog.entries.get(key)
+        if entry and isinstance(entry.source, Service) and entry.source.accepted:
+            return _Record(key, entry.source.accepted)
+        return None
+
+    async def _reconcile(self, key: SourceKey) -> bool:
+        while (record := self._in_force(key)) != self._records.known.get(key):
+            await (self._records.save(key, record) if record else self._records.remove(key))
+        return False
+
+
+def _parse(raw: Body) -> tuple[SourceKey, _Record]:
+    key = SourceKey.parse(raw["source"])
+    return key, _Record(key, {name: str(text) for name, text in raw["annotations"].items()})

@@ -1,0 +1,1 @@
+"""Keeps the EndpointSlices of Services that name their backends."""

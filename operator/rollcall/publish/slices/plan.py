@@ -1,0 +1,141 @@
+"""The fewest writes that give a Service its endpoints. No I/O.
+
+The aim is few writes, not full slices: nothing is ever moved just to balance them.
+"""
+
+import ipaddress
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from rollcall.model.bodies import Labels
+from rollcall.model.endpoints import endpoints_of
+from rollcall.model.members import Member
+from rollcall.model.services import Service
+from rollcall.model.slices import (
+    HEADLESS,
+    MANAGED_BY,
+    MANAGER,
+    SERVICE_NAME,
+    Content,
+    Endpoint,
+    Group,
+    Slice,
+)
+
+MAX_ENDPOINTS = 100
+
+
+class Desired(NamedTuple):
+    endpoints: Mapping[Group, Sequence[Endpoint]]
+    refused: Sequence[str]
+    """Addresses that the API server would reject a whole slice for."""
+
+
+class Write(NamedTuple):
+    """A creation has no `old`, and a deletion no `new`."""
+
+    old: Slice | None
+    new: Content | None
+
+
+@dataclass
+class _Draft:
+    old: Slice | None
+    endpoints: list[Endpoint]
+    dirty: bool
+
+    @property
+    def room(self) -> int:
+        return MAX_ENDPOINTS - len(self.endpoints)
+
+    def take(self, waiting: list[Endpoint]) -> None:
+        room, self.dirty = self.room, True
+        self.endpoints += waiting[:room]
+        del waiting[:room]
+
+
+def desire(service: Service, members: Iterable[Member]) -> Desired:
+    endpoints, refused = defaultdict(list), []
+    for member in members:
+        for group, endpoint in endpoints_of(member, service):
+            if _is_allowed(endpoint.addresses[0]):
+                endpoints[group].append(endpoint)
+            else:
+                refused.append(endpoint.addresses[0])
+    return Desired(endpoints, sorted(refused))
+
+
+def plan(service: Service, desired: Desired, existing: Sequence[Slice]) -> list[Write]:
+    """Creations come first and deletions last, so that no endpoint is missing in between."""
+    labels = _labels(service)
+    # A slice of an earlier Service with this name is never reused: it is about to be collected.
+    owned = [each for each in existing if each.content.owner == service.uid]
+    wanted: list[tuple[Slice | None, Content]] = []
+    for group, endpoints in desired.endpoints.items():
+        in_group = [each for each in owned if each.content.group == group]
+        for draft in _pack(endpoints, in_group, labels):
+            wanted.append((draft.old, Content(labels, service.uid, group, tuple(draft.endpoints))))
+    for family in service.families:
+        if all(group.family != family for group in desired.endpoints):
+            wanted.append((None, Content(labels, service.uid, Group(family, frozenset()), ())))
+    kept = {old.uid for old, _ in wanted if old}
+    spare = [each for each in existing if each.uid not in kept]
+    writes = [Write(old or _recycle(spare, new), new) for old, new in wanted]
+    creations = [write for write in writes if not write.old and service.deleted is None]
+    updates = [write for write in writes if write.old and write.old.content != write.new]
+    return [*creations, *updates, *(Write(each, None) for each in spare)]
+
+
+def _pack(endpoints: Sequence[Endpoint], existing: Sequence[Slice], labels: Labels) -> list[_Draft]:
+    unplaced = {endpoint.identity: endpoint for endpoint in endpoints}
+    drafts = []
+    for old in existing:
+        present = (
+            unplaced.pop(each.identity, None) for each in old.content.endpoints[:MAX_ENDPOINTS]
+        )
+        if still := [endpoint for endpoint in present if endpoint]:
+            changed = tuple(still) != old.content.endpoints or labels != old.content.labels
+            drafts.append(_Draft(old, still, changed))
+    waiting = sorted(unplaced.values(), key=lambda endpoint: endpoint.pod)
+    # Slices that are being written anyway take new endpoints for free.
+    for draft in sorted((draft for draft in drafts if draft.dirty), key=lambda draft: draft.room):
+        draft.take(waiting)
+    while waiting:
+        fitting = [draft for draft in drafts if draft.room >= len(waiting)]
+        if not fitting:
+            drafts.append(_Draft(None, [], dirty=True))
+        min(fitting or drafts[-1:], key=lambda draft: draft.room).take(waiting)
+    return drafts
+
+
+def _recycle(spare: list[Slice], new: Content) -> Slice | None:
+    """Turn a deletion and a creation into one update, or into nothing if they cancel out."""
+    fitting = [
+        s
+        for s in spare
+        if (s.content.owner, s.content.group.family) == (new.owner, new.group.family)
+    ]
+    if chosen := max(fitting, key=lambda each: each.content == new, default=None):
+        spare.remove(chosen)
+    return chosen
+
+
+def _labels(service: Service) -> Labels:
+    labels = {key: value for key, value in service.labels.items() if key != HEADLESS}
+    ours = {SERVICE_NAME: service.key.name, MANAGED_BY: MANAGER}
+    return labels | ours | ({HEADLESS: ""} if service.headless else {})
+
+
+def _is_allowed(ip: str) -> bool:
+    # Parsing is slow, and almost no address starts like one that is refused.
+    if not ip.startswith(("0.", "127.", "169.254.", "224.0.0.", "::", "fe", "ff")):
+        return True
+    address = ipaddress.ip_address(ip)
+    return not (
+        address.is_unspecified
+        or address.is_loopback
+        or address.is_link_local
+        or address.is_multicast
+    )

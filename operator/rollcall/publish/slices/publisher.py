@@ -1,0 +1,196 @@
+"""Joins the catalog to the EndpointSlice API."""
+
+from collections.abc import Iterable, Sequence
+
+from rollcall.catalog.board import Board, Report
+from rollcall.catalog.slices import Slices
+from rollcall.catalog.store import Catalog
+from rollcall.catalog.triggers import Change, TriggerTracker, ready_times
+from rollcall.clients.kube import Kube, KubeError
+from rollcall.model.bodies import ENDPOINT_SLICE, SERVICE, TRIGGER_TIME, Body, format_time
+from rollcall.model.members import Member
+from rollcall.model.problems import Problem, RollcallError, some_of
+from rollcall.model.services import Service
+from rollcall.model.slices import Content, Slice, parse_slice
+from rollcall.model.sources import SourceKey
+from rollcall.publish.latency import Latency
+from rollcall.publish.slices.plan import Write, desire, plan
+from rollcall.publish.slices.view import PATIENCE, View
+from rollcall.runtime.queue import WorkQueue
+
+CONDITION = "EndpointSlicesSynced"
+
+
+class SlicePublisher:
+    def __init__(self, catalog: Catalog, watched: Slices, board: Board, kube: Kube) -> None:
+        self._catalog = catalog
+        self._watched = watched
+        self._board = board
+        self._kube = kube
+        self._view = View(watched, kube)
+        self._queue = WorkQueue("endpoint-slices", self._reconcile, workers=16, rest=0.05)
+        self._triggers = TriggerTracker()
+        self._latency = Latency("endpoint-slices")
+        self._unpublished: dict[SourceKey, Change] = {}
+        self._outcomes: dict[SourceKey, tuple[Service, Problem | None]] = {}
+        board.attach(self._report)
+
+    async def run(self) -> None:
+        for key in self._watched.services().union(filter(self._fronting, self._catalog.entries)):
+            self._queue.add_routine(key)
+        with (
+            self._catalog.entry_changed.subscribed(self._on_entry),
+            self._watched.changed.subscribed(self._on_slice),
+        ):
+            await self._queue.run()
+
+    def _on_entry(self, key: SourceKey) -> None:
+        if self._fronting(key) or key in self._outcomes:
+            self._unpublished.setdefault(key, Change.heard_now())
+            self._queue.add(key)
+
+    def _on_slice(self, key: SourceKey) -> None:
+        self._view.catch_up(key)
+        self._queue.add(key)
+
+    def _fronting(self, key: SourceKey) -> Service | None:
+        """The Service, if it has backends or may have."""
+        entry = self._catalog.entries.get(key)
+        source = entry.source if entry else None
+        if isinstance(source, Service) and (source.backends or source.blind):
+            return source
+        return None
+
+    async def _reconcile(self, key: SourceKey) -> bool:
+        try:
+            await self._view.verify(key)
+            wrote = await self._converge(key)
+        except RollcallError as error:
+            self._view.distrust(key)
+            # A conflict says only that our view was stale, and the retry will look afresh.
+            if not (isinstance(error, KubeError) and error.status in (404, 409)):
+                self._conclude(key, self._fronting(key), error.problem)
+            raise
+        if self._view.is_ahead(key):
+            self._queue.add_after(key, PATIENCE)
+        return wrote
+
+    async def _converge(self, key: SourceKey) -> bool:
+        service, existing = self._fronting(key), self._view.current(key)
+        change = self._unpublished.pop(key, Change())
+        if service is None or not (service.backends or existing):
+            self._triggers.forget(key)
+            self._conclude(key, None, None)
+            return await self._publish(key, [Write(each, None) for each in existing], change)
+        members = self._members(service, existing)
+        trigger = self._triggers.observe(key, service.created, ready_times(members))
+        desired = desire(service, members)
+        wrote = await self._publish(
+            key, plan(service, desired, existing), change.merge(Change(trigger))
+        )
+        self._conclude(key, service, _refusal(desired.refused))
+        return wrote
+
+    def _members(self, service: Service, existing: Iterable[Slice]) -> list[Member]:
+        members = self._catalog.entries[service.key].members
+        if service.selector:  # added after the backends were; its own pods are not ours to list
+            backends = set(service.backends)
+            members = {
+                u: m for u, m in members.items() if backends & self._catalog.selected_by(m.pod)
+            }
+        if service.blind:  # what is listed stays, for as long as its pod does
+            listed = {endpoint.uid for each in existing for endpoint in each.content.endpoints}
+            present = self._catalog.members_in(service.key.namespace)
+            members = members | {m.pod.uid: m for m in present if m.pod.uid in listed}
+        return list(members.values())
+
+    async def _publish(self, key: SourceKey, writes: Sequence[Write], change: Change) -> bool:
+        try:
+            for write in writes:
+                await self._apply(key, write, change.trigger)
+        except RollcallError:
+            # The tracker has moved on, and would give the retry no time at all.
+            self._unpublished[key] = change.merge(self._unpublished.get(key, Change()))
+            raise
+        if writes:
+            self._latency.published(change)
+        return bool(writes)
+
+    async def _apply(self, key: SourceKey, write: Write, trigger: float | None) -> None:
+        match write:
+            case Write(Slice() as old, None):
+                await self._kube.delete(
+                    _path(old), preconditions={"resourceVersion": str(old.version)}
+                )
+                self._view.wrote(key, old.uid, None)
+                return
+            case Write(None, Content() as new):
+                body = _body(key, new, trigger, generateName=f"{key.name}-")
+                stored = await self._kube.create(ENDPOINT_SLICE.path(key.namespace), body)
+            case Write(Slice() as old, Content() as new):
+                body = _body(key, new, trigger, name=old.name, resourceVersion=str(old.version))
+                stored = await self._kube.replace(_path(old), body)
+        self._view.wrote(key, stored["metadata"]["uid"], parse_slice(stored))
+
+    def _conclude(self, key: SourceKey, service: Service | None, problem: Problem | None) -> None:
+        before = self._outcomes.pop(key, None)
+        if service:
+            self._outcomes[key] = service, problem
+        if self._outcomes.get(key) != before:
+            self._board.changed.emit(key)
+
+    def _report(self, key: SourceKey) -> Report | None:
+        """Pods come and go without a word here: each write to a Service wakes every kube-proxy."""
+        service = self._fronting(key)
+        if service is None or not service.backends:
+            return None
+        planned_for, problem = self._outcomes.get(key, (None, None))
+        if planned_for != service:
+            return Report(CONDITION, None, "Pending", "Writing its EndpointSlices.")
+        if problem := problem or self._missing_backends(service):
+            return Report(CONDITION, False, *problem)
+        names = some_of([backend.name for backend in service.backends])
+        return Report(CONDITION, True, "Synced", f"Its EndpointSlices follow {names}.")
+
+    def _missing_backends(self, service: Service) -> Problem | None:
+        entries = self._catalog.entries
+        missing = [
+            b.name for b in service.backends if b not in entries or entries[b].source.deleted
+        ]
+        message = f"There is no VirtualNode {some_of(missing)} in {service.key.namespace}."
+        return (
+            Problem("BackendNotFound", f"{message} Create it, or correct the name.")
+            if missing
+            else None
+        )
+
+
+def report_disabled(catalog: Catalog, key: SourceKey) -> Report | None:
+    message = "Rollcall runs with --no-endpoint-slices (endpointSlices.enabled in the chart)."
+    wanted = catalog.entries[key].source.backends
+    return Report(CONDITION, False, "Disabled", message) if wanted else None
+
+
+def _refusal(addresses: Sequence[str]) -> Problem | None:
+    message = f"Kubernetes allows no loopback or link-local endpoint: {some_of(list(addresses))}."
+    return Problem("AddressRefused", message) if addresses else None
+
+
+def _path(old: Slice) -> str:
+    return ENDPOINT_SLICE.path(old.service.namespace, old.name)
+
+
+def _body(key: SourceKey, content: Content, trigger: float | None, **metadata: str) -> Body:
+    owner = {"apiVersion": SERVICE.api_version, "kind": SERVICE.name, "name": key.name}
+    owner_flags = {"uid": content.owner, "controller": True, "blockOwnerDeletion": True}
+    return ENDPOINT_SLICE.body(
+        {
+            **metadata,
+            "labels": content.labels,
+            "annotations": {} if trigger is None else {TRIGGER_TIME: format_time(trigger)},
+            "ownerReferences": [{**owner, **owner_flags}],
+        },
+        addressType=content.group.family,
+        ports=[port.to_body() for port in sorted(content.group.ports)],
+        endpoints=[endpoint.to_body() for endpoint in content.endpoints],
+    )

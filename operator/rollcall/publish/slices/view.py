@@ -1,0 +1,69 @@
+"""A Service's slices as they are now, although the watch lags behind our own writes."""
+
+import math
+from dataclasses import dataclass, field
+
+from rollcall.catalog.slices import Slices
+from rollcall.clients.kube import Kube
+from rollcall.model.bodies import ENDPOINT_SLICE
+from rollcall.model.slices import MANAGED_BY, MANAGER, Slice, parse_slice
+from rollcall.model.sources import SourceKey
+from rollcall.runtime.pacing import now
+
+PATIENCE = 10.0
+"""If the watch has not shown a write after this long, the API server is asked instead."""
+
+
+@dataclass
+class _Ahead:
+    """What we know and the watch has yet to show, by UID. None is a deletion."""
+
+    slices: dict[str, Slice | None] = field(default_factory=dict)
+    since: float = field(default_factory=now)
+
+
+class View:
+    def __init__(self, watched: Slices, kube: Kube) -> None:
+        self._watched = watched
+        self._kube = kube
+        self._ahead: dict[SourceKey, _Ahead] = {}
+
+    def is_ahead(self, key: SourceKey) -> bool:
+        return key in self._ahead
+
+    def current(self, key: SourceKey) -> list[Slice]:
+        merged = {**self._watched.of(key), **self._ahead.get(key, _Ahead()).slices}
+        # One that is being deleted is as good as gone, to its readers too.
+        return sorted((s for s in merged.values() if s and not s.deleting), key=lambda s: s.name)
+
+    def wrote(self, key: SourceKey, uid: str, result: Slice | None) -> None:
+        ahead = self._ahead.setdefault(key, _Ahead())
+        ahead.slices[uid], ahead.since = result, now()
+        self.catch_up(key)
+
+    def distrust(self, key: SourceKey) -> None:
+        """A write failed. It may have landed all the same, or been planned on a stale view."""
+        self._ahead.setdefault(key, _Ahead()).since = -math.inf
+
+    def catch_up(self, key: SourceKey) -> None:
+        if (ahead := self._ahead.get(key)) and ahead.since > -math.inf:
+            watched = self._watched.of(key)
+            ahead.slices = {u: s for u, s in ahead.slices.items() if not _shows(watched.get(u), s)}
+            if not ahead.slices:
+                del self._ahead[key]
+
+    async def verify(self, key: SourceKey) -> None:
+        if key not in self._ahead or now() - self._ahead[key].since < PATIENCE * 0.9:
+            return
+        bodies, _ = await self._kube.list(
+            ENDPOINT_SLICE.path(key.namespace), labelSelector=f"{MANAGED_BY}={MANAGER}"
+        )
+        listed = {each.uid: each for each in map(parse_slice, bodies) if each.service == key}
+        self._ahead[key] = _Ahead({**dict.fromkeys(self._watched.of(key)), **listed})
+        self.catch_up(key)
+
+
+def _shows(watched: Slice | None, written: Slice | None) -> bool:
+    if written is None:
+        return watched is None or watched.deleting
+    return watched is not None and watched.version >= written.version
