@@ -23,7 +23,7 @@ from rollcall.model.problems import RollcallError
 from rollcall.publish.cloudmap.progress import report_disabled as report_cloud_map_disabled
 from rollcall.publish.cloudmap.publisher import CloudMapPublisher
 from rollcall.publish.last_valid import LastValidKeeper
-from rollcall.publish.records import RecordStore
+from rollcall.publish.records import RecordGuard, RecordStore
 from rollcall.publish.slices.publisher import SlicePublisher
 from rollcall.publish.slices.publisher import report_disabled as report_slices_disabled
 from rollcall.publish.status import StatusPublisher
@@ -106,6 +106,7 @@ class _Leader:
         self, term: Term, kube: Kube, store: RecordStore, stack: contextlib.ExitStack
     ) -> Iterator[_Publisher]:
         catalog, settings, board = self.catalog, self.settings, Board()
+        yield RecordGuard(store, settings.cloud_map_resync)
         yield LastValidKeeper(catalog, store, self.installation.cluster_uid)
         if settings.source_trigger_time:
             yield TriggerTimePublisher(catalog, board, kube)

@@ -48,6 +48,11 @@ def test_an_invalid_selector_selects_nothing_new_and_loses_only_dead_pods(space,
     assert space.writes()[3:] == [("DeregisterInstance", dying)]
     assert space.events()["InvalidSelector"]["type"] == "Warning"
 
+    others = [space.pod(f"web-{number}") for number in range(3)]
+    space.patch(VIRTUAL_NODE, "web", spec={"podSelector": {"matchLabels": {"not a key": None}}})
+    space.wait_for_instances(kept, *others)
+    assert len(space.calls("DeregisterInstance")) == 1
+
 
 def test_a_port_name_that_a_pod_lacks_is_reported_and_removes_nothing(space, operator):
     ip = space.pod("web-0", ports={"http": 80})

@@ -22,6 +22,36 @@ def test_a_slow_or_failing_operation_holds_up_no_other(space, operator):
     assert space.writes().count(("RegisterInstance", "198.19.2.1")) == 1
 
 
+def test_one_sources_failures_do_not_hold_anothers_finalizer(space, operator):
+    space.fault("error", operation="RegisterInstance", instance="198.19.3.*")
+    for number in range(1, 9):
+        space.pod(f"failing-{number}", {"app": "failing"}, sandbox={"ips": f"198.19.3.{number}"})
+    space.virtual_node("failing", labels={"app": "failing"}, cloud_map={"serviceName": "web"})
+    space.virtual_node()
+    space.wait_for_instances(space.pod("web-0"))
+
+    space.kubectl("delete", "rvn", "web", "--timeout=20s")
+
+    assert space.condition("failing")["reason"] == "CloudMapError"
+
+
+def test_a_source_that_returns_while_its_service_is_being_left_loses_nothing(space, operator):
+    space.create_service()
+    ip = space.pod("web-0")
+    space.virtual_node()
+    space.wait_for("Synced")
+    space.fault("throttle", operation="GetService", times=4)
+    space.delete(VIRTUAL_NODE, "web")
+    eventually(lambda: space.calls("GetService") and not space.get(VIRTUAL_NODE, "web"))
+
+    space.virtual_node()
+
+    space.wait_for("Synced")
+    eventually(lambda: "success" in [call["result"] for call in space.calls("GetService")])
+    assert list(space.instances()) == [ip]
+    eventually(lambda: len(space.records()), 1)
+
+
 def test_a_pod_that_dies_in_mid_registration_is_deregistered_after_it(space, operator):
     space.fault("slow", operation="RegisterInstance", seconds=1.5)
     space.virtual_node()

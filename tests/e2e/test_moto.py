@@ -36,3 +36,17 @@ def test_pods_come_and_go_in_moto(space, any_operator, moto):
     space.kubectl("delete", "rvn", "web", "--timeout=30s")
 
     eventually(lambda: discovery.client.list_services()["Services"], [])
+
+
+def test_a_run_in_another_account_forgets_no_record(space, operator, request):
+    space.pod("web-0")
+    space.virtual_node()
+    space.wait_for("Synced")
+    another_account = request.getfixturevalue("moto")
+    space.force_delete("web")
+
+    operator.start(AWS_ENDPOINT_URL_SERVICEDISCOVERY=another_account)
+    eventually(lambda: f"Leaving the record of {space.name}/web alone" in operator.log())
+    operator.restart()
+
+    eventually(space.services, {})

@@ -27,10 +27,12 @@ def test_one_node_lost_and_then_all(space, cluster, operator, nodes):
     eventually(lambda: space.status()["readyPods"], 0)
     assert "3 instances" in space.wait_for("WithdrawalsHeld")
     assert operator.metric("rollcall_cloud_map_withdrawals_held") == 1
+    space.retarget(serviceName="new")  # which cannot be filled, so the old one must stay
     operator.restart()
     operator.wait_a_while(4)  # longer than --node-loss-delay
     assert set(space.instances()) == set(survivors)
 
+    space.retarget(serviceName="web")
     space.kill("on-node-3")  # a withdrawal for any other cause goes through
     space.wait_for_instances(*survivors[:2])
 

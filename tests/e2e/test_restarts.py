@@ -97,12 +97,13 @@ def test_records_that_are_not_ours_to_read_are_reported_and_left(space, operator
     ip = space.pod("web-0")
     space.virtual_node()
     space.wait_for("Synced")
-    [record] = space.records()
+    [record], namespace = space.records(), space.emulator.namespace_id(space.name)
     assert record == {
         "version": 1,
         "clusterUID": cluster.uid,
         "region": "us-east-1",
         "namespaceName": space.name,
+        "namespaceArn": f"arn:aws:servicediscovery:us-east-1:123456789012:namespace/{namespace}",
         "serviceName": "web",
         "sources": [f"virtualnode/{space.name}/web"],
         "retainedBy": [],
@@ -123,6 +124,43 @@ def test_records_that_are_not_ours_to_read_are_reported_and_left(space, operator
     assert all(f"Leaving the record {name} alone" in operator.log() for name in strangers)
     assert strangers.items() <= cluster.api.get(RECORDS)["data"].items()
     cluster.api.patch(RECORDS, {"data": dict.fromkeys(strangers)})
+
+
+def test_retain_is_honoured_when_it_was_set_just_before_the_deletion(space, operator):
+    space.virtual_node()
+    space.wait_for("Synced")
+    operator.stop()
+    space.retarget(deletionPolicy="Retain")
+    space.delete(VIRTUAL_NODE, "web")
+
+    operator.start()
+
+    eventually(space.records, [])
+    assert list(space.services()) == ["web"]
+
+
+def test_a_namespace_that_takes_the_same_name_later_changes_nothing(space, operator):
+    space.virtual_node()
+    space.wait_for("Synced")
+    space.emulator.finish(
+        space.emulator.client.create_private_dns_namespace(Name=space.name, Vpc="vpc-1")
+    )
+
+    operator.restart()
+    space.virtual_node("newcomer")
+
+    space.wait_for_instances(space.pod("web-0"))
+    assert space.wait_for("AmbiguousNamespace", "newcomer").count("arn:aws:") == 2
+
+
+def test_records_that_are_deleted_by_hand_are_restored(space, any_operator, cluster):
+    any_operator.ensure("--cloud-map-resync=1s")
+    space.virtual_node()
+    before = eventually(space.records)
+
+    cluster.api.delete(RECORDS)
+
+    eventually(space.records, before)
 
 
 def test_only_the_leader_writes_and_sigterm_hands_over(space, operator, standby):

@@ -175,19 +175,22 @@ class Catalog:
             self._entries.setdefault(key, Entry(source)).source = source
             if source.blind:
                 self._blind.add(key.namespace, key)
-        if reselect:
-            self._labels.set_selectors(key, selectors)
-            self._reselect(key)
+        self._labels.set_selectors(key, selectors)
+        moved = self._reselect(key) if reselect else ()
         if not source:
             del self._entries[key]
+        for uid in moved:
+            self.pod_changed.emit(self._pods[uid])
         return True
 
-    def _reselect(self, key: SourceKey) -> None:
+    def _reselect(self, key: SourceKey) -> set[str]:
+        """Return the UIDs of the pods that joined or left."""
         candidates = self._labels.candidate_pods(key)
         selected = {uid for uid in candidates if self._labels.selects(key, self._pods[uid])}
-        for uid in self._entries[key].members.keys() ^ selected:
+        moved = self._entries[key].members.keys() ^ selected
+        for uid in moved:
             if uid in selected:
                 self._join(key, self._resolve(self._pods[uid]))
             else:
                 self._leave(key, uid)
-            self.pod_changed.emit(self._pods[uid])
+        return moved

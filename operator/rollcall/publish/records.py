@@ -8,7 +8,7 @@ import asyncio
 import hashlib
 import json
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Generic, Protocol, Self, TypeVar
 
 from rollcall.clients.kube import Kube, KubeError
@@ -26,6 +26,7 @@ class RecordStore:
 
     def __init__(self, kube: Kube, namespace: str, data: dict[str, str]) -> None:
         self.data = data
+        self.ours: set[str] = set()
         self._kube = kube
         self._namespace = namespace
         self._unwritten: dict[str, str | None] = {}
@@ -38,6 +39,7 @@ class RecordStore:
 
     async def write(self, name: str, text: str | None) -> None:
         """Returns once the change is stored. None removes the entry."""
+        (self.ours.discard if text is None else self.ours.add)(name)
         self._unwritten[name] = text
         async with self._turn:
             if name not in self._unwritten and self.data.get(name) == text:
@@ -45,9 +47,19 @@ class RecordStore:
             batch, self._unwritten = self._unwritten | {name: text}, {}
             await self._send(batch)
 
-    async def _send(self, batch: dict[str, str | None]) -> None:
+    async def restore(self) -> None:
+        """Put back our entries, if someone has deleted or edited them."""
+        async with self._turn:
+            stored = (await self.load(self._kube, self._namespace)).data
+            ours = {name: text for name, text in self.data.items() if name in self.ours}
+            self.data = stored | ours
+            if lost := {name: text for name, text in ours.items() if stored.get(name) != text}:
+                log.warning("Restoring %d records in %s.", len(lost), CONFIG_MAP_NAME)
+                await self._send(lost)
+
+    async def _send(self, batch: Mapping[str, str | None]) -> None:
         path = CONFIG_MAP.path(self._namespace, CONFIG_MAP_NAME)
-        merged = {name: text for name, text in (self.data | batch).items() if text is not None}
+        merged = {name: text for name, text in {**self.data, **batch}.items() if text is not None}
         try:
             if await self._kube.patch(path, {"data": batch}) is None:
                 metadata = {
@@ -62,6 +74,20 @@ class RecordStore:
                 "CannotRecord", f"Cannot write the ConfigMap {where}. {error}"
             ) from error
         self.data = merged
+
+
+class RecordGuard:
+    def __init__(self, store: RecordStore, period: float) -> None:
+        self._store = store
+        self._period = period
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(self._period)
+            try:
+                await self._store.restore()
+            except RollcallError as error:
+                log.warning("Cannot check the records. %s", error)
 
 
 class Record(Protocol):
@@ -99,6 +125,11 @@ class Records(Generic[K, R]):
         if self.known.pop(key, None) is not None:
             await self._store.write(self._name(key), None)
 
+    def disown(self, key: K) -> None:
+        """Leave a record in place, for a later term to look at."""
+        self.known.pop(key, None)
+        self._store.ours.discard(self._name(key))
+
     def _name(self, key: K) -> str:
         digest = hashlib.sha256(json.dumps([*self._scope.values(), str(key)]).encode())
         return f"{self._kind}.{digest.hexdigest()[:24]}"
@@ -115,3 +146,4 @@ class Records(Generic[K, R]):
             log.warning("Leaving the record %s alone: it cannot be read (%r).", name, error)
         else:
             self.known[key] = record
+            self._store.ours.add(name)

@@ -1,10 +1,13 @@
 """Synchronous notifications."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
+
+log = logging.getLogger(__name__)
 
 
 class Signal(Generic[T]):
@@ -15,7 +18,10 @@ class Signal(Generic[T]):
 
     def emit(self, subject: T) -> None:
         for subscriber in self._subscribers:
-            subscriber(subject)
+            try:
+                subscriber(subject)
+            except Exception:  # a bug in one output must not leave the catalog half updated
+                log.exception("A change to %s was not taken in; please report this.", subject)
 
     @contextmanager
     def subscribed(self, subscriber: Callable[[T], None]) -> Iterator[None]:

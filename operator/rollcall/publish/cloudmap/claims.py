@@ -92,6 +92,12 @@ class Claims:
     def on(self, target: Target) -> list[Claim]:
         return [claim for key in self._parties[target] if (claim := self.claim(key, target))]
 
+    def retention(self, target: Target) -> dict[SourceKey, bool]:
+        """Whether each source that names the service would keep it, deleted sources included."""
+        entries = (self._catalog.entries.get(key) for key in self._parties[target])
+        specs = {entry.source.key: entry.source.cloud_map for entry in entries if entry}
+        return {key: spec.retain for key, spec in specs.items() if spec and spec.target == target}
+
     def members(self, source: Source) -> list[Member]:
         if source.blind:  # any pod of its namespace may be its own
             return list(self._catalog.members_in(source.key.namespace))

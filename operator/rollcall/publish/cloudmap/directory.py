@@ -57,8 +57,14 @@ class Directory:
         self._namespaces = _SharedListing(self._cloud_map.namespaces)
         self._services.clear()
 
-    async def namespace(self, name: str) -> Namespace | None:
+    async def sees_account_of(self, arn: str) -> bool:
+        """If not, a namespace that seems gone may only be out of these credentials' sight."""
+        account = arn.split(":")[:5]
+        return bool(await self._namespaces.find(lambda each: each.arn.split(":")[:5] == account))
+
+    async def namespace(self, name: str, used_before: str | None) -> Namespace | None:
         found = await self._namespaces.find(lambda namespace: namespace.name == name)
+        found = [namespace for namespace in found if namespace.arn == used_before] or found
         if len(found) > 1:
             self.expire()
             raise RollcallError(

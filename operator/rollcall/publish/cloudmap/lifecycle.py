@@ -26,10 +26,6 @@ class Lifecycle:
         self._settings = settings
         self._creator = f"rollcall-{cluster_uid}-"
 
-    async def find(self, target: Target) -> tuple[Namespace | None, Service | None]:
-        namespace = await self.directory.namespace(target.namespace)
-        return namespace, namespace and await self.directory.service(namespace, target.service)
-
     async def create(self, namespace: Namespace, spec: CloudMapSpec) -> Service:
         new = NewService(
             name=spec.target.service,

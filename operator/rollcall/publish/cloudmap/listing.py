@@ -2,21 +2,32 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from rollcall.clients.aws import AwsError
 from rollcall.clients.cloudmap import Attributes, CloudMap, Service
+from rollcall.model.sources import SourceKey
 from rollcall.runtime.pacing import jittered, now
 from rollcall.runtime.settings import Settings
 
 # Without permission to ask whether operations are still running, this many settle times must do.
-_BLIND_WAIT = 6
+_BLIND_WAIT = 5
+
+
+@dataclass
+class _Inquiry:
+    """Into the doubts that were raised before it began."""
+
+    began: float
+    running: set[str] | None = None
+    quiet_since: float = math.inf
 
 
 class Listing:
     """The last listing, corrected by our own writes.
 
     Operations outlive the process that began them, and a lost reply hides one. After either, the
-    listing is in doubt until one has been taken with no such operation left.
+    listing is in doubt until those operations are over, and their effects have had time to show.
     """
 
     def __init__(self, cloud_map: CloudMap, service: Service, settings: Settings) -> None:
@@ -28,8 +39,8 @@ class Listing:
         self._instances: dict[str, Attributes] = {}
         self._written: dict[str, float] = {}
         self._due = -math.inf
-        self._doubted: float | None = None
-        self._stragglers: set[str] | None = None
+        self._doubts: dict[SourceKey | None, float] = {}
+        self._inquiry: _Inquiry | None = None
 
     @property
     def instances(self) -> Mapping[str, Attributes]:
@@ -37,14 +48,18 @@ class Listing:
 
     @property
     def settled(self) -> bool:
-        return self.taken and self._doubted is None
+        return self.taken and not self._doubts
 
     @property
     def due_in(self) -> float:
         return self._due - now()
 
-    def doubt(self) -> None:
-        self._doubted, self._stragglers = now(), None
+    def is_settled_for(self, key: SourceKey) -> bool:
+        return self.taken and self._doubts.keys().isdisjoint({None, key})
+
+    def doubt(self, about: SourceKey | None = None) -> None:
+        """A doubt about one source's instances holds up no other source."""
+        self._doubts[about] = now()
         self.take_soon()
 
     def take_soon(self) -> None:
@@ -63,32 +78,34 @@ class Listing:
         return now() - self._written.get(instance_id, -math.inf) < self._settle_time
 
     async def take(self) -> None:
-        doubted = self._doubted
-        quiet = await self._is_quiet()
         began = now()
         listed = await self._cloud_map.instances(self._service)
         self._written = {i: t for i, t in self._written.items() if began - t < self._settle_time}
         kept = {i: self._instances[i] for i in self._written if i in self._instances}
         self._instances = {i: a for i, a in listed.items() if i not in self._written} | kept
+        if (inquiry := self._inquiry) and began >= inquiry.quiet_since + self._settle_time:
+            self._doubts = {key: t for key, t in self._doubts.items() if t > inquiry.began}
+            self._inquiry = None
+        if self._doubts and self.taken:  # the first listing is waited for, so it asks no more
+            await self._inquire()
         self.taken = True
-        if quiet and self._doubted == doubted:
-            self._doubted = None
-        self._due = now() + (jittered(self._resync) if self.settled else self._settle_time)
+        self._due = now() + self._pause()
 
-    async def _is_quiet(self) -> bool:
-        """Whether every operation that the doubt is about ended at least a settle time ago."""
-        if self._doubted is None or self._stragglers == set():
-            return True
-        doubted = self._doubted
-        if now() - doubted < self._settle_time * 0.9:
-            return False
+    async def _inquire(self) -> None:
+        inquiry = self._inquiry = self._inquiry or _Inquiry(now())
         try:
             running = await self._cloud_map.unfinished_operations(self._service)
         except AwsError:
-            return now() - doubted >= self._settle_time * _BLIND_WAIT
-        if self._doubted != doubted:
-            return False
-        # Only those seen the first time count, or a busy service would never settle.
-        first = self._stragglers is None
-        self._stragglers = running if self._stragglers is None else self._stragglers & running
-        return first and not running
+            quiet = now() - inquiry.began >= self._settle_time * _BLIND_WAIT
+        else:
+            # Only those seen the first time count, or a busy service would never settle.
+            inquiry.running = running if inquiry.running is None else inquiry.running & running
+            quiet = not inquiry.running
+        if quiet:
+            inquiry.quiet_since = min(inquiry.quiet_since, now())
+
+    def _pause(self) -> float:
+        if not self._doubts:
+            return jittered(self._resync)
+        # A tenth more, because timers may fire a hair early.
+        return self._settle_time * (1.1 if self._inquiry else 0.1)

@@ -22,13 +22,15 @@ class Progress:
     pending: list[str] = field(default_factory=list)
     clashes: list[str] = field(default_factory=list)
     held: list[str] = field(default_factory=list)
+    unplaced: bool = False
+    """A pod whose withdrawal is held has no instance here, and cannot be given one."""
     shared_with: set[SourceKey] = field(default_factory=set)
     dropped_labels: set[str] = field(default_factory=set)
     problem: Problem | None = None
 
     @property
     def confirmed(self) -> bool:
-        return not (self.pending or self.clashes or self.problem)
+        return not (self.pending or self.clashes or self.unplaced or self.problem)
 
 
 def measure(key: SourceKey, registry: Registry) -> Progress:
@@ -52,6 +54,8 @@ def measure(key: SourceKey, registry: Registry) -> Progress:
                 progress.held.append(instance_id)
             if (owner := owner_of(found)) and owner != key:
                 progress.shared_with.add(owner)
+        elif wish and not wish.member.registrable:
+            progress.unplaced = True
     progress.problem = progress.problem or desired.problems.get(key)
     return progress
 

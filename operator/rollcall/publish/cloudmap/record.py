@@ -10,6 +10,8 @@ from rollcall.publish.records import Records, RecordStore
 
 class ServiceRecord(NamedTuple):
     target: Target
+    namespace_arn: str
+    """Names are not unique, and a name alone does not tell which account it was in."""
     sources: frozenset[SourceKey]
     """Those that may have instances there."""
     retained_by: frozenset[SourceKey]
@@ -18,6 +20,7 @@ class ServiceRecord(NamedTuple):
     def to_json(self) -> Body:
         return {
             "namespaceName": self.target.namespace,
+            "namespaceArn": self.namespace_arn,
             "serviceName": self.target.service,
             "sources": sorted(map(str, self.sources)),
             "retainedBy": sorted(map(str, self.retained_by)),
@@ -35,5 +38,5 @@ def _parse(raw: Body) -> tuple[Target, ServiceRecord]:
     target = Target(raw["namespaceName"], raw["serviceName"])
     sources = frozenset(map(SourceKey.parse, raw["sources"]))
     return target, ServiceRecord(
-        target, sources, frozenset(map(SourceKey.parse, raw["retainedBy"]))
+        target, raw["namespaceArn"], sources, frozenset(map(SourceKey.parse, raw["retainedBy"]))
     )

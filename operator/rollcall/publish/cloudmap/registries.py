@@ -100,9 +100,8 @@ class Registries:
     async def _reconcile(self, arn: str) -> bool:
         if arn not in self._by_arn:
             return False
-        if arn not in self._unconverged:  # woken by the end of a hold, or converged by a reader
-            self._desired.pop(arn, None)
-            self._unconverged.add(arn)
+        self._desired.pop(arn, None)  # a hold may have ended since it was worked out
+        self._unconverged.add(arn)
         self._converge(arn)
         self._announce(arn)
         return True

@@ -189,8 +189,8 @@ class Registry:
                 # Just after a registration this means "not yet". Later it most likely means "gone".
                 problem = None
                 if not self.listing.is_fresh(instance_id):
+                    self._lose_track(instance_id, flight.step)
                     self._landed(instance_id, None)
-                    self.listing.doubt()
                     return
             case AwsError(code="DuplicateRequest"):
                 problem = None
@@ -208,8 +208,8 @@ class Registry:
 
     def _lose_track(self, instance_id: str, step: Step) -> None:
         """Until another write lands, the instance counts as both there and not there."""
-        self.listing.doubt()
-        if isinstance(step, Register):
-            self._maybe[instance_id] = step.attributes
-        elif found := self.listing.instances.get(instance_id):
-            self._maybe[instance_id] = found
+        before = self._maybe.get(instance_id) or self.listing.instances.get(instance_id)
+        after = step.attributes if isinstance(step, Register) else None
+        for attributes in filter(None, (before, after)):
+            self.listing.doubt(owner_of(attributes))
+            self._maybe[instance_id] = attributes

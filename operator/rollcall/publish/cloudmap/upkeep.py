@@ -1,5 +1,6 @@
 """The slow side of a Cloud Map service: recording, finding, listing and finally leaving it."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -12,6 +13,8 @@ from rollcall.publish.cloudmap.lifecycle import Lifecycle, no_namespace, no_serv
 from rollcall.publish.cloudmap.record import ServiceRecord, ServiceRecords
 from rollcall.publish.cloudmap.registries import Registries
 from rollcall.publish.cloudmap.registry import Registry
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -42,6 +45,7 @@ class Upkeep:
             return None
         if registry.listing.due_in <= 0.01:
             await self._list(target, registry)
+        await self._record(target)  # while a source that is leaving can still say Retain
         self._strike_finished(target, registry)
         if self.claims.parties(target):
             await self._record(target)
@@ -50,10 +54,9 @@ class Upkeep:
         return self.registries.get(target)
 
     async def _open(self, target: Target) -> Registry | None:
-        # With no record, nothing was ever written, and AWS need not be asked.
-        wanted = self._specs(target) or target in self.records.known
-        if service := wanted and await self._find_or_create(target):
-            await self._record(target)
+        if not (self._specs(target) or await self._can_clean(target)):
+            self.records.disown(target)
+        elif service := await self._find_or_create(target):
             registry = self.registries.open(target, service)
             if target in self._inherited:
                 self._inherited.remove(target)
@@ -66,16 +69,31 @@ class Upkeep:
         await self.records.remove(target)
         return None
 
+    async def _can_clean(self, target: Target) -> bool:
+        # With no record, nothing was ever written, and AWS need not be asked.
+        if (record := self.records.known.get(target)) is None:
+            return False
+        if not (seen := await self.lifecycle.directory.sees_account_of(record.namespace_arn)):
+            log.warning(
+                "Leaving the record of %s alone: %s is not in sight.", target, record.namespace_arn
+            )
+        return seen
+
     async def _find_or_create(self, target: Target) -> Service | None:
-        namespace, service = await self.lifecycle.find(target)
-        if service or not (specs := self._specs(target)):
-            return service
+        directory, record = self.lifecycle.directory, self.records.known.get(target)
+        namespace = await directory.namespace(
+            target.namespace, record.namespace_arn if record else None
+        )
+        service = await directory.service(namespace, target.service) if namespace else None
+        specs = self._specs(target)
+        if not (service or specs):
+            return None
         if namespace is None:
             raise no_namespace(target, self.region)
-        if not all(spec.create_service for spec in specs.values()):
+        if not (service or all(spec.create_service for spec in specs.values())):
             raise no_service(target)
-        await self._record(target)
-        return await self.lifecycle.create(namespace, next(iter(specs.values())))
+        await self._record(target, namespace.arn)
+        return service or await self.lifecycle.create(namespace, next(iter(specs.values())))
 
     async def _list(self, target: Target, registry: Registry) -> None:
         try:
@@ -93,8 +111,8 @@ class Upkeep:
         self.registries.replan(target)
 
     def _strike_finished(self, target: Target, registry: Registry) -> None:
-        leavers = [k for k in self.claims.parties(target) if not self.claims.claim(k, target)]
-        if not leavers or not registry.listing.settled:
+        settled = filter(registry.listing.is_settled_for, self.claims.parties(target))
+        if not (leavers := [key for key in settled if not self.claims.claim(key, target)]):
             return
         owners = registry.owners()
         for key in leavers:
@@ -111,15 +129,22 @@ class Upkeep:
                 return
             if not registry.listing.instances and not self.records.known[target].retained_by:
                 registry.gone = await self.lifecycle.delete_if_ours(registry.service, unwanted)
+            if not registry.gone and (registry.owners() or not unwanted()):
+                return  # a source has come, if only for a moment, while AWS was asked
         self._close(target)
         await self.records.remove(target)
 
-    async def _record(self, target: Target) -> None:
-        before, specs = self.records.known.get(target), self._specs(target)
-        retained_by = (before.retained_by if before else frozenset()).difference(specs)
-        retained_by |= {key for key, spec in specs.items() if spec.retain}
-        parties = frozenset(self.claims.parties(target))
-        await self.records.save(target, ServiceRecord(target, parties, retained_by))
+    async def _record(self, target: Target, namespace_arn: str | None = None) -> None:
+        before = self.records.known.get(target) or ServiceRecord(
+            target, "", frozenset(), frozenset()
+        )
+        retains = self.claims.retention(target)
+        record = before._replace(
+            namespace_arn=namespace_arn or before.namespace_arn,
+            sources=frozenset(self.claims.parties(target)),
+            retained_by=before.retained_by.difference(retains) | set(filter(retains.get, retains)),
+        )
+        await self.records.save(target, record)
 
     def _specs(self, target: Target) -> dict[SourceKey, CloudMapSpec]:
         """Those of the sources that name the target, the oldest first."""
