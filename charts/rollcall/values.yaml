@@ -42,6 +42,10 @@ endpointSlices:
   # --endpoint-slices
   enabled: true
 
+identity:
+  # --identity
+  enabled: true
+
 # --cluster-name
 clusterName: ""
 # --state-namespace

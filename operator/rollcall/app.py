@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gc
+import json
 import logging
 import signal
 from collections.abc import Iterator
@@ -14,25 +15,29 @@ from rollcall import __version__
 from rollcall.catalog.board import Board
 from rollcall.catalog.slices import Slices
 from rollcall.catalog.store import Catalog
+from rollcall.catalog.tables import Tables
 from rollcall.clients.aws import Aws, find_region
 from rollcall.clients.cloudmap import CloudMap
 from rollcall.clients.elector import Elector, Term
 from rollcall.clients.installation import Installation, check_listable, discover
 from rollcall.clients.kube import Kube
+from rollcall.model.leases import FLAGS_ANNOTATION
 from rollcall.model.problems import RollcallError
 from rollcall.publish.cloudmap.progress import report_disabled as report_cloud_map_disabled
 from rollcall.publish.cloudmap.publisher import CloudMapPublisher
+from rollcall.publish.identity.publisher import IdentityPublisher
 from rollcall.publish.last_valid import LastValidKeeper
 from rollcall.publish.records import RecordGuard, RecordStore
 from rollcall.publish.slices.publisher import SlicePublisher
 from rollcall.publish.slices.publisher import report_disabled as report_slices_disabled
 from rollcall.publish.status import StatusPublisher
 from rollcall.publish.trigger_times import TriggerTimePublisher
+from rollcall.runtime import metrics
 from rollcall.runtime.pacing import backoff
 from rollcall.runtime.rates import DEFAULT_RATES
 from rollcall.runtime.settings import Settings
 from rollcall.serve.admin import serve_admin
-from rollcall.watch.handlers import catalog_feeds, slice_feed
+from rollcall.watch.handlers import catalog_feeds, slice_feed, table_feed
 from rollcall.watch.watcher import Watcher
 
 log = logging.getLogger(__name__)
@@ -45,15 +50,22 @@ async def run(settings: Settings) -> None:
     if region and not settings.cloud_map_allow:
         log.warning("Any namespace may publish to any Cloud Map service; see --cloud-map-allow.")
     async with Kube.connect() as kube:
-        catalog, slices = Catalog(), Slices()
+        catalog, slices, tables = Catalog(), Slices(), Tables()
         feeds = catalog_feeds(catalog)
         if settings.endpoint_slices:
             feeds.append(slice_feed(slices))
+        if settings.identity:
+            feeds.append(table_feed(tables))
         await check_listable(kube, (feed.kind for feed in feeds))
-        installation = await discover(kube, settings)
+        installation = await discover(kube, settings.cluster_name, settings.state_namespace)
         watcher = Watcher(feeds, kube.login)
-        leader = _Leader(settings, installation, region, kube, catalog, slices, watcher)
-        elector = Elector(kube, installation.state_namespace, settings.lease_duration)
+        leader = _Leader(settings, installation, region, kube, catalog, slices, tables, watcher)
+        elector = Elector(
+            kube.guarded(_count_write),
+            installation.state_namespace,
+            settings.lease_duration,
+            {FLAGS_ANNOTATION: json.dumps(settings.written)},
+        )
         async with serve_admin(settings.admin_listen, lambda: watcher.synced):
             log.info("Rollcall %s, in the cluster %s.", __version__, installation.cluster_name)
             await _supervise(elector, leader, watcher)
@@ -88,12 +100,13 @@ class _Leader:
     kube: Kube
     catalog: Catalog
     slices: Slices
+    tables: Tables
     watcher: Watcher
 
     async def lead(self, term: Term) -> None:
         # A standby can be behind without knowing it.
         await self.watcher.catch_up(term.began)
-        kube = self.kube.guarded(term.check)
+        kube = self.kube.guarded(partial(_check_write, term))
         store = await self._load_records(kube)
         log.info("Publishing for %d pods.", len(self.catalog.pods))
         with contextlib.ExitStack() as stack:
@@ -122,6 +135,8 @@ class _Leader:
             yield SlicePublisher(catalog, self.slices, board, kube)
         else:
             board.attach(partial(report_slices_disabled, catalog))
+        if settings.identity:
+            yield IdentityPublisher(catalog, self.tables, kube)
         yield StatusPublisher(catalog, board, kube, settings.finalizer_timeout)
 
     async def _load_records(self, kube: Kube) -> RecordStore:
@@ -133,6 +148,15 @@ class _Leader:
                 failures += 1
                 log.warning("Publishing nothing until the records can be read. %s", error)
                 await asyncio.sleep(backoff(failures))
+
+
+def _count_write(resource: str) -> None:
+    metrics.KUBERNETES_WRITES.labels(resource).inc()
+
+
+def _check_write(term: Term, resource: str) -> None:
+    term.check()
+    _count_write(resource)
 
 
 def _tune_collector() -> None:

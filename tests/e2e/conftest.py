@@ -6,6 +6,7 @@ import pytest
 
 from rollcall.sandbox.sandbox import running_sandbox
 from tests.harness.cluster import Cluster
+from tests.harness.host import Host
 from tests.harness.operator import Operator
 from tests.harness.proxy import Proxy
 from tests.harness.space import Space
@@ -56,6 +57,12 @@ def space(cluster):
 def other_space(cluster):
     with contextlib.closing(Space(cluster)) as space:
         yield space
+
+
+@pytest.fixture
+def host(space):
+    with contextlib.closing(Host(space)) as host:
+        yield host
 
 
 @pytest.fixture

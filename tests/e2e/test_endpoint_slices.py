@@ -171,11 +171,15 @@ def test_trigger_times(space, any_operator, proxy, front):
 
     # The annotation alone causes no write.
     writes = any_operator.writes("endpointslices")
-    space.annotate(ENDPOINT_SLICE, space.slices()[0]["metadata"]["name"], {TRIGGER_TIME: "edited"})
+    space.annotate(
+        ENDPOINT_SLICE,
+        space.slices()[0]["metadata"]["name"],
+        {TRIGGER_TIME: "edited", "theirs": "kept"},
+    )
     any_operator.wait_a_while(0)
     assert (trigger_time(space), any_operator.writes("endpointslices")) == ("edited", writes)
 
     # A deletion has no time.
     space.kill("web-0")
     wait_for_addresses(space)
-    assert trigger_time(space) is None
+    assert space.slices()[0]["metadata"]["annotations"] == {"theirs": "kept"}

@@ -38,5 +38,7 @@ def test_one_node_lost_and_then_all(space, cluster, operator, nodes):
 
     cluster.set_lost(False)
     space.wait_for_instances(*survivors[:2], ips["node-4"], gated)
-    withdrawn = {call["instance"] for call in space.calls("DeregisterInstance")}
+    withdrawn = {
+        c["instance"] for c in space.calls("DeregisterInstance") if c["service"].endswith("/web")
+    }
     assert withdrawn == {ips["node-4"], gated, ips["node-3"]}

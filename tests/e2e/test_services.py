@@ -158,7 +158,7 @@ def test_a_change_with_no_known_time_removes_the_annotation_and_a_restart_takes_
     space.kill("web-0")
 
     operator.start()
-    eventually(lambda: space.status()["cloudMap"]["registeredInstances"], 2)
+    eventually(lambda: space.status().get("cloudMap", {}).get("registeredInstances"), 2)
     assert operator.metric("rollcall_trigger_to_published_seconds_count") == 0
     space.kill("web-1")
 

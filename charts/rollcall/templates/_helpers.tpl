@@ -51,6 +51,7 @@ labels:
 {{- $switches := dict
   "cloud-map" $v.cloudMap.enabled
   "endpoint-slices" $v.endpointSlices.enabled
+  "identity" $v.identity.enabled
   "source-trigger-time" $v.sourceTriggerTime.enabled
 }}
 {{- $options := dict

@@ -39,6 +39,14 @@ rules:
     resources: [services/finalizers]
     verbs: [update]
   {{- end }}
+  {{- if .Values.identity.enabled }}
+  - apiGroups: [rollcall.dev]
+    resources: [localinstances]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [rollcall.dev]
+    resources: [localinstances/status]
+    verbs: [update]
+  {{- end }}
   # To notice a second installation.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -83,6 +91,25 @@ subjects:
   - kind: ServiceAccount
     name: {{ include "rollcall.serviceAccount" $ | quote }}
     namespace: {{ $.Release.Namespace | quote }}
+{{- end }}
+{{- if .Values.identity.enabled }}
+---
+# Bind this to the ServiceAccount of each agent that uses rollcall.identity.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ printf "%s-identity-reader" (include "rollcall.fullname" .) | quote }}
+  labels:
+    {{- include "rollcall.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [rollcall.dev]
+    resources: [localinstances]
+    verbs: [get, list, watch]
+  # No watch: thousands of agents must not be sent every renewal.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [rollcall]
+    verbs: [get, list]
 {{- end }}
 {{- range $role, $verbs := dict "view" "get, list, watch" "edit" "create, update, patch, delete, deletecollection" }}
 ---

@@ -1,6 +1,6 @@
 """Objects that are looked up by name, although events are ordered only within one UID."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Generic, Protocol, TypeVar
 
 
@@ -37,6 +37,9 @@ class Namesakes(Generic[N, T]):
             if not self._records[name]:
                 del self._records[name]
         return name
+
+    def names(self) -> Iterable[N]:
+        return self._records.keys()
 
     def current(self, name: N) -> T | None:
         records = self._records.get(name, {}).values()

@@ -8,7 +8,7 @@ import typer
 
 from rollcall.model.problems import RollcallError
 from rollcall.runtime import logs
-from rollcall.runtime.settings import FLAGS, Flag, Settings
+from rollcall.runtime.settings import FLAGS, BadFlag, Flag, Settings
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +19,10 @@ def run(**given: Any) -> None:
     Each flag is also an environment variable: --cluster-name is ROLLCALL_CLUSTER_NAME. Separate
     the values of a repeatable one with spaces.
     """
-    settings = Settings(**{name: _read(name, value) for name, value in given.items()})
+    try:
+        settings = Settings.read(given)
+    except BadFlag as error:
+        raise typer.BadParameter(str(error), param_hint=error.flag) from error
     logs.configure(settings.log_level, settings.log_format)
 
     import uvloop
@@ -31,15 +34,6 @@ def run(**given: Any) -> None:
     except* RollcallError as failures:
         log.error("%s", failures.exceptions[0])
         raise SystemExit(1) from None
-
-
-def _read(name: str, value: Any) -> Any:
-    try:
-        return FLAGS[name].read(value if value is not None else FLAGS[name].default)
-    except ValueError as error:
-        shown = " ".join(value) if isinstance(value, list) else value
-        hint = f"--{name.replace('_', '-')} (or ROLLCALL_{name.upper()})"
-        raise typer.BadParameter(f"{shown!r}: {error}", param_hint=hint) from error
 
 
 def _parameter(name: str, flag: Flag) -> inspect.Parameter:

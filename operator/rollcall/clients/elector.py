@@ -34,13 +34,14 @@ class Term:
 
 
 class Elector:
-    def __init__(self, kube: Kube, namespace: str, duration: float) -> None:
+    def __init__(self, kube: Kube, namespace: str, duration: float, annotations: Body) -> None:
         self.identity = f"{socket.gethostname()}_{uuid.uuid4().hex[:8]}"
         self.tried = asyncio.Event()
         """Set once the first attempt is over, won or lost."""
         self._kube = kube
         self._namespace = namespace
         self._duration = duration
+        self._annotations = annotations
         # The proportions of Kubernetes' own controllers: 15 s, 10 s and 2 s.
         self._renew_deadline = duration * 2 / 3
         self._retry_period = duration * 2 / 15
@@ -119,11 +120,12 @@ class Elector:
             }
         spec |= {"holderIdentity": holder, "leaseDurationSeconds": math.ceil(self._duration)}
         spec["renewTime"] = moment
+        metadata = self._lease["metadata"] if self._lease else {"name": LEASE_NAME}
+        annotations = {**metadata.get("annotations", {}), **self._annotations}
+        lease = LEASE.body({**metadata, "annotations": annotations}, spec=spec)
         if self._lease:
-            path = LEASE.path(self._namespace, LEASE_NAME)
-            self._observe(await self._kube.replace(path, {**self._lease, "spec": spec}))
+            self._observe(await self._kube.replace(LEASE.path(self._namespace, LEASE_NAME), lease))
         else:
-            lease = LEASE.body({"name": LEASE_NAME}, spec=spec)
             self._observe(await self._kube.create(LEASE.path(self._namespace), lease))
 
     def _observe(self, lease: Body | None) -> None:

@@ -9,7 +9,6 @@ from rollcall.clients.login import in_pod
 from rollcall.model.bodies import LEASE, NAMESPACE, Body, Kind
 from rollcall.model.leases import LEASE_NAME, is_live, renewed_at
 from rollcall.model.problems import RollcallError
-from rollcall.runtime.settings import Settings
 
 
 class Installation(NamedTuple):
@@ -18,10 +17,12 @@ class Installation(NamedTuple):
     state_namespace: str
 
 
-async def discover(kube: Kube, settings: Settings) -> Installation:
+async def discover(
+    kube: Kube, cluster_name: str | None, state_namespace: str | None
+) -> Installation:
     uid = await _namespace_uid(kube, "kube-system")
     leases = await find_leases(kube)
-    namespace = settings.state_namespace or _default_state_namespace(kube, leases)
+    namespace = state_namespace or _default_state_namespace(kube, leases)
     for lease in leases:
         elsewhere = lease["metadata"]["namespace"]
         if elsewhere != namespace and is_live(lease, time.time()):
@@ -32,12 +33,12 @@ async def discover(kube: Kube, settings: Settings) -> Installation:
                 f"--state-namespace {elsewhere}.",
             )
     await _namespace_uid(kube, namespace)
-    return Installation(uid, settings.cluster_name or uid, namespace)
+    return Installation(uid, cluster_name or uid, namespace)
 
 
 async def find_leases(kube: Kube) -> list[Body]:
     """The Lease of every installation, the most recently renewed first."""
-    leases, _ = await kube.list(LEASE.path(), fieldSelector=f"metadata.name={LEASE_NAME}")
+    leases, _ = await kube.list(LEASE, fieldSelector=f"metadata.name={LEASE_NAME}")
     return sorted(leases, key=renewed_at, reverse=True)
 
 

@@ -8,9 +8,8 @@ from typing import Any, Literal, Self
 import aiohttp
 
 from rollcall.clients.login import Login
-from rollcall.model.bodies import Body
+from rollcall.model.bodies import Body, Kind
 from rollcall.model.problems import RollcallError
-from rollcall.runtime import metrics
 
 _TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=10)
 _WATCH_SECONDS = 60
@@ -31,7 +30,7 @@ class Kube:
         self,
         login: Login,
         session: aiohttp.ClientSession,
-        before_write: Callable[[], None] = lambda: None,
+        before_write: Callable[[str], None] = lambda resource: None,
     ) -> None:
         self.login = login
         self._session = session
@@ -46,18 +45,22 @@ class Kube:
         async with login.session() as session:
             yield cls(login, session)
 
-    def guarded(self, before_write: Callable[[], None]) -> "Kube":
-        """A client that calls `before_write`, which may raise, as each write is about to go."""
+    def guarded(self, before_write: Callable[[str], None]) -> "Kube":
+        """A client that calls `before_write(resource)`, which may raise, as a write is to go."""
         return Kube(self.login, self._session, before_write)
 
     async def get(self, path: str, **params: str) -> Body | None:
         return await self._unless_missing("GET", path, params=params)
 
-    async def list(self, path: str, **params: str) -> tuple[list[Body], str]:
+    async def list(
+        self, kind: Kind, namespace: str | None = None, /, **params: str
+    ) -> tuple[list[Body], str]:
         """Every item, and the resourceVersion to watch from."""
         items: list[Body] = []
         while True:
-            page = await self._call("GET", path, params={"limit": "500", **params})
+            page = await self.get(kind.path(namespace), limit="500", **params)
+            if page is None:
+                raise kind.not_installed()
             items += page.get("items") or ()
             if not page["metadata"].get("continue"):
                 return items, page["metadata"]["resourceVersion"]
@@ -80,18 +83,21 @@ class Kube:
         await self._unless_missing("DELETE", path, json=options)
 
     async def watch(self, path: str, version: str, **params: str) -> AsyncIterator[Body]:
-        """Yield events from `version` on, until one cannot be had; then the caller must list."""
+        """Yield events from `version` on, until one cannot be had; then the caller must list.
+
+        A BOOKMARK says only that the watch is alive.
+        """
         params |= {"watch": "1", "allowWatchBookmarks": "1", "timeoutSeconds": str(_WATCH_SECONDS)}
         while True:
             params["resourceVersion"] = version
             async with self._request("GET", path, params=params, timeout=_WATCH_TIMEOUT) as reply:
+                yield {"type": "BOOKMARK"}
                 while line := await reply.content.readline(max_line_length=2**23):
                     event = json.loads(line)
                     if event["type"] == "ERROR":
                         raise KubeError(event["object"]["code"], event["object"]["message"])
                     version = event["object"]["metadata"]["resourceVersion"]
-                    if event["type"] != "BOOKMARK":
-                        yield event
+                    yield event
 
     async def _unless_missing(self, method: str, path: str, **options: Any) -> Body | None:
         try:
@@ -127,8 +133,7 @@ class Kube:
     async def _guard(
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
-        self._before_write()
-        metrics.KUBERNETES_WRITES.labels(_resource(request.url.path)).inc()
+        self._before_write(_resource(request.url.path))
         return await send(request)
 
 

@@ -1,8 +1,19 @@
 """The Lease that says which replica writes, as an outsider reads it."""
 
+import json
+
 from rollcall.model.bodies import Body, parse_time
 
 LEASE_NAME = "rollcall"
+FLAGS_ANNOTATION = "rollcall.dev/settings"
+
+
+def published_flags(lease: Body) -> Body:
+    """The flags of the operator that last held the Lease, by their names in `Settings`."""
+    try:
+        return dict(json.loads(lease["metadata"]["annotations"][FLAGS_ANNOTATION]))
+    except (KeyError, TypeError, ValueError):
+        return {}
 
 
 def renewed_at(lease: Body) -> float:

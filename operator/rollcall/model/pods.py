@@ -37,6 +37,8 @@ class Pod(NamedTuple):
     ips: tuple[str, ...]
     """In canonical form, the primary one first."""
     named_ports: tuple[NamedPort, ...]
+    host_network: bool
+    service_account: str
     hostname: str | None
     subdomain: str | None
     finished: bool
@@ -89,6 +91,8 @@ def parse_pod(body: Body) -> Pod:
         node=intern(spec["nodeName"]) if spec.get("nodeName") else None,
         ips=_ips(status),
         named_ports=tuple(_named_ports(spec)),
+        host_network=bool(spec.get("hostNetwork")),
+        service_account=intern(spec.get("serviceAccountName", "")),
         hostname=spec.get("hostname") or None,
         subdomain=spec.get("subdomain"),
         finished=status.get("phase") in ("Succeeded", "Failed"),

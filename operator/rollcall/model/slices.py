@@ -1,5 +1,6 @@
 """EndpointSlices, as records and as bodies."""
 
+from types import MappingProxyType
 from typing import NamedTuple
 
 from rollcall.model.bodies import Body, Labels
@@ -9,6 +10,8 @@ MANAGED_BY = "endpointslice.kubernetes.io/managed-by"
 MANAGER = "rollcall.dev"
 SERVICE_NAME = "kubernetes.io/service-name"
 HEADLESS = "service.kubernetes.io/headless"
+
+_CARRIED = ("generateName", "annotations", "finalizers")
 
 
 class SlicePort(NamedTuple):
@@ -82,6 +85,8 @@ class Slice(NamedTuple):
     service: SourceKey
     deleting: bool
     content: Content
+    carried: Body = MappingProxyType({})
+    """Metadata that is not ours to decide, and that an update must carry over."""
 
 
 def parse_slice(body: Body) -> Slice:
@@ -102,6 +107,7 @@ def parse_slice(body: Body) -> Slice:
         service=SourceKey("service", metadata["namespace"], service),
         deleting=bool(metadata.get("deletionTimestamp")),
         content=Content(labels, owner.get("uid"), Group(body["addressType"], ports), endpoints),
+        carried={key: metadata[key] for key in _CARRIED if key in metadata},
     )
 
 

@@ -44,3 +44,7 @@ EVENT_TO_PUBLISHED = Histogram(
     ["output"],
     buckets=(0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 300),
 )
+CONTESTED_IPS = Gauge("rollcall_identity_contested_ips", "IPs that two live pods claim just now.")
+IP_CONFLICTS = Counter(
+    "rollcall_identity_conflicts_total", "Times that a second live pod claimed an IP."
+)

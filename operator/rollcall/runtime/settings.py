@@ -1,8 +1,8 @@
 """The settings of `rollcall run`. Each field is a flag and a ROLLCALL_* environment variable."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from rollcall.model.cloudmap import HealthCheck
 from rollcall.model.tenancy import AllowRule
@@ -23,6 +23,12 @@ class Flag(NamedTuple):
         if isinstance(given, list | tuple):
             return tuple(map(self.parse, given))
         return self.parse(given) if isinstance(given, str) else given
+
+
+class BadFlag(ValueError):  # noqa: N818
+    def __init__(self, name: str, given: object, cause: ValueError) -> None:
+        super().__init__(f"{' '.join(given) if isinstance(given, list) else given!r}: {cause}")
+        self.flag = f"--{name.replace('_', '-')} (or ROLLCALL_{name.upper()})"
 
 
 def _flag(*args: Any) -> Any:
@@ -85,6 +91,7 @@ class Settings:
         True,
     )
     endpoint_slices: bool = _flag("Keep EndpointSlices for Services that name backends.", True)
+    identity: bool = _flag("Keep a table of pod IPs for each Node.", True)
     default_health_check: HealthCheck = _flag(
         "None or Custom, for services that Rollcall creates.",
         "None",
@@ -120,6 +127,22 @@ class Settings:
         values.one_of("debug", "info", "warning", "error"),
     )
     log_format: str = _flag("text or json.", "text", "FORMAT", values.one_of("text", "json"))
+    written: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    """Each flag as it was written, for other commands to read back from the Lease."""
+
+    @classmethod
+    def read(cls, written: Mapping[str, Any]) -> Self:
+        """Raises BadFlag. A flag that this version does not know is ignored."""
+        parsed = {}
+        for name, flag in FLAGS.items():
+            given = flag.default if written.get(name) is None else written[name]
+            try:
+                parsed[name] = flag.read(given)
+            except ValueError as error:
+                raise BadFlag(name, given, error) from error
+        return cls(**parsed, written=written)  # type: ignore[arg-type]
 
 
-FLAGS: dict[str, Flag] = {each.name: each.metadata["flag"] for each in fields(Settings)}
+FLAGS: dict[str, Flag] = {
+    each.name: each.metadata["flag"] for each in fields(Settings) if each.metadata
+}

@@ -1,14 +1,16 @@
 """A tour of Rollcall in a sandbox. Each step is checked against what the cluster says."""
 
+import contextlib
 import json
 import shlex
 
 from rich.console import Console
 
 from rollcall.model.bodies import TRIGGER_TIME, Body, conditions_of, is_true
+from rollcall.model.problems import RollcallError
 from rollcall.runtime.shipped import shipped
 from rollcall.sandbox.discovery import Discovery, describe_instances
-from rollcall.sandbox.sandbox import CLOUD_MAP_NAMESPACE, Sandbox
+from rollcall.sandbox.sandbox import CLOUD_MAP_NAMESPACE, ROLLCALL, Sandbox
 
 
 class Demo:
@@ -44,6 +46,9 @@ class Demo:
         self._kubectl("wait --for=condition=CloudMapSynced service/storefront")
         self._show_cloud_map("storefront", pods=4)
         self._show_trigger_time("service/storefront")
+
+        self._step("Each Node's table says whose pod an IP is")
+        self._show_whois(*min(self._ready_pods().items()))
 
         self._step("Deleting the VirtualNode takes its instances with it")
         self._kubectl("delete rvn web")
@@ -96,6 +101,16 @@ class Demo:
         )
         self._console.print(f"{TRIGGER_TIME} on {source}", style="green")
         self._console.print(f"  {metadata()['annotations'][TRIGGER_TIME]}")
+
+    def _show_whois(self, ip: str, pod: str) -> None:
+        def answer() -> str | None:
+            with contextlib.suppress(RollcallError):  # not published yet
+                text = self._sandbox.run(*ROLLCALL, "whois", ip)
+                return text if {pod, "storefront"} <= set(text.split()) else None
+            return None
+
+        self._console.print(f"$ rollcall whois {ip}", style="cyan")
+        self._console.print(self._sandbox.processes.wait_for("whois", answer, timeout=30).rstrip())
 
     def _ready_pods(self) -> dict[str, str]:
         pods = json.loads(self._sandbox.kubectl("get", "pods", "-l", "app=web", "-o", "json"))

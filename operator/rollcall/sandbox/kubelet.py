@@ -59,13 +59,15 @@ class Kubelet:
         identifier = "uid" if kind is POD else "name"
         while True:
             try:
-                bodies, version = await self._kube.list(kind.path())
+                bodies, version = await self._kube.list(kind)
                 before = set(known)
                 known.clear()
                 known.update({body["metadata"][identifier]: body for body in bodies})
                 for key in before.union(known):
                     queue.add(key)
                 async for event in self._kube.watch(kind.path(), version):
+                    if event["type"] == "BOOKMARK":
+                        continue
                     key = event["object"]["metadata"][identifier]
                     known[key] = event["object"]
                     if event["type"] == "DELETED":

@@ -4,12 +4,23 @@ from collections.abc import Callable
 
 from rollcall.catalog.slices import Slices
 from rollcall.catalog.store import Catalog
-from rollcall.model.bodies import ENDPOINT_SLICE, NODE, POD, SERVICE, VIRTUAL_NODE, Body, Kind
+from rollcall.catalog.tables import Tables
+from rollcall.model.bodies import (
+    ENDPOINT_SLICE,
+    LOCAL_INSTANCES,
+    NODE,
+    POD,
+    SERVICE,
+    VIRTUAL_NODE,
+    Body,
+    Kind,
+)
 from rollcall.model.nodes import parse_node
 from rollcall.model.pods import parse_pod
 from rollcall.model.services import parse_service
 from rollcall.model.slices import MANAGED_BY, MANAGER, parse_slice
 from rollcall.model.sources import Source, parse_stored
+from rollcall.model.tables import parse_table
 from rollcall.model.virtualnodes import parse_virtual_node
 from rollcall.watch.feed import Feed
 
@@ -26,6 +37,10 @@ def catalog_feeds(catalog: Catalog) -> list[Feed]:
 def slice_feed(slices: Slices) -> Feed:
     ours = f"{MANAGED_BY}={MANAGER}"
     return Feed(ENDPOINT_SLICE, lambda body: slices.put(parse_slice(body)), slices.drop, ours)
+
+
+def table_feed(tables: Tables) -> Feed:
+    return Feed(LOCAL_INSTANCES, lambda body: tables.put(parse_table(body)), tables.drop)
 
 
 def _source_feed(catalog: Catalog, kind: Kind, parse: Callable[[Body], Source]) -> Feed:

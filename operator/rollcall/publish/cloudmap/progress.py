@@ -69,7 +69,7 @@ def undecided() -> Report:
 
 
 def removing(target: Target) -> Problem:
-    return Problem("Syncing", f"Removing its instances from {target}.")
+    return Problem("Syncing", f"It has yet to finish leaving {target}.")
 
 
 def synced(progress: Progress, target: Target, fields: Body) -> Report:

@@ -1,6 +1,7 @@
 """Joins the catalog to the EndpointSlice API."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from rollcall.catalog.board import Board, Report
 from rollcall.catalog.slices import Slices
@@ -128,7 +129,14 @@ class SlicePublisher:
                 body = _body(key, new, trigger, generateName=f"{key.name}-")
                 stored = await self._kube.create(ENDPOINT_SLICE.path(key.namespace), body)
             case Write(Slice() as old, Content() as new):
-                body = _body(key, new, trigger, name=old.name, resourceVersion=str(old.version))
+                body = _body(
+                    key,
+                    new,
+                    trigger,
+                    name=old.name,
+                    resourceVersion=str(old.version),
+                    **old.carried,
+                )
                 stored = await self._kube.replace(_path(old), body)
         self._view.wrote(key, stored["metadata"]["uid"], parse_slice(stored))
 
@@ -180,14 +188,16 @@ def _path(old: Slice) -> str:
     return ENDPOINT_SLICE.path(old.service.namespace, old.name)
 
 
-def _body(key: SourceKey, content: Content, trigger: float | None, **metadata: str) -> Body:
+def _body(key: SourceKey, content: Content, trigger: float | None, **metadata: Any) -> Body:
+    annotations = {k: v for k, v in metadata.get("annotations", {}).items() if k != TRIGGER_TIME}
+    annotations |= {} if trigger is None else {TRIGGER_TIME: format_time(trigger)}
     owner = {"apiVersion": SERVICE.api_version, "kind": SERVICE.name, "name": key.name}
     owner_flags = {"uid": content.owner, "controller": True, "blockOwnerDeletion": True}
     return ENDPOINT_SLICE.body(
         {
             **metadata,
             "labels": content.labels,
-            "annotations": {} if trigger is None else {TRIGGER_TIME: format_time(trigger)},
+            "annotations": annotations,
             "ownerReferences": [{**owner, **owner_flags}],
         },
         addressType=content.group.family,

@@ -56,7 +56,7 @@ class View:
         if key not in self._ahead or now() - self._ahead[key].since < PATIENCE * 0.9:
             return
         bodies, _ = await self._kube.list(
-            ENDPOINT_SLICE.path(key.namespace), labelSelector=f"{MANAGED_BY}={MANAGER}"
+            ENDPOINT_SLICE, key.namespace, labelSelector=f"{MANAGED_BY}={MANAGER}"
         )
         listed = {each.uid: each for each in map(parse_slice, bodies) if each.service == key}
         self._ahead[key] = _Ahead({**dict.fromkeys(self._watched.of(key)), **listed})

@@ -1,0 +1,62 @@
+import asyncio
+import json
+import sys
+from typing import Annotated
+
+import typer
+
+from rollcall.cli.options import Context, Format, Output
+from rollcall.model.bodies import Body
+from rollcall.model.pods import canonical_ip
+
+
+def whois(
+    ip: Annotated[str, typer.Argument(metavar="IP", help="An IPv4 or IPv6 address.")],
+    output: Output = Format.TABLE,
+    context: Context = None,
+) -> None:
+    """Say which pod has an IP. Exits 1 if none has, and 2 if it cannot tell."""
+    try:
+        address = canonical_ip(ip.strip())
+    except ValueError as error:
+        raise typer.BadParameter(f"{ip!r} is not an IP address", param_hint="IP") from error
+    found = asyncio.run(_look_up(address, context))
+    if found is None:
+        sys.exit(
+            f"rollcall: No pod is known to have {address}. "
+            "Host-network and finished pods are not listed."
+        )
+    if output is Format.JSON:
+        print(json.dumps(found, indent=2))
+    else:
+        for name, value in found.items():
+            print(
+                f"{name:<16}{(value if isinstance(value, str) else ', '.join(value)) or '<none>'}"
+            )
+
+
+async def _look_up(ip: str, context: str | None) -> Body | None:
+    from rollcall.identity import Identities, IdentityError
+
+    try:
+        async with Identities(context=context) as identities:
+            who = identities.lookup(ip)
+            if identities.stale:
+                print(
+                    f"rollcall: This may be out of date: {identities.stale.value}.", file=sys.stderr
+                )
+    except IdentityError as error:
+        print(f"rollcall: {error}", file=sys.stderr)
+        raise typer.Exit(2) from error
+    if who is None:
+        return None
+    return {
+        "ip": who.ip,
+        "pod": who.pod,
+        "namespace": who.namespace,
+        "serviceAccount": who.service_account,
+        "services": who.services,
+        "virtualNodes": who.virtual_nodes,
+        "nodeID": who.node,
+        "instanceID": who.uid,
+    }

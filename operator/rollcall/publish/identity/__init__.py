@@ -1,0 +1,1 @@
+"""Keeps one table of pod IPs for each Node."""

@@ -1,0 +1,103 @@
+"""Which pod holds each IP, and so what each Node's table should say. No I/O."""
+
+import json
+from typing import NamedTuple
+
+from rollcall.catalog.store import Catalog
+from rollcall.model.bodies import Body, format_time
+from rollcall.model.pods import Pod
+from rollcall.model.problems import count_of
+from rollcall.model.sources import SourceKey
+from rollcall.runtime.multimap import MultiMap
+
+MAX_TABLE_BYTES = 1_000_000  # etcd refuses an object at 1.5 MiB
+
+
+class _Claim(NamedTuple):
+    """Everything about a pod that can change a table. Readiness is not here."""
+
+    node: str
+    ips: tuple[str, ...]
+    terminating: bool
+    sources: tuple[SourceKey, ...]
+
+
+class Holders:
+    """Claims are kept by pod UID, so a deletion that arrives late takes back only its own."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self.contested: set[str] = set()
+        """The IPs that more than one live pod claims."""
+        self._catalog = catalog
+        self._claims: dict[str, _Claim] = {}
+        self._claimants: MultiMap[str, str] = MultiMap()
+
+    def update(self, uid: str) -> set[str]:
+        """Take in a change to a pod, and return the Nodes whose tables it may change."""
+        old, new = self._claims.pop(uid, None), self._claim(self._catalog.pods.get(uid))
+        if new:
+            self._claims[uid] = new
+        if old == new:
+            return set()
+        for ip in old.ips if old else ():
+            self._claimants.discard(ip, uid)
+        for ip in new.ips if new else ():
+            self._claimants.add(ip, uid)
+        ips = {ip for claim in (old, new) if claim for ip in claim.ips}
+        self.contested -= ips
+        self.contested |= {ip for ip in ips if len(self._claimants[ip]) > 1}
+        rivals = (self._claims[each] for ip in ips for each in self._claimants[ip])
+        return {claim.node for claim in (old, *rivals) if claim}
+
+    def instances(self, node: str) -> dict[str, Body]:
+        return {
+            ip: _entry(pod, claim)
+            for pod in self._catalog.pods_on(node)
+            if (claim := self._claims.get(pod.uid))
+            for ip in claim.ips
+            if ip not in self.contested or self._winner(ip) == pod.uid
+        }
+
+    def _claim(self, pod: Pod | None) -> _Claim | None:
+        if pod is None or pod.finished or pod.host_network or not (pod.node and pod.ips):
+            return None
+        return _Claim(
+            pod.node, pod.ips, pod.terminating, tuple(sorted(self._catalog.selected_by(pod)))
+        )
+
+    def _winner(self, ip: str) -> str:
+        # Across the cluster, since an IP often moves on while its lost Node's pod is still listed.
+        pods = (self._catalog.pods[uid] for uid in self._claimants[ip])
+        return min(pods, key=lambda pod: (pod.terminating, -pod.created, pod.uid)).uid
+
+
+def table_status(node: str, instances: Body, complete_before: Body, now: float) -> Body:
+    """All but the revision. A table that is too large is withheld whole, never cut."""
+    size = len(json.dumps(instances, separators=(",", ":")))
+    fits = size <= MAX_TABLE_BYTES
+    complete = {
+        "type": "Complete",
+        "status": str(fits),
+        "reason": "Published" if fits else "TooLarge",
+        "message": "Every pod IP on the Node is listed."
+        if fits
+        else f"Nothing is listed: the table of {count_of(len(instances), 'IP')} would take {size} "
+        f"bytes, and the limit is {MAX_TABLE_BYTES}. Run fewer pods here, or select them with "
+        "fewer Services and VirtualNodes.",
+        "lastTransitionTime": complete_before["lastTransitionTime"]
+        if complete_before.get("status") == str(fits)
+        else format_time(now),
+    }
+    status = {"nodeID": node, "instanceCount": len(instances), "conditions": [complete]}
+    return status | ({"instances": instances} if fits else {})
+
+
+def _entry(pod: Pod, claim: _Claim) -> Body:
+    return {
+        "instanceID": pod.uid,
+        "pod": pod.name,
+        "namespace": pod.namespace,
+        "serviceAccount": pod.service_account,
+        "services": [key.name for key in claim.sources if key.kind == "service"],
+        "virtualNodes": [key.name for key in claim.sources if key.kind == "virtualnode"],
+    }
