@@ -46,6 +46,18 @@ identity:
   # --identity
   enabled: true
 
+appMesh:
+  # --app-mesh
+  enabled: false
+
+appMeshOnlyCluster:
+  # --app-mesh-only-cluster
+  enabled: false
+
+dryRun:
+  # --dry-run
+  enabled: false
+
 # --cluster-name
 clusterName: ""
 # --state-namespace
@@ -60,6 +72,8 @@ defaultHealthCheck: None
 defaultTtl: 10
 # --finalizer-timeout
 finalizerTimeout: 5m
+# --gate-timeout
+gateTimeout: 0s
 # --node-loss-threshold
 nodeLossThreshold: 0.55
 # --node-loss-delay

@@ -1,14 +1,12 @@
 """Each mistake is named with its fix, and costs nobody else anything."""
 
 import json
-import subprocess
 
 import pytest
 
 from rollcall.model.bodies import VIRTUAL_NODE
 from rollcall.model.problems import RollcallError
 from rollcall.sandbox.processes import free_ports
-from rollcall.sandbox.sandbox import ROLLCALL
 from tests.harness import bodies
 from tests.harness.operator import STATE_NAMESPACE
 from tests.harness.proxy import refusal
@@ -107,11 +105,8 @@ def test_with_cloud_map_off_a_source_that_asks_for_it_is_not_ready(space, any_op
 
 
 def exit_message(cluster, *flags, **environment):
-    command = [*ROLLCALL, "run", "--admin-listen=127.0.0.1:0", *flags]
-    environment = cluster.sandbox.environment | environment
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=60)
+    done = cluster.rollcall("run", "--admin-listen=127.0.0.1:0", *flags, **environment)
     assert done.returncode == 1
-    assert "Traceback" not in done.stderr
     return done.stderr
 
 

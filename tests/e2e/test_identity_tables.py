@@ -1,7 +1,7 @@
 """Each Node's LocalInstances."""
 
+import functools
 import json
-import subprocess
 
 import pytest
 
@@ -9,7 +9,6 @@ from rollcall.clients.kube import Kube, KubeError
 from rollcall.model.bodies import NODE, POD, SERVICE, VIRTUAL_NODE
 from rollcall.model.nodes import parse_node
 from rollcall.publish.identity.writer import TableWriter
-from rollcall.sandbox.sandbox import ROLLCALL
 from tests.harness import bodies
 from tests.harness.waiting import eventually
 
@@ -202,14 +201,7 @@ def test_a_table_that_is_too_large_says_so_and_is_not_cut(space, host):
 
 
 def test_whois(space, cluster, host):
-    def whois(*arguments):
-        return subprocess.run(
-            [*ROLLCALL, "whois", *arguments],
-            env=cluster.sandbox.environment,
-            capture_output=True,
-            text=True,
-        )
-
+    whois = functools.partial(cluster.rollcall, "whois")
     host.pod("web-0", "2001:db8:0:2::a")
     host.wait_for({"2001:db8:0:2::a": "web-0"})
 

@@ -163,7 +163,9 @@ def test_records_that_are_deleted_by_hand_are_restored(space, any_operator, clus
     eventually(space.records, before)
 
 
-def test_only_the_leader_writes_and_sigterm_hands_over(space, operator, standby):
+def test_only_the_leader_writes_and_sigterm_hands_over(space, any_operator, standby):
+    operator = any_operator
+    operator.ensure("--lease-duration=10m")  # so that only a release can explain the handover
     standby.launch()
     standby.wait_until_ready()
     first = space.pod("web-0")
@@ -175,7 +177,7 @@ def test_only_the_leader_writes_and_sigterm_hands_over(space, operator, standby)
     operator.stop()
 
     second = space.pod("web-1")
-    space.wait_for_instances(first, second, timeout=12)  # less than the Lease's duration
+    space.wait_for_instances(first, second)
     assert space.writes()[1:] == [("RegisterInstance", first), ("RegisterInstance", second)]
 
 

@@ -176,14 +176,14 @@ def test_a_burst_of_changes_writes_status_about_once_a_second(space, operator):
     space.create(VIRTUAL_NODE, bodies.virtual_node("web"))
     space.wait_for("Synced")
     writes = operator.writes("virtualnodes/status")
-    began = operator.metric("rollcall_kubernetes_writes_total", resource="leases")
+    began = operator.writes("leases")
 
     for number in range(40):
         space.create(POD, bodies.pod(f"web-{number}"))
     eventually(lambda: space.status()["readyPods"], 40)
 
-    renewals = operator.writes("leases") - began  # one every two seconds
-    assert operator.writes("virtualnodes/status") - writes <= 2 * (renewals + 1) + 1
+    renewals = operator.writes("leases") - began  # one a second
+    assert operator.writes("virtualnodes/status") - writes <= renewals + 2
 
 
 def test_a_virtual_node_without_cloud_map_is_ready_and_has_no_finalizer(space):

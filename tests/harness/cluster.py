@@ -1,9 +1,11 @@
 """A sandbox with the chart installed."""
 
+import subprocess
 from pathlib import Path
 
 from rollcall.model.bodies import NAMESPACE, NODE, conditions_of, is_true
 from rollcall.sandbox.kubelet import ZONES
+from rollcall.sandbox.sandbox import ROLLCALL
 from tests.harness.api import Api
 from tests.harness.emulator import Emulator
 from tests.harness.operator import STATE_NAMESPACE
@@ -31,6 +33,20 @@ class Cluster:
         self.kubectl("wait", "--for=condition=Established", "crd", "--all")
         self.operator_token = self.token()
         self.operator_kubeconfig = self.kubeconfig("operator", {"token": self.operator_token})
+
+    def rollcall(self, *arguments, stdin="", **environment):
+        """Run a command as the administrator."""
+        environment = self.sandbox.environment | environment
+        done = subprocess.run(
+            [*ROLLCALL, *arguments],
+            input=stdin,
+            env=environment,
+            capture_output=True,
+            text=True,
+            timeout=90,
+        )
+        assert "Traceback" not in done.stderr
+        return done
 
     def helm(self, *arguments):
         return self.sandbox.run(self.sandbox.programs["helm"], "-n", STATE_NAMESPACE, *arguments)

@@ -25,15 +25,17 @@ _numbers = itertools.count(1)
 
 
 class Space:
-    def __init__(self, cluster):
-        self.name = f"space-{next(_numbers):03}"
+    def __init__(self, cluster, twin=None):
+        """A twin, in another cluster, has the same names and the same Cloud Map."""
+        self.name = twin.name if twin else f"space-{next(_numbers):03}"
         self.cluster = cluster
         self.api = cluster.api
-        self.emulator = cluster.emulator
+        self.emulator = (twin or cluster).emulator
         self.api.create(NAMESPACE.path(), {"metadata": {"name": self.name}})
         accounts = f"/api/v1/namespaces/{self.name}/serviceaccounts"
         self.api.create(accounts, {"metadata": {"name": "default"}}, tolerate=[409])
-        self.emulator.create_namespace(self.name)
+        if not twin:
+            self.emulator.create_namespace(self.name)
 
     def close(self):
         # Deleting the namespace itself would cost the controller-manager seconds each time.
@@ -63,6 +65,16 @@ class Space:
         """Start a pod, and return its IP."""
         self.create(POD, bodies.pod(name, *arguments, **options))
         return eventually(lambda: self.get(POD, name)["status"].get("podIP"))
+
+    def deployment(self, replicas, strategy=None, **pod):
+        template = {
+            "metadata": {"labels": bodies.WEB},
+            "spec": bodies.pod("", node=None, **pod)["spec"],
+        }
+        spec = {"replicas": replicas, "selector": {"matchLabels": bodies.WEB}, "template": template}
+        self.create(
+            DEPLOYMENT, DEPLOYMENT.body({"name": "web"}, spec=spec | {"strategy": strategy})
+        )
 
     def tell(self, pod, **instructions):
         self.annotate(POD, pod, {f"sandbox.rollcall.dev/{k}": v for k, v in instructions.items()})
@@ -103,9 +115,10 @@ class Space:
         """The condition, unless it is about an earlier generation."""
         body = self.get(of, name)
         found = conditions_of(body).get(kind, {})
-        return (
-            found if found.get("observedGeneration") == body["metadata"].get("generation") else {}
+        observed = found.get("observedGeneration") or body.get("status", {}).get(
+            "observedGeneration"
         )
+        return found if observed == body["metadata"].get("generation") else {}
 
     def wait_for(self, reason, name="web", timeout=30, **which):
         """Wait until the condition has this reason, and return its message."""

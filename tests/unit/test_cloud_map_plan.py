@@ -4,7 +4,14 @@ from rollcall.clients.cloudmap import Service
 from rollcall.clients.installation import Installation
 from rollcall.model.members import resolve
 from rollcall.publish.cloudmap.claims import Claim, Standing
-from rollcall.publish.cloudmap.plan import Deregister, Register, desire, next_step
+from rollcall.publish.cloudmap.plan import (
+    Deregister,
+    Found,
+    Register,
+    ReportHealth,
+    desire,
+    next_step,
+)
 from tests.harness.records import member, node, pod, virtual_node
 
 HERE = Installation("cluster-uid", "prod", "rollcall-system")
@@ -16,9 +23,11 @@ def claim(*members, standing=Standing.ACTIVE, name="web", created=0, port=8080, 
     return Claim(virtual_node(name, cloud_map, created=created, port=port)[0], standing), members
 
 
-def step(*claims, found=None, held=(), sure=True, service=SERVICE):
+def step(*claims, found=None, held=(), sure=True, healthy=None, service=SERVICE):
     wishes = desire(claims, held, service, HERE).wishes
-    return next_step(next(iter(wishes.values()), []), found, sure=sure)
+    return next_step(
+        next(iter(wishes.values()), []), found and Found(found, sure, healthy), service
+    )
 
 
 REGISTERED = step(claim(member())).attributes
@@ -98,7 +107,7 @@ def test_labels_that_do_not_fit_are_dropped_by_a_fixed_rule():
     labels = {f"label-{number:02}": "x" for number in range(40)}
     desired = desire([claim(member(labels=labels), podLabels=["label-39", "*"])], (), SERVICE, HERE)
 
-    found = desired.wishes[IP][0].attributes
+    found = desired.wishes[IP][0].description.attributes
     assert len(found) == 30
     [dropped] = desired.dropped_labels.values()
     assert dropped == {f"label-{number}" for number in range(21, 39)}
@@ -124,3 +133,29 @@ def test_an_instance_gets_the_addresses_that_the_records_need(records, ips, addr
     service = SERVICE._replace(record_types=frozenset(records.split()))
     found = step(claim(member(ips=ips)), service=service).attributes
     assert sorted(key[-4:] for key in found if key.startswith("AWS_INSTANCE_IP")) == addresses
+
+
+def test_with_custom_health_an_unready_pod_stays_and_only_changes_are_reported():
+    def custom(pod_state, **found):
+        return step(
+            claim(member(**pod_state)), service=SERVICE._replace(custom_health=True), **found
+        )
+
+    assert custom({"ready": False}) is None
+    assert custom({"ready": False}, found=REGISTERED, healthy=True) == ReportHealth(False)
+    assert custom({"ready": False}, found=REGISTERED, healthy=False) is None
+    assert custom({"ready": False}, found=REGISTERED, healthy=True, held={"web-0"}) is None
+    assert custom({}, found=REGISTERED, healthy=None) == ReportHealth(True)
+    assert custom({"terminating": True}, found=REGISTERED, healthy=True) == Deregister()
+
+
+def test_no_label_can_set_an_address_or_an_ownership_key():
+    keys = [
+        "AWS_INSTANCE_IPV6",
+        "AWS_INSTANCE_PORT",
+        "rollcall.dev/cluster-uid",
+        "rollcall.dev/owner",
+        "appmesh.k8s.aws/mesh",
+    ]
+    forged = member(labels=dict.fromkeys(keys, "forged"))
+    assert step(claim(forged, podLabels=["*"])) == Register(REGISTERED)

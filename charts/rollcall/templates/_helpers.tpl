@@ -49,7 +49,10 @@ labels:
 {{- fail "cloudMap.allow is required. Say who may publish where, such as --set 'cloudMap.allow={shop=shop.internal/*}', or allow everyone with --set 'cloudMap.allow={*}'." }}
 {{- end }}
 {{- $switches := dict
+  "app-mesh" $v.appMesh.enabled
+  "app-mesh-only-cluster" $v.appMeshOnlyCluster.enabled
   "cloud-map" $v.cloudMap.enabled
+  "dry-run" $v.dryRun.enabled
   "endpoint-slices" $v.endpointSlices.enabled
   "identity" $v.identity.enabled
   "source-trigger-time" $v.sourceTriggerTime.enabled
@@ -64,6 +67,7 @@ labels:
   "default-health-check" $v.defaultHealthCheck
   "default-ttl" (int64 $v.defaultTtl)
   "finalizer-timeout" $v.finalizerTimeout
+  "gate-timeout" $v.gateTimeout
   "lease-duration" $v.leaseDuration
   "log-format" $v.logFormat
   "log-level" $v.logLevel

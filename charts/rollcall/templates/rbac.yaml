@@ -47,6 +47,30 @@ rules:
     resources: [localinstances/status]
     verbs: [update]
   {{- end }}
+  {{- if .Values.cloudMap.enabled }}
+  # For readiness gates.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  {{- end }}
+  {{- if .Values.appMesh.enabled }}
+  - apiGroups: [appmesh.k8s.aws]
+    resources: [virtualnodes]
+    verbs: [list, watch, patch]
+  - apiGroups: [appmesh.k8s.aws]
+    resources: [virtualnodes/status]
+    verbs: [patch]
+  - apiGroups: [appmesh.k8s.aws]
+    resources: [meshes]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [appmesh-controller-leader-election]
+    verbs: [list, watch]
+  {{- end }}
   # To notice a second installation.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

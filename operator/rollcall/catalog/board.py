@@ -5,6 +5,8 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from rollcall.model.bodies import Body
+from rollcall.model.pods import Pod
+from rollcall.model.problems import Problem
 from rollcall.model.sources import SourceKey
 from rollcall.runtime.signals import Signal
 
@@ -33,6 +35,8 @@ class Board:
         self.changed: Signal[SourceKey] = Signal()
         self.confirmed: Signal[tuple[SourceKey, float | None]] = Signal()
         """Cloud Map has confirmed a change to a source, which had this trigger time."""
+        self.verdicts_on: Callable[[SourceKey, Pod], list[Problem]] = lambda key, pod: []
+        """How a pod stands in each Cloud Map service of a source. "Registered" opens its gate."""
         self._reporters: list[Reporter] = []
 
     def attach(self, reporter: Reporter) -> None:

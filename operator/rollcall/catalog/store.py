@@ -4,12 +4,13 @@ from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, field
 
 from rollcall.catalog.index import LabelIndex
+from rollcall.catalog.meshes import Meshes
 from rollcall.catalog.namesakes import Namesakes
 from rollcall.catalog.sources import Sources
-from rollcall.model.members import Member, resolve
+from rollcall.model.members import Member, for_app_mesh, resolve
 from rollcall.model.nodes import Node
 from rollcall.model.pods import Pod
-from rollcall.model.sources import Source, SourceKey, Stored
+from rollcall.model.sources import APP_MESH, EVERYTHING, Scope, Source, SourceKey, Stored
 from rollcall.runtime.multimap import MultiMap
 from rollcall.runtime.signals import Signal
 
@@ -24,7 +25,10 @@ class Entry:
 class Catalog:
     """Its content depends only on the latest record of each UID, never on the order of events."""
 
-    def __init__(self) -> None:
+    def __init__(self, scope: Scope = EVERYTHING) -> None:
+        self.scope = scope
+        self.meshes = Meshes()
+        self.meshes.changed.subscribe(self._refresh_meshed)
         self.entry_changed: Signal[SourceKey] = Signal()
         self.stored_changed: Signal[SourceKey] = Signal()
         self.pod_changed: Signal[Pod] = Signal()
@@ -34,7 +38,7 @@ class Catalog:
         self._nodes: dict[str, Node] = {}
         self._unready_nodes: set[str] = set()
         self._stored: dict[str, Stored] = {}
-        self._sources = Sources()
+        self._sources = Sources(self.meshes)
         self._node_records: Namesakes[str, Node] = Namesakes()
         self._labels = LabelIndex()
         self._pods_by_node: MultiMap[str | None, str] = MultiMap()
@@ -135,6 +139,7 @@ class Catalog:
             self.entry_changed.emit(key)
 
     def _join(self, key: SourceKey, member: Member) -> None:
+        member = for_app_mesh(member) if key.kind == APP_MESH else member
         self._entries[key].members[member.pod.uid] = member
         self._selected_by.add(member.pod.uid, key)
 
@@ -156,6 +161,12 @@ class Catalog:
         for pod in self.pods_on(name):
             self._place(pod, self._selected_by[pod.uid])
         self.node_changed.emit(name)
+
+    def _refresh_meshed(self, namespace: str | None) -> None:
+        for key in [
+            k for k in self._entries if k.kind == APP_MESH and namespace in (None, k.namespace)
+        ]:
+            self._refresh_source(key)
 
     def _refresh_source(self, key: SourceKey) -> None:
         if self._update_entry(key):

@@ -6,12 +6,14 @@ from typing import Annotated
 import typer
 
 from rollcall import __version__
-from rollcall.cli import crds, demo, run, sandbox, whois
+from rollcall.cli import crds, demo, migrate, release_gates, run, sandbox, whois
 from rollcall.model.problems import RollcallError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(run.run)
 app.command()(whois.whois)
+app.command()(migrate.migrate)
+app.command()(release_gates.release_gates)
 app.command()(crds.crds)
 app.command()(demo.demo)
 app.add_typer(sandbox.app, name="sandbox")

@@ -1,9 +1,14 @@
 """The options that several commands share."""
 
 import enum
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from rollcall.runtime.values import dns_label
+
+if TYPE_CHECKING:
+    from rollcall.clients.kube import Kube
 
 
 class Format(enum.StrEnum):
@@ -15,3 +20,15 @@ Output = Annotated[Format, typer.Option("--output", "-o", help="How to print the
 Context = Annotated[
     str | None, typer.Option("--context", metavar="NAME", help="The kubeconfig context to use.")
 ]
+Namespace = Annotated[
+    str | None,
+    typer.Option(
+        "--namespace", "-n", metavar="NAME", help="Default: the context's.", parser=dns_label
+    ),
+]
+AllNamespaces = Annotated[bool, typer.Option("--all-namespaces", "-A", help="Every namespace.")]
+
+
+def chosen_namespace(kube: "Kube", namespace: str | None, everywhere: bool) -> str | None:
+    """None means all of them."""
+    return None if everywhere else namespace or kube.login.namespace

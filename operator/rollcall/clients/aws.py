@@ -28,6 +28,15 @@ _BAD_CREDENTIALS = {
     "EXPIRED_TOKEN",
 }
 
+AWS_REASONS = {
+    "Throttled",
+    "AccessDenied",
+    "NoCredentials",
+    "QuotaExceeded",
+    "CloudMapUnreachable",
+    "CloudMapError",
+}
+
 Proceed = Callable[[], Awaitable[None]]
 
 
@@ -58,6 +67,8 @@ def _advise(operation: str, code: str) -> tuple[str, str]:
         )
     if code == "ResourceLimitExceeded":
         return "QuotaExceeded", " Remove instances, or ask AWS to raise the quota."
+    if code == "NamespaceNotFound":
+        return "NamespaceNotFound", " If another account shares it, name it by its ARN."
     if code == "NoReply":
         return "CloudMapUnreachable", " Check the network path to Cloud Map, and the region."
     return "CloudMapError", ""

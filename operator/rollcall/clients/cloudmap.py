@@ -3,6 +3,7 @@
 import asyncio
 import uuid
 from collections.abc import Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
 from rollcall.clients.aws import Aws, AwsError, Proceed
@@ -22,6 +23,11 @@ class Namespace(NamedTuple):
     arn: str
     name: str
     has_dns: bool
+    owner: str | None = None
+    """The account, if the namespace is addressed by ARN, as one that is shared must be."""
+
+    def by_arn(self) -> "Namespace":
+        return self._replace(id=self.arn, owner=self.arn.split(":")[4])
 
 
 class Service(NamedTuple):
@@ -30,6 +36,12 @@ class Service(NamedTuple):
     name: str
     record_types: frozenset[str]
     custom_health: bool
+    ttl: int | None = None
+    owner: str | None = None
+    creator: str = ""
+    """Its CreatorRequestId, which only `describe` tells."""
+    other_settings: Body = MappingProxyType({})
+    """What an update would delete if it did not repeat it."""
 
 
 class NewService(NamedTuple):
@@ -56,7 +68,7 @@ class CloudMap:
     async def services(self, namespace: Namespace) -> list[Service]:
         filters = [{"Name": "NAMESPACE_ID", "Values": [namespace.id], "Condition": "EQ"}]
         pages = self._aws.pages("ListServices", Filters=filters)
-        return [_service(raw) async for page in pages for raw in page["Services"]]
+        return [_service(raw, namespace.owner) async for page in pages for raw in page["Services"]]
 
     async def create_service(self, namespace: Namespace, new: NewService) -> Service:
         request: dict[str, object] = {"Name": new.name, "NamespaceId": namespace.id}
@@ -66,11 +78,20 @@ class CloudMap:
             request["DnsConfig"] = {"RoutingPolicy": "MULTIVALUE", "DnsRecords": records}
         if new.custom_health:
             request["HealthCheckCustomConfig"] = {"FailureThreshold": 1}
-        return _service((await self._aws.call("CreateService", **request))["Service"])
+        return _service(
+            (await self._aws.call("CreateService", **request))["Service"], namespace.owner
+        )
 
-    async def creator_of(self, service: Service) -> str:
-        reply = await self._aws.call("GetService", Id=service.id)
-        return str(reply["Service"].get("CreatorRequestId", ""))
+    async def describe(self, service: Service) -> Service:
+        return _service(
+            (await self._aws.call("GetService", Id=service.id))["Service"], service.owner
+        )
+
+    async def update_ttl(self, service: Service, ttl: int) -> None:
+        records = [{"Type": kind, "TTL": ttl} for kind in sorted(service.record_types)]
+        change = {**service.other_settings, "DnsConfig": {"DnsRecords": records}}
+        reply = await self._aws.call("UpdateService", Id=service.id, Service=change)
+        await self._finish("UpdateService", service, reply)
 
     async def delete_service(self, service: Service, proceed: Proceed) -> None:
         await self._aws.call("DeleteService", proceed, Id=service.id)
@@ -99,9 +120,28 @@ class CloudMap:
         """Returns once the operation has succeeded."""
         await self._operate("DeregisterInstance", service, proceed, InstanceId=instance_id)
 
+    async def health(self, service: Service) -> dict[str, bool]:
+        """Whether each instance is healthy. Those whose health is unknown are left out."""
+        return {
+            instance_id: status == "HEALTHY"
+            async for page in self._aws.pages("GetInstancesHealthStatus", ServiceId=service.id)
+            for instance_id, status in page.get("Status", {}).items()
+            if status != "UNKNOWN"
+        }
+
+    async def report_health(
+        self, service: Service, instance_id: str, healthy: bool, proceed: Proceed
+    ) -> None:
+        request = {
+            "ServiceId": service.id,
+            "InstanceId": instance_id,
+            "Status": health_status(healthy),
+        }
+        await self._aws.call("UpdateInstanceCustomHealthStatus", proceed, **request)
+
     async def unfinished_operations(self, service: Service) -> set[str]:
         filters = [
-            {"Name": "SERVICE_ID", "Values": [service.id], "Condition": "EQ"},
+            {"Name": "SERVICE_ID", "Values": [service.id.rpartition("/")[2]], "Condition": "EQ"},
             {"Name": "STATUS", "Values": list(_UNFINISHED), "Condition": "IN"},
         ]
         return {
@@ -111,13 +151,13 @@ class CloudMap:
             if raw["Status"] in _UNFINISHED
         }
 
-    async def outcome(self, operation_id: str) -> Body:
+    async def outcome(self, service: Service, operation_id: str) -> Body:
         """Poll an operation to its end. Losing sight of it is a lost reply, not a failure."""
-        failures = 0
+        failures, owner = 0, {"OwnerAccount": service.owner} if service.owner else {}
         for poll in range(1, _MOST_POLLS):
             await asyncio.sleep(backoff(poll + failures, first=0.1, limit=2.0))
             try:
-                reply = await self._aws.call("GetOperation", OperationId=operation_id)
+                reply = await self._aws.call("GetOperation", OperationId=operation_id, **owner)
             except AwsError as error:
                 failures += 1
                 if error.problem.reason == "AccessDenied" or failures == _FAILED_POLLS:
@@ -133,20 +173,34 @@ class CloudMap:
     async def _operate(
         self, call: str, service: Service, proceed: Proceed, **params: object
     ) -> None:
-        reply = await self._aws.call(call, proceed, ServiceId=service.id, **params)
-        operation = await self.outcome(reply["OperationId"])
+        await self._finish(
+            call, service, await self._aws.call(call, proceed, ServiceId=service.id, **params)
+        )
+
+    async def _finish(self, call: str, service: Service, reply: Body) -> None:
+        operation = await self.outcome(service, reply["OperationId"])
         if operation["Status"] != "SUCCESS":
             code = operation.get("ErrorCode", "FAIL")
             raise AwsError(call, code, operation.get("ErrorMessage", "no detail"))
 
 
-def _service(raw: Body) -> Service:
+def health_status(healthy: bool) -> str:
+    return "HEALTHY" if healthy else "UNHEALTHY"
+
+
+def _service(raw: Body, owner: str | None) -> Service:
     records = (raw.get("DnsConfig") or {}).get("DnsRecords", ())
     return Service(
-        id=raw["Id"],
+        id=raw["Arn"] if owner else raw["Id"],
         arn=raw["Arn"],
         name=raw["Name"],
         record_types=frozenset(record["Type"] for record in records),
         # The configuration may be an empty object, which is falsy.
         custom_health=raw.get("HealthCheckCustomConfig") is not None,
+        ttl=min((record["TTL"] for record in records), default=None),
+        owner=owner,
+        creator=raw.get("CreatorRequestId", ""),
+        other_settings={
+            key: raw[key] for key in ("Description", "HealthCheckConfig") if key in raw
+        },
     )

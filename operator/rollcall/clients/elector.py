@@ -120,7 +120,7 @@ class Elector:
             }
         spec |= {"holderIdentity": holder, "leaseDurationSeconds": math.ceil(self._duration)}
         spec["renewTime"] = moment
-        metadata = self._lease["metadata"] if self._lease else {"name": LEASE_NAME}
+        metadata: Body = self._lease["metadata"] if self._lease else {"name": LEASE_NAME}
         annotations = {**metadata.get("annotations", {}), **self._annotations}
         lease = LEASE.body({**metadata, "annotations": annotations}, spec=spec)
         if self._lease:

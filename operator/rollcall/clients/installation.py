@@ -1,12 +1,11 @@
 """What the operator finds out about a cluster before it starts."""
 
 import time
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from rollcall.clients.kube import Kube, KubeError
 from rollcall.clients.login import in_pod
-from rollcall.model.bodies import LEASE, NAMESPACE, Body, Kind
+from rollcall.model.bodies import LEASE, NAMESPACE, Body
 from rollcall.model.leases import LEASE_NAME, is_live, renewed_at
 from rollcall.model.problems import RollcallError
 
@@ -21,19 +20,21 @@ async def discover(
     kube: Kube, cluster_name: str | None, state_namespace: str | None
 ) -> Installation:
     uid = await _namespace_uid(kube, "kube-system")
-    leases = await find_leases(kube)
-    namespace = state_namespace or _default_state_namespace(kube, leases)
-    for lease in leases:
+    namespace = state_namespace or await _default_state_namespace(kube)
+    await _namespace_uid(kube, namespace)
+    return Installation(uid, cluster_name or uid, namespace)
+
+
+async def refuse_second_installation(kube: Kube, state_namespace: str) -> None:
+    for lease in await find_leases(kube):
         elsewhere = lease["metadata"]["namespace"]
-        if elsewhere != namespace and is_live(lease, time.time()):
+        if elsewhere != state_namespace and is_live(lease, time.time()):
             raise RollcallError(
                 "AlreadyInstalled",
                 f"Rollcall is already running from the namespace {elsewhere}, and two "
                 f"installations would undo each other's work. Stop that one, or join it with "
                 f"--state-namespace {elsewhere}.",
             )
-    await _namespace_uid(kube, namespace)
-    return Installation(uid, cluster_name or uid, namespace)
 
 
 async def find_leases(kube: Kube) -> list[Body]:
@@ -42,16 +43,10 @@ async def find_leases(kube: Kube) -> list[Body]:
     return sorted(leases, key=renewed_at, reverse=True)
 
 
-async def check_listable(kube: Kube, kinds: Iterable[Kind]) -> None:
-    """Kopf only warns about a kind that is missing, which would read as "there are none"."""
-    for kind in kinds:
-        if await kube.get(kind.path(), limit="1") is None:
-            raise kind.not_installed()
-
-
-def _default_state_namespace(kube: Kube, leases: list[Body]) -> str:
+async def _default_state_namespace(kube: Kube) -> str:
     if in_pod():
         return kube.login.namespace
+    leases = await find_leases(kube)
     return str(leases[0]["metadata"]["namespace"]) if leases else "default"
 
 

@@ -133,11 +133,11 @@ class Kube:
     async def _guard(
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
-        self._before_write(_resource(request.url.path))
+        self._before_write(resource_of(request.url.path))
         return await send(request)
 
 
-def _resource(path: str) -> str:
+def resource_of(path: str) -> str:
     """Such as `pods` or `pods/status`."""
     parts = path.split("/")[3 if path.startswith("/api/") else 4 :]
     if parts[0] == "namespaces" and len(parts) > 2:

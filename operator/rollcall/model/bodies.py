@@ -24,18 +24,20 @@ class Kind(NamedTuple):
         return {"apiVersion": self.api_version, "kind": self.name, "metadata": metadata, **fields}
 
     def not_installed(self) -> RollcallError:
-        return RollcallError(
-            "MissingCRD",
-            f"The cluster does not serve {self.plural} in {self.api_version}: the CRD is not "
-            "installed. Install the Helm chart, or run `rollcall crds | kubectl apply -f -`.",
-        )
+        fix = "Install the Helm chart, or run `rollcall crds | kubectl apply -f -`."
+        if self.api_version.startswith("appmesh."):
+            fix = "Turn --app-mesh off if App Mesh's CRDs are no longer wanted."
+        cause = f"The cluster does not serve {self.plural} in {self.api_version}"
+        return RollcallError("MissingCRD", f"{cause}: the CRD is not installed. {fix}")
 
 
+APP_MESH_NODE = Kind("VirtualNode", "appmesh.k8s.aws/v1beta2", "virtualnodes")
 CONFIG_MAP = Kind("ConfigMap", "v1", "configmaps")
 ENDPOINT_SLICE = Kind("EndpointSlice", "discovery.k8s.io/v1", "endpointslices")
 EVENT = Kind("Event", "v1", "events")
 LEASE = Kind("Lease", "coordination.k8s.io/v1", "leases")
 LOCAL_INSTANCES = Kind("LocalInstances", "rollcall.dev/v1", "localinstances")
+MESH = Kind("Mesh", "appmesh.k8s.aws/v1beta2", "meshes")
 NAMESPACE = Kind("Namespace", "v1", "namespaces")
 NODE = Kind("Node", "v1", "nodes")
 POD = Kind("Pod", "v1", "pods")

@@ -17,6 +17,9 @@ MAX_TTL = 2**31 - 1
 MAX_USER_ATTRIBUTES = 24
 MAX_USER_CHARACTERS = 3800
 
+MESH_KEY = "appmesh.k8s.aws/mesh"
+VIRTUAL_NODE_KEY = "appmesh.k8s.aws/virtualNode"
+
 RECORD_TYPES = ({"A"}, {"AAAA"}, {"A", "AAAA"}, {"SRV"})
 
 _LABEL = r"(\w[\w-]{0,61}\w|[A-Za-z0-9])"
@@ -36,6 +39,17 @@ class Target(NamedTuple):
         return f"{self.namespace}/{self.service}"
 
 
+class AppMeshName(NamedTuple):
+    """The two names by which the App Mesh controller knew an instance for its own."""
+
+    mesh: str | None
+    virtual_node: str
+
+    @property
+    def attributes(self) -> dict[str, str]:
+        return {**({MESH_KEY: self.mesh} if self.mesh else {}), VIRTUAL_NODE_KEY: self.virtual_node}
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CloudMapSpec:
     """Valid by construction. An option that is None or empty takes the operator's default."""
@@ -49,6 +63,7 @@ class CloudMapSpec:
     record_types: frozenset[str] = frozenset()
     create_service: bool = True
     retain: bool = False
+    app_mesh: AppMeshName | None = None
 
     def __post_init__(self) -> None:
         _check_target(self.target)

@@ -43,6 +43,16 @@ def resolve(pod: Pod, node: Node | None) -> Member:
     return Member(pod, node, _state(pod, node))
 
 
+def for_app_mesh(member: Member) -> Member:
+    """Its controller paid no heed to other readiness gates."""
+    pod = member.pod
+    return (
+        member
+        if pod.other_gates_open
+        else resolve(pod._replace(other_gates_open=True), member.node)
+    )
+
+
 def _state(pod: Pod, node: Node | None) -> State:
     if pod.finished or not pod.ips:
         return State.IGNORED

@@ -52,6 +52,8 @@ class Pod(NamedTuple):
     other_gates_open: bool
     """Every gate that does not wait on Cloud Map is True."""
     other_gates_changed: float | None
+    closed_gates: tuple[tuple[str, str | None], ...]
+    """Each gate that waits on Cloud Map, with its condition's message if it has a condition."""
 
     def ip(self, family: Family) -> str | None:
         return next((ip for ip in self.ips if family_of(ip) == family), None)
@@ -104,6 +106,11 @@ def parse_pod(body: Body) -> Pod:
         awaits_gates=ready is not None and ready.get("reason") == "ReadinessGatesNotReady",
         other_gates_open=all(map(is_true, other_gates)),
         other_gates_changed=max(filter(None, map(changed_at, other_gates)), default=None),
+        closed_gates=tuple(
+            (gate, conditions[gate].get("message", "") if gate in conditions else None)
+            for gate in sorted(gates & CLOUD_MAP_GATES)
+            if not is_true(conditions.get(gate))
+        ),
     )
 
 

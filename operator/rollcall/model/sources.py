@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from rollcall.model.bodies import (
+    APP_MESH_NODE,
     SERVICE,
     TRIGGER_TIME,
     VIRTUAL_NODE,
@@ -16,7 +17,13 @@ from rollcall.model.cloudmap import CloudMapSpec
 from rollcall.model.problems import Problem
 from rollcall.model.selectors import Selector
 
-SOURCE_KINDS = {"virtualnode": VIRTUAL_NODE, "service": SERVICE}
+APP_MESH = "appmesh-virtualnode"
+SOURCE_KINDS = {"virtualnode": VIRTUAL_NODE, "service": SERVICE, APP_MESH: APP_MESH_NODE}
+# For App Mesh, its controller's own, so that either can clean up after the other.
+FINALIZERS = {
+    "virtualnode": "rollcall.dev/cloud-map",
+    APP_MESH: "finalizers.appmesh.k8s.aws/aws-cloudmap-resources",
+}
 
 
 class SourceKey(NamedTuple):
@@ -60,6 +67,20 @@ class Source:
     """Because of `problem`, even which pods it means is unknown."""
     complaint: Problem | None = None
     """A mistake that has been worked around."""
+    paused: bool = False
+    """Another controller is in charge of it for now, so nothing may be written for it."""
+
+
+class Scope(NamedTuple):
+    """The sources that a process watches. Any other is unknown to it, which is not "deleted"."""
+
+    kinds: frozenset[str] = frozenset(SOURCE_KINDS)
+
+    def covers(self, key: SourceKey) -> bool:
+        return key.kind in self.kinds
+
+
+EVERYTHING = Scope()
 
 
 class Stored(NamedTuple):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from rollcall.catalog.board import Report
 from rollcall.catalog.store import Entry
+from rollcall.model.appmesh import AppMeshNode
 from rollcall.model.bodies import Body, conditions_of, format_time
 from rollcall.model.members import State
 from rollcall.model.problems import Problem
@@ -14,6 +15,7 @@ from rollcall.model.sources import Source
 # A Service's conditions are shared with other controllers, and tools read a plain Ready as health.
 _SERVICE_SUMMARY = "RollcallReady"
 _SERVICE_CONDITIONS = {"CloudMapSynced", "EndpointSlicesSynced", _SERVICE_SUMMARY}
+_APP_MESH_CONDITIONS = {"CloudMapSynced", "Ready"}
 _STATUS = {True: "True", False: "False", None: "Unknown"}
 _LONGEST_MESSAGE = 2000
 
@@ -24,6 +26,8 @@ PASSING_REASONS = {"Synced", "Syncing", "Pending"}
 def status_of(entry: Entry, reports: Sequence[Report], before: Body, now: float) -> Body:
     if isinstance(entry.source, Service):
         return _service_status(entry.source, reports, before, now)
+    if isinstance(entry.source, AppMeshNode):
+        return _app_mesh_status(entry.source, reports, before, now)
     return _virtual_node_status(entry, reports, before, now)
 
 
@@ -52,7 +56,7 @@ def _virtual_node_status(entry: Entry, reports: Sequence[Report], before: Body, 
     return {
         **status,
         **{name: value for report in reports for name, value in report.fields.items()},
-        "conditions": _conditions([*reports, summary], source, before, now),
+        "conditions": _conditions([*reports, summary], source.generation, before, now),
     }
 
 
@@ -64,9 +68,23 @@ def _service_status(service: Service, reports: Sequence[Report], before: Body, n
         return before
     if reports or problem:
         reports = [*reports, _summary(_SERVICE_SUMMARY, problem, reports)]
-    ours = {each["type"]: each for each in _conditions(reports, service, before, now)}
+    return _beside_others(_conditions(reports, 0, before, now), _SERVICE_CONDITIONS, before)
+
+
+def _app_mesh_status(node: Source, reports: Sequence[Report], before: Body, now: float) -> Body:
+    """Only the fields that AWS's schema keeps."""
+    if any(report.synced is None for report in reports):
+        return before
+    if reports or node.problem:
+        reports = [*reports, _summary("Ready", node.problem, reports)]
+    status = _beside_others(_conditions(reports, 0, before, now), _APP_MESH_CONDITIONS, before)
+    return {**status, "observedGeneration": node.generation} if reports else status
+
+
+def _beside_others(conditions: list[Body], our_types: set[str], before: Body) -> Body:
+    ours = {each["type"]: each for each in conditions}
     merged = conditions_of({"status": before}) | ours
-    kept = [c for kind, c in merged.items() if kind in ours or kind not in _SERVICE_CONDITIONS]
+    kept = [each for kind, each in merged.items() if kind in ours or kind not in our_types]
     rest = {name: value for name, value in before.items() if name != "conditions"}
     return rest | ({"conditions": kept} if kept else {})
 
@@ -78,14 +96,13 @@ def _summary(kind: str, problem: Problem | None, reports: Sequence[Report]) -> R
     if unsynced := [report for report in reports if not report.synced]:
         worst = min(unsynced, key=lambda report: report.reason in PASSING_REASONS)
         return Report(kind, worst.synced, worst.reason, worst.message)
-    return Report(kind, True, "Synced", " ".join(r.message for r in reports) or "Resolved.")
+    reason = next((report.reason for report in reports if report.reason != "Synced"), "Synced")
+    return Report(kind, True, reason, " ".join(r.message for r in reports) or "Resolved.")
 
 
-def _conditions(reports: Sequence[Report], source: Source, before: Body, now: float) -> list[Body]:
+def _conditions(reports: Sequence[Report], generation: int, before: Body, now: float) -> list[Body]:
     old = conditions_of({"status": before})
-    return [
-        _condition(each, old.get(each.condition, {}), source.generation, now) for each in reports
-    ]
+    return [_condition(each, old.get(each.condition, {}), generation, now) for each in reports]
 
 
 def _condition(report: Report, before: Body, generation: int, now: float) -> Body:
@@ -97,5 +114,5 @@ def _condition(report: Report, before: Body, generation: int, now: float) -> Bod
         "reason": report.reason,
         "message": report.message[:_LONGEST_MESSAGE],
         "lastTransitionTime": since,
-        **({"observedGeneration": generation} if generation else {}),  # a Service has none
+        **({"observedGeneration": generation} if generation else {}),
     }

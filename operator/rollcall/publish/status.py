@@ -5,13 +5,12 @@ import time
 from rollcall.catalog.board import Board
 from rollcall.catalog.store import Catalog
 from rollcall.clients.kube import Kube, KubeError
+from rollcall.model.appmesh import MESH_FINALIZER
 from rollcall.model.bodies import Body
-from rollcall.model.sources import Source, SourceKey, Stored, parse_stored
+from rollcall.model.sources import FINALIZERS, Source, SourceKey, Stored, parse_stored
 from rollcall.publish import conditions
 from rollcall.publish.events import Events
 from rollcall.runtime.queue import WorkQueue
-
-FINALIZER = "rollcall.dev/cloud-map"
 
 
 class StatusPublisher:
@@ -37,9 +36,11 @@ class StatusPublisher:
             await self._queue.run()
 
     async def _reconcile(self, key: SourceKey) -> bool:
+        if (entry := self._catalog.entries.get(key)) and entry.source.paused:
+            return False
         try:
-            if key.kind == "virtualnode":  # a Service is not ours to hold up
-                await self._keep_finalizer(key)
+            if entry and key.kind in FINALIZERS:  # a Service is not ours to hold up
+                await self._keep_finalizers(entry.source)
             return await self._keep_status(key)
         except KubeError as error:
             if error.status != 409:
@@ -47,20 +48,35 @@ class StatusPublisher:
             self._queue.add_after(key, 0.2)  # by when the watch should have the newer object
             return False
 
-    async def _keep_finalizer(self, key: SourceKey) -> None:
-        if (entry := self._catalog.entries.get(key)) is None:
-            return
-        source, stored = entry.source, self._stored(entry.source)
-        waiting = [report for report in self._board.read(key) if report.holds_source]
-        others = [name for name in stored.finalizers if name != FINALIZER]
-        if FINALIZER not in stored.finalizers:
-            if waiting and source.deleted is None:
-                await self._patch(source, stored, metadata={"finalizers": [*others, FINALIZER]})
-        elif not waiting or self._has_timed_out(source):
-            await self._patch(source, stored, metadata={"finalizers": others})
-            if waiting:
-                message = f"Deleted before its cleanup ended, which goes on. {waiting[0].message}"
-                await self._events.post(source, "FinalizerTimedOut", message, warning=True)
+    async def _keep_finalizers(self, source: Source) -> None:
+        stored, ours = self._stored(source), FINALIZERS[source.key.kind]
+        waiting = [report for report in self._board.read(source.key) if report.holds_source]
+        abandoned = bool(waiting) and ours in stored.finalizers and self._has_timed_out(source)
+        # Nothing else is left to release App Mesh's other finalizer.
+        released = {ours} if abandoned or not waiting else set()
+        released |= {MESH_FINALIZER} if source.deleted is not None else set()
+        finalizers = [name for name in stored.finalizers if name not in released]
+        if waiting and source.deleted is None and ours not in finalizers:
+            finalizers.append(ours)
+        if (
+            tuple(finalizers) != stored.finalizers
+            and await self._set(source, stored, finalizers)
+            and abandoned
+        ):
+            message = f"Deleted before its cleanup ended, which goes on. {waiting[0].message}"
+            await self._events.post(source, "FinalizerTimedOut", message, warning=True)
+
+    async def _set(self, source: Source, stored: Stored, finalizers: list[str]) -> bool:
+        try:
+            await self._patch(source, stored, metadata={"finalizers": finalizers})
+        except KubeError as error:
+            if error.status in (0, 409):
+                raise
+            # Such as by a webhook with nobody behind it. That must not hold the status up too.
+            await self._events.post(source, "FinalizerRefused", str(error), warning=True)
+            self._queue.add_after(source.key, 15)
+            return False
+        return True
 
     def _has_timed_out(self, source: Source) -> bool:
         if source.deleted is None:
@@ -75,7 +91,7 @@ class StatusPublisher:
             self._written.pop(key, None)
             return False
         source, stored = entry.source, self._stored(entry.source)
-        if source.deleted is not None and FINALIZER not in stored.finalizers:
+        if source.deleted is not None and FINALIZERS.get(key.kind) not in stored.finalizers:
             return False
         status = conditions.status_of(entry, self._board.read(key), stored.status, time.time())
         if status == stored.status:

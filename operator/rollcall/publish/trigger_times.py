@@ -4,7 +4,7 @@ from rollcall.catalog.board import Board
 from rollcall.catalog.store import Catalog
 from rollcall.clients.kube import Kube
 from rollcall.model.bodies import TRIGGER_TIME, format_time
-from rollcall.model.sources import SourceKey
+from rollcall.model.sources import APP_MESH, SourceKey
 from rollcall.runtime.queue import WorkQueue
 
 _REST = 10.0  # each patch wakes every kube-proxy, and GitOps tools
@@ -24,6 +24,8 @@ class TriggerTimePublisher:
 
     def _on_confirmed(self, confirmation: tuple[SourceKey, float | None]) -> None:
         key, trigger = confirmation
+        if key.kind == APP_MESH:  # its owner has not asked for one, and a webhook may refuse it
+            return
         self._unwritten[key] = None if trigger is None else format_time(trigger)
         self._queue.add(key)
 

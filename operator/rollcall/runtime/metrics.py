@@ -48,3 +48,7 @@ CONTESTED_IPS = Gauge("rollcall_identity_contested_ips", "IPs that two live pods
 IP_CONFLICTS = Counter(
     "rollcall_identity_conflicts_total", "Times that a second live pod claimed an IP."
 )
+GATES_WAITING = Gauge("rollcall_gates_waiting", "Pods whose readiness gate waits on Cloud Map.")
+DRY_RUN_CHANGES = Counter(
+    "rollcall_dry_run_changes_total", "Writes that --dry-run held back.", ["operation"]
+)

@@ -12,6 +12,7 @@ DEFAULT_RATES = {
     "ListServices": Rate(2, 10),
     "CreateService": Rate(5, 50),
     "GetService": Rate(4, 40),
+    "UpdateService": Rate(4, 40),
     "DeleteService": Rate(8, 80),
     "ListInstances": Rate(40, 400),
     "ListOperations": Rate(10, 40),
@@ -19,6 +20,8 @@ DEFAULT_RATES = {
     "DeregisterInstance": Rate(50, 100),
     # One precedes each registration and deregistration, so it must keep up with both.
     "GetInstance": Rate(100, 200),
+    "GetInstancesHealthStatus": Rate(80, 80),
+    "UpdateInstanceCustomHealthStatus": Rate(240, 240),
     "GetOperation": Rate(100, 200),
 }
 

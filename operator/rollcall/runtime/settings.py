@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple, Self
 
 from rollcall.model.cloudmap import HealthCheck
+from rollcall.model.sources import APP_MESH, SOURCE_KINDS, Scope
 from rollcall.model.tenancy import AllowRule
 from rollcall.runtime import values
 from rollcall.runtime.pacing import Rate
@@ -107,6 +108,19 @@ class Settings:
         "DURATION",
         values.duration,
     )
+    gate_timeout: float = _flag(
+        "Open a ready pod's readiness gate once it has waited this long for AWS. 0 never does.",
+        "0s",
+        "DURATION",
+        values.duration,
+    )
+    app_mesh: bool = _flag("Also serve App Mesh's VirtualNodes, once its controller stops.", False)
+    app_mesh_only_cluster: bool = _flag(
+        "No other cluster registers these App Mesh VirtualNodes, so remove their instances that "
+        "match no pod here.",
+        False,
+    )
+    dry_run: bool = _flag("Log and count what would change, and write nothing anywhere.", False)
     node_loss_threshold: float = _flag(
         "When more than this share of Nodes, and at least 3, are not Ready, their pods stay in "
         "Cloud Map. 1 turns this off.",
@@ -129,6 +143,10 @@ class Settings:
     log_format: str = _flag("text or json.", "text", "FORMAT", values.one_of("text", "json"))
     written: Mapping[str, Any] = field(default_factory=dict, compare=False)
     """Each flag as it was written, for other commands to read back from the Lease."""
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(frozenset(kind for kind in SOURCE_KINDS if kind != APP_MESH or self.app_mesh))
 
     @classmethod
     def read(cls, written: Mapping[str, Any]) -> Self:

@@ -23,9 +23,12 @@ class Signal(Generic[T]):
             except Exception:  # a bug in one output must not leave the catalog half updated
                 log.exception("A change to %s was not taken in; please report this.", subject)
 
+    def subscribe(self, subscriber: Callable[[T], None]) -> None:
+        self._subscribers.append(subscriber)
+
     @contextmanager
     def subscribed(self, subscriber: Callable[[T], None]) -> Iterator[None]:
-        self._subscribers.append(subscriber)
+        self.subscribe(subscriber)
         try:
             yield
         finally:

@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Callable
 
-from rollcall.model.bodies import Body, Kind
+from rollcall.model.bodies import APP_MESH_NODE, Body, Kind
 from rollcall.runtime import metrics
 
 log = logging.getLogger(__name__)
@@ -18,16 +18,20 @@ class Feed:
         kind: Kind,
         put: Callable[[Body], None],
         drop: Callable[[str], None],
+        *,
         label_selector: str = "",
+        field_selector: str = "",
     ) -> None:
         self.kind = kind
         self.label_selector = label_selector
+        self.field_selector = field_selector
         self.uids: set[str] = set()
         """Every object that Kopf has been handed and not told is gone."""
         self.stale = False
         self.interrupt: Callable[[], None] = lambda: None
         """Ends the present watch, so that the kind is listed again."""
         self.listing_began = -math.inf
+        self._label = "AppMeshVirtualNode" if kind == APP_MESH_NODE else kind.name
         self._put = put
         self._drop = drop
         self._unhandled = 0
@@ -35,9 +39,9 @@ class Feed:
         self._drained.set()
         self._current_as_of = -math.inf
         self._listed = asyncio.Event()
-        self._events = metrics.WATCH_EVENTS.labels(kind.name)
-        metrics.OBJECTS.labels(kind.name).set_function(self.uids.__len__)
-        metrics.WATCH_STALE.labels(kind.name).set_function(lambda: self.stale)
+        self._events = metrics.WATCH_EVENTS.labels(self._label)
+        metrics.OBJECTS.labels(self._label).set_function(self.uids.__len__)
+        metrics.WATCH_STALE.labels(self._label).set_function(lambda: self.stale)
 
     @property
     def synced(self) -> bool:
@@ -69,7 +73,7 @@ class Feed:
         await self._drained.wait()
         self._current_as_of = self.listing_began
         self._listed.set()
-        metrics.LISTINGS.labels(self.kind.name).inc()
+        metrics.LISTINGS.labels(self._label).inc()
 
     async def catch_up(self, moment: float) -> None:
         """Return once everything that was true at `moment` has been handled."""

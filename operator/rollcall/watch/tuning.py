@@ -45,7 +45,9 @@ def kopf_settings(feeds: Iterable[Feed]) -> kopf.OperatorSettings:
     # Kopf reopens a failed watch as soon as these are spent, so they are all that paces it.
     settings.networking.error_backoffs = (0.5, 1, 2)
     for feed in feeds:
+        resource = feed.kind.api_version, feed.kind.plural
         if feed.label_selector:
-            resource = feed.kind.api_version, feed.kind.plural
             settings.watching.label_selectors[resource] = feed.label_selector
+        if feed.field_selector:
+            settings.watching.field_selectors[resource] = feed.field_selector
     return settings

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import aiohttp
 import kopf
 
-from rollcall.clients.login import Login
+from rollcall.clients.kube import Kube
 from rollcall.model.problems import RollcallError
 from rollcall.watch.feed import Feed
 from rollcall.watch.listings import exact_listings
@@ -17,14 +17,20 @@ from rollcall.watch.tuning import kopf_settings
 
 
 class Watcher:
-    def __init__(self, feeds: Sequence[Feed], login: Login) -> None:
+    def __init__(self, feeds: Sequence[Feed], kube: Kube) -> None:
         self._feeds = {feed.kind.path(): feed for feed in feeds}
-        self._login = login
+        self._kube = kube
         self._session: aiohttp.ClientSession | None = None
 
     @property
     def synced(self) -> bool:
         return all(feed.synced for feed in self._feeds.values())
+
+    async def check(self) -> None:
+        """Kopf only warns about a kind that is missing, which would read as "there are none"."""
+        for path, feed in self._feeds.items():
+            if await self._kube.get(path, limit="1", fieldSelector=feed.field_selector) is None:
+                raise feed.kind.not_installed()
 
     async def catch_up(self, moment: float) -> None:
         """Return once every kind has been listed, and handled, since `moment`."""
@@ -65,8 +71,8 @@ class Watcher:
         if self._session:
             # Kopf asks again after each 401 that fresh credentials did not cure.
             await asyncio.sleep(2)
-        self._session = self._login.session(self._observe)
-        return kopf.AiohttpSession(server=self._login.server, aiohttp_session=self._session)
+        self._session = self._kube.login.session(self._observe)
+        return kopf.AiohttpSession(server=self._kube.login.server, aiohttp_session=self._session)
 
     async def _observe(
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType

@@ -161,7 +161,7 @@ spec:
                       required: [namespaceName, serviceName]
                       properties:
                         namespaceName:
-                          description: The Cloud Map namespace, which must exist.
+                          description: The Cloud Map namespace, which must exist, by its name or its ARN.
                           type: string
                           maxLength: 1024
                           pattern: ^[!-~]+$

@@ -2,11 +2,14 @@
 
 from typing import NamedTuple
 
-from rollcall.clients.cloudmap import Attributes, Service
+from rollcall.clients.cloudmap import Attributes, Service, health_status
 from rollcall.clients.installation import Installation
+from rollcall.model.bodies import Labels
 from rollcall.model.cloudmap import (
     MAX_ATTRIBUTE_CHARACTERS,
     MAX_ATTRIBUTES,
+    MESH_KEY,
+    VIRTUAL_NODE_KEY,
     CloudMapSpec,
     is_reserved,
 )
@@ -27,7 +30,8 @@ _LONGEST_KEY = 255
 
 class Description(NamedTuple):
     attributes: Attributes
-    dropped_labels: tuple[str, ...]
+    dropped: Labels
+    """The labels that were asked for and are not among the attributes."""
 
 
 def describe(
@@ -37,10 +41,11 @@ def describe(
     pod = member.pod
     fixed = {
         **dict(spec.attributes),
-        **_addresses(pod, service),
+        **_addresses(pod, spec, service),
         **_port(pod, spec, service),
         POD_NAME: pod.name,
         POD_NAMESPACE: pod.namespace,
+        **(spec.app_mesh.attributes if spec.app_mesh else {}),
         **_location(member),
         **marks,
         INITIAL_HEALTH: "HEALTHY",
@@ -50,6 +55,10 @@ def describe(
 
 def marks_of(key: SourceKey, installation: Installation) -> Attributes:
     return {CLUSTER_UID: installation.cluster_uid, OWNER: f"{installation.cluster_name}/{key}"}
+
+
+def with_initial_health(attributes: Attributes, healthy: bool) -> Attributes:
+    return {**attributes, INITIAL_HEALTH: health_status(healthy)}
 
 
 def is_ours(attributes: Attributes, cluster_uid: str) -> bool:
@@ -71,10 +80,11 @@ def equivalent(one: Attributes, other: Attributes) -> bool:
     return one == other or {**one, INITIAL_HEALTH: ""} == {**other, INITIAL_HEALTH: ""}
 
 
-def _addresses(pod: Pod, service: Service) -> Attributes:
+def _addresses(pod: Pod, spec: CloudMapSpec, service: Service) -> Attributes:
     needed = [family for family, record in RECORD_TYPE.items() if record in service.record_types]
     addresses = {}
-    for family in needed or map(family_of, pod.ips):
+    # The App Mesh controller knew only a pod's primary address.
+    for family in needed or map(family_of, pod.ips[:1] if spec.app_mesh else pod.ips):
         if not (ip := pod.ip(family)):
             raise RollcallError(
                 "MissingAddress",
@@ -112,16 +122,16 @@ def _with_labels(fixed: dict[str, str], pod: Pod, spec: CloudMapSpec) -> Descrip
     if "*" in spec.pod_labels:
         wanted += sorted(pod.labels)
     room = MAX_ATTRIBUTE_CHARACTERS - sum(len(key) + len(value) for key, value in fixed.items())
-    dropped = []
+    dropped = {}
     for key in dict.fromkeys(wanted):
         if key in fixed:
             continue
         size = len(key) + len(pod.labels[key])
         # AWS may not count its own keys against the limit. Counting them is right either way.
         fits = len(fixed) < MAX_ATTRIBUTES and size <= room and len(key) <= _LONGEST_KEY
-        if fits and not is_reserved(key):
+        if fits and not is_reserved(key) and key not in (MESH_KEY, VIRTUAL_NODE_KEY):
             fixed[key] = pod.labels[key]
             room -= size
         else:
-            dropped.append(key)
-    return Description(fixed, tuple(dropped))
+            dropped[key] = pod.labels[key]
+    return Description(fixed, dropped)

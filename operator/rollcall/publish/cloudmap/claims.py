@@ -5,7 +5,7 @@ from collections.abc import Sequence, Set
 from typing import NamedTuple
 
 from rollcall.catalog.store import Catalog
-from rollcall.model.cloudmap import Target
+from rollcall.model.cloudmap import CloudMapSpec, Target
 from rollcall.model.members import Member
 from rollcall.model.problems import Problem
 from rollcall.model.sources import Source, SourceKey
@@ -55,10 +55,28 @@ class Claims:
 
     def update(self, key: SourceKey) -> None:
         """Take in a change to a source's spec."""
+        if self.is_unknown(key):
+            return
         if target := self.named(key):
             self.enrol(key, target)
             self._left.discard((key, target))
         self._left.update((key, t) for t in self._targets[key] if not self.claim(key, t))
+
+    def inherit(self, source: Source) -> None:
+        """An App Mesh source may have instances from before our time, even if it is deleted."""
+        spec = source.cloud_map
+        if (
+            spec
+            and spec.app_mesh
+            and not source.paused
+            and not refusal(self._rules, source.key.namespace, spec.target)
+        ):
+            self.enrol(source.key, spec.target)
+
+    def is_unknown(self, key: SourceKey) -> bool:
+        """What the source wants is not for this process to say, so its instances must stay."""
+        entry = self._catalog.entries.get(key)
+        return not self._catalog.scope.covers(key) or (entry is not None and entry.source.paused)
 
     def hand_over(self, key: SourceKey) -> list[Target]:
         """End the source's claims on the services that it no longer names, and return those."""
@@ -92,11 +110,25 @@ class Claims:
     def on(self, target: Target) -> list[Claim]:
         return [claim for key in self._parties[target] if (claim := self.claim(key, target))]
 
-    def retention(self, target: Target) -> dict[SourceKey, bool]:
-        """Whether each source that names the service would keep it, deleted sources included."""
+    def naming(self, target: Target) -> dict[SourceKey, tuple[Source, CloudMapSpec]]:
+        """The parties whose spec has this target, even if deleted or invalid, oldest first."""
         entries = (self._catalog.entries.get(key) for key in self._parties[target])
-        specs = {entry.source.key: entry.source.cloud_map for entry in entries if entry}
-        return {key: spec.retain for key, spec in specs.items() if spec and spec.target == target}
+        sources = (entry.source for entry in entries if entry and not entry.source.paused)
+        return {
+            source.key: (source, source.cloud_map)
+            for source in sorted(sources, key=lambda source: (source.created, source.key))
+            if source.cloud_map and source.cloud_map.target == target
+        }
+
+    def specs(self, target: Target) -> list[CloudMapSpec]:
+        """Those of the sources that ask for the service and may have it, the oldest first."""
+        return [spec for key, (_, spec) in self.naming(target).items() if self.named(key)]
+
+    def ttl(self, target: Target) -> int | None:
+        return next((spec.ttl for spec in self.specs(target) if spec.ttl is not None), None)
+
+    def app_mesh_sources(self, target: Target) -> list[Source]:
+        return [source for source, spec in self.naming(target).values() if spec.app_mesh]
 
     def members(self, source: Source) -> list[Member]:
         if source.blind:  # any pod of its namespace may be its own
@@ -105,4 +137,5 @@ class Claims:
 
     def _live(self, key: SourceKey) -> Source | None:
         entry = self._catalog.entries.get(key)
-        return entry.source if entry and entry.source.deleted is None else None
+        live = entry and entry.source.deleted is None and not entry.source.paused
+        return entry.source if entry and live else None

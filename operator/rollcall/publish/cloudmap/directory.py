@@ -63,16 +63,20 @@ class Directory:
         return bool(await self._namespaces.find(lambda each: each.arn.split(":")[:5] == account))
 
     async def namespace(self, name: str, used_before: str | None) -> Namespace | None:
-        found = await self._namespaces.find(lambda namespace: namespace.name == name)
+        found = await self._namespaces.find(
+            lambda namespace: name in (namespace.name, namespace.arn)
+        )
         found = [namespace for namespace in found if namespace.arn == used_before] or found
         if len(found) > 1:
             self.expire()
             raise RollcallError(
                 "AmbiguousNamespace",
                 f"{len(found)} Cloud Map namespaces are named {name}: "
-                f"{some_of(sorted(each.arn for each in found))}.",
+                f"{some_of(sorted(each.arn for each in found))}. Name one by its ARN.",
             )
-        return found[0] if found else None
+        if not found:
+            return None
+        return found[0].by_arn() if found[0].arn == name else found[0]
 
     async def service(self, namespace: Namespace, name: str) -> Service | None:
         if namespace not in self._services:

@@ -11,6 +11,7 @@ from rollcall.model.pods import family_of
 from rollcall.model.problems import RollcallError
 from rollcall.publish.cloudmap.attributes import RECORD_TYPE
 from rollcall.publish.cloudmap.directory import Directory
+from rollcall.publish.cloudmap.record import ServiceRecord
 from rollcall.runtime.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -38,7 +39,14 @@ class Lifecycle:
         log.info("Created the Cloud Map service %s.", spec.target)
         return service
 
-    async def delete_if_ours(self, service: Service, still_unwanted: Callable[[], bool]) -> bool:
+    def is_ours(self, described: Service, record: ServiceRecord) -> bool:
+        return (
+            described.creator.startswith(self._creator) or described.creator in record.app_mesh_uids
+        )
+
+    async def delete_if_ours(
+        self, service: Service, record: ServiceRecord, still_unwanted: Callable[[], bool]
+    ) -> bool:
         """Return whether the service is gone."""
 
         async def proceed() -> None:
@@ -46,7 +54,7 @@ class Lifecycle:
                 raise RollcallError("WantedAgain", "The service is wanted again, and will stay.")
 
         try:
-            if not (await self._cloud_map.creator_of(service)).startswith(self._creator):
+            if not self.is_ours(await self._cloud_map.describe(service), record):
                 return False
             await self._cloud_map.delete_service(service, proceed)
             log.info("Deleted the Cloud Map service %s.", service.name)

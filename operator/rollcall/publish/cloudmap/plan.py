@@ -6,12 +6,18 @@ from typing import NamedTuple
 
 from rollcall.clients.cloudmap import Attributes, Service
 from rollcall.clients.installation import Installation
-from rollcall.model.members import Member
+from rollcall.model.members import Member, State
 from rollcall.model.pods import Pod
 from rollcall.model.problems import Problem, RollcallError
-from rollcall.model.sources import SourceKey
+from rollcall.model.sources import APP_MESH, SourceKey
 from rollcall.publish.cloudmap import attributes
+from rollcall.publish.cloudmap.attributes import Description
 from rollcall.publish.cloudmap.claims import Claim, Standing
+
+_ALIASES_ONLY = Problem(
+    "UnsupportedService",
+    "The service has a CNAME record, which cannot point at a pod. Use another service.",
+)
 
 
 class Wish(NamedTuple):
@@ -20,8 +26,13 @@ class Wish(NamedTuple):
     claim: Claim
     member: Member
     marks: Attributes
-    attributes: Attributes | None
+    healthy: bool
+    description: Description | None
     """None if the instance may stay but not be created."""
+
+    @property
+    def held(self) -> bool:
+        return self.healthy and not self.member.registrable
 
 
 class Register(NamedTuple):
@@ -32,14 +43,28 @@ class Deregister(NamedTuple):
     pass
 
 
-Step = Register | Deregister
+class ReportHealth(NamedTuple):
+    healthy: bool
+
+
+Step = Register | Deregister | ReportHealth
+
+
+class Found(NamedTuple):
+    """An instance of ours."""
+
+    attributes: Attributes
+    sure: bool = True
+    """If not, this is only what a write with no known outcome may have left."""
+    healthy: bool | None = None
 
 
 @dataclass
 class Desired:
     wishes: dict[str, list[Wish]] = field(default_factory=dict)
     """By instance ID, the strongest first."""
-    problems: dict[SourceKey, Problem] = field(default_factory=dict)
+    problems: dict[SourceKey, dict[str, Problem]] = field(default_factory=dict)
+    """By source, then by pod name; under "" if about the service as a whole."""
     dropped_labels: dict[SourceKey, set[str]] = field(default_factory=dict)
 
 
@@ -51,11 +76,17 @@ def desire(
 ) -> Desired:
     """`held` has the UIDs of pods that are not registrable but may not be withdrawn yet."""
     desired = Desired()
+    staying = (State.UNREADY, State.STRANDED) if service.custom_health else ()
     for claim, members in claims:
+        if "CNAME" in service.record_types:
+            desired.problems[claim.source.key] = {"": _ALIASES_ONLY}
+            continue
         marks = attributes.marks_of(claim.source.key, installation)
         for member in members:
-            if member.registrable or member.pod.uid in held:
-                wish = Wish(claim, member, marks, _describe(desired, claim, member, marks, service))
+            healthy = member.registrable or member.pod.uid in held
+            if healthy or member.state in staying:
+                description = _describe(desired, claim, member, marks, service)
+                wish = Wish(claim, member, marks, healthy, description)
                 desired.wishes.setdefault(instance_id(member.pod), []).append(wish)
     for rivals in desired.wishes.values():
         if len(rivals) > 1:
@@ -67,47 +98,52 @@ def instance_id(pod: Pod) -> str:
     return pod.ips[0]
 
 
-def next_step(wishes: Sequence[Wish], found: Attributes | None, *, sure: bool) -> Step | None:
-    """`found` is an instance of ours, or None. Unless `sure`, it is only what may be there."""
-    wanted = next(filter(None, (_grant(wish, found) for wish in wishes)), None)
-    if wanted is None:
-        return None if found is None else Deregister()
-    if sure and found is not None and attributes.equivalent(wanted, found):
-        return None
-    return Register(wanted)
+def next_step(wishes: Sequence[Wish], found: Found | None, service: Service) -> Step | None:
+    for wish in wishes:
+        if wanted := _grant(wish, found.attributes if found else None):
+            break
+    else:
+        return Deregister() if found else None
+    if not (found and found.sure and attributes.equivalent(wanted, found.attributes)):
+        return Register(attributes.with_initial_health(wanted, wish.healthy))
+    if service.custom_health and found.healthy != wish.healthy:
+        return ReportHealth(wish.healthy)
+    return None
 
 
 def _describe(
     desired: Desired, claim: Claim, member: Member, marks: Attributes, service: Service
-) -> Attributes | None:
+) -> Description | None:
     key, spec = claim.source.key, claim.source.cloud_map
     if spec is None or claim.standing is Standing.FROZEN or not member.registrable:
         return None
     try:
         description = attributes.describe(member, spec, marks, service)
     except RollcallError as error:
-        # The least, so that the message does not depend on the order in which pods were seen.
-        desired.problems[key] = min(error.problem, desired.problems.get(key, error.problem))
+        desired.problems.setdefault(key, {})[member.pod.name] = error.problem
         return None
-    if description.dropped_labels:
-        desired.dropped_labels.setdefault(key, set()).update(description.dropped_labels)
-    return description.attributes
+    if description.dropped:
+        desired.dropped_labels.setdefault(key, set()).update(description.dropped)
+    return description
 
 
 def _precedence(wish: Wish) -> tuple[object, ...]:
     pod, source = wish.member.pod, wish.claim.source
-    between_pods = not wish.member.registrable, -pod.created, pod.uid
-    between_sources = wish.attributes is None, wish.claim.standing, source.created, source.key
-    return between_pods + between_sources
+    between_pods = not wish.member.registrable, not wish.healthy, -pod.created, pod.uid
+    able = wish.description is None, wish.claim.standing
+    return (*between_pods, *able, source.key.kind == APP_MESH, source.created, source.key)
 
 
 def _grant(wish: Wish, found: Attributes | None) -> Attributes | None:
     """The attributes that a wish comes to, given what is there."""
+    description = wish.description
     if found is None or not attributes.stands_for(found, wish.member.pod):
-        return wish.attributes
+        return description.attributes if description else None
     if wish.claim.standing is Standing.FROZEN:
         return found if attributes.owner_of(found) == wish.claim.source.key else None
-    if wish.claim.standing is Standing.LEAVING or wish.attributes is None:
+    if wish.claim.standing is Standing.LEAVING or description is None:
         # Callers of the old service may filter on attributes that the new spec no longer has.
         return {**found, **wish.marks}
-    return wish.attributes
+    # An adopted instance can hold labels for which our marks would leave no room.
+    whole = {**description.dropped, **description.attributes} if description.dropped else {}
+    return found if whole and attributes.equivalent(whole, found) else description.attributes

@@ -1,14 +1,17 @@
 """How far one source has got in one Cloud Map service, and how that is put to its user."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from rollcall.catalog.board import Report
-from rollcall.catalog.store import Catalog
 from rollcall.model.bodies import Body
 from rollcall.model.cloudmap import Target
+from rollcall.model.members import Member
 from rollcall.model.problems import Problem, count_of, some_of
-from rollcall.model.sources import SourceKey
+from rollcall.model.sources import Source, SourceKey
+from rollcall.publish.cloudmap.adoption import unclaimed
 from rollcall.publish.cloudmap.attributes import owner_of
+from rollcall.publish.cloudmap.plan import instance_id
 from rollcall.publish.cloudmap.registry import Registry
 
 CONDITION = "CloudMapSynced"
@@ -25,7 +28,6 @@ class Progress:
     unplaced: bool = False
     """A pod whose withdrawal is held has no instance here, and cannot be given one."""
     shared_with: set[SourceKey] = field(default_factory=set)
-    dropped_labels: set[str] = field(default_factory=set)
     problem: Problem | None = None
 
     @property
@@ -37,62 +39,44 @@ def measure(key: SourceKey, registry: Registry) -> Progress:
     """Call this after `registry.converge()`, when every step that is needed is under way."""
     desired, ours = registry.desired(), registry.ours()
     wished = {i: w for i, each in desired.wishes.items() for w in each if w.claim.source.key == key}
-    owned = {instance_id for instance_id, found in ours.items() if owner_of(found) == key}
-    progress = Progress(dropped_labels=desired.dropped_labels.get(key, set()))
-    for instance_id in sorted(owned.union(wished)):
-        wish = wished.get(instance_id)
-        if registry.is_foreign(instance_id):
-            if wish and wish.attributes:
-                progress.clashes.append(instance_id)
+    owned = {each for each, found in ours.items() if owner_of(found) == key}
+    progress = Progress()
+    for each in sorted(owned.union(wished)):
+        wish = wished.get(each)
+        if registry.is_foreign(each):
+            progress.clashes += [each] if wish and wish.description else []
             continue
-        if instance_id in registry.busy:
-            progress.pending.append(instance_id)
-            progress.problem = progress.problem or registry.problem(instance_id)
-        if found := registry.listing.instances.get(instance_id):
-            progress.registered.append(instance_id)
-            if wish and not wish.member.registrable:
-                progress.held.append(instance_id)
-            if (owner := owner_of(found)) and owner != key:
-                progress.shared_with.add(owner)
-        elif wish and not wish.member.registrable:
+        if registry.is_pending(each):
+            progress.pending.append(each)
+            progress.problem = progress.problem or registry.problem(each)
+        if found := registry.listing.instances.get(each):
+            progress.registered.append(each)
+            progress.held += [each] if wish and wish.held else []
+            progress.shared_with |= {owner_of(found) or key} - {key}
+        elif wish and wish.held:
             progress.unplaced = True
-    progress.problem = progress.problem or desired.problems.get(key)
+    progress.problem = progress.problem or min(desired.problems.get(key, {}).values(), default=None)
     return progress
 
 
-def failed(problem: Problem, fields: Body | None = None) -> Report:
-    return Report(CONDITION, False, *problem, fields or {}, holds_source=True)
-
-
-def undecided() -> Report:
-    return Report(CONDITION, None, "Pending", "Looking at Cloud Map.", holds_source=True)
-
-
-def removing(target: Target) -> Problem:
-    return Problem("Syncing", f"It has yet to finish leaving {target}.")
-
-
-def synced(progress: Progress, target: Target, fields: Body) -> Report:
-    message = f"{target} has {count_of(len(progress.registered), 'instance')}."
-    if progress.shared_with:
-        rivals = some_of(sorted(map(str, progress.shared_with)))
-        message += f" Some carry the attributes of {rivals}, which has the same addresses."
-    if progress.dropped_labels:
-        message += (
-            f" Labels that cannot be attributes: {some_of(sorted(progress.dropped_labels), 20)}."
-        )
-    return Report(CONDITION, True, "Synced", message, fields, holds_source=True)
+def verdict(key: SourceKey, member: Member, registry: Registry, target: Target) -> Problem:
+    """How one registrable pod stands, for its readiness gate."""
+    each, problems = instance_id(member.pod), registry.desired().problems.get(key, {})
+    wishes = registry.desired().wishes.get(each)
+    if problem := problems.get("") or problems.get(member.pod.name) or registry.problem(each):
+        return problem
+    if registry.is_foreign(each):
+        return _clash(target, [each])
+    if registry.is_pending(each) or not (wishes and each in registry.listing.instances):
+        return Problem("Syncing", f"Waiting for Cloud Map to confirm {each} in {target}.")
+    return Problem("Registered", f"Cloud Map has confirmed {each}.")
 
 
 def shortfall(progress: Progress, target: Target, *, nodes_lost: bool) -> Problem | None:
     if progress.problem:
         return progress.problem
     if progress.clashes:
-        return Problem(
-            "InstanceClash",
-            f"{target} has instances that are not this cluster's under the IDs "
-            f"{some_of(progress.clashes)}. Rollcall leaves them alone; deregister them if stale.",
-        )
+        return _clash(target, progress.clashes)
     if progress.held and nodes_lost:
         return Problem(
             "WithdrawalsHeld",
@@ -104,7 +88,42 @@ def shortfall(progress: Progress, target: Target, *, nodes_lost: bool) -> Proble
     return None
 
 
-def report_disabled(catalog: Catalog, key: SourceKey) -> Report | None:
-    message = "Rollcall runs with --no-cloud-map (cloudMap.enabled in the chart); turn it on."
-    wanted = catalog.entries[key].source.cloud_map
-    return Report(CONDITION, False, "Disabled", message) if wanted else None
+def notes(source: Source, progress: Progress, registry: Registry) -> Iterator[Problem]:
+    """What its user should know about a source whose instances are in order."""
+    if strays := unclaimed(source, registry.listing.instances):
+        yield Problem(
+            "UnclaimedInstances",
+            f"Instances with its App Mesh names match no pod here: {some_of(sorted(strays))}. They "
+            "may be another cluster's. If there is no other, --app-mesh-only-cluster removes them.",
+        )
+    if dropped := registry.desired().dropped_labels.get(source.key):
+        yield Problem(
+            "LabelsDropped", f"These labels are not attributes: {some_of(sorted(dropped), 20)}."
+        )
+    if registry.review.note and source.cloud_map and source.cloud_map.ttl is not None:
+        yield registry.review.note
+    if rivals := some_of(sorted(map(str, progress.shared_with))):
+        yield Problem("Synced", f"Some carry the attributes of {rivals}, which has the same IPs.")
+
+
+def synced(progress: Progress, target: Target, fields: Body, remarks: list[Problem]) -> Report:
+    count = f"{target} has {count_of(len(progress.registered), 'instance')}."
+    message = " ".join([count, *(remark.message for remark in remarks)])
+    reason = remarks[0].reason if remarks else "Synced"
+    return Report(CONDITION, True, reason, message, fields, holds_source=True)
+
+
+def failed(problem: Problem, fields: Body | None = None) -> Report:
+    return Report(CONDITION, False, *problem, fields or {}, holds_source=True)
+
+
+def undecided() -> Report:
+    return Report(CONDITION, None, "Pending", "Looking at Cloud Map.", holds_source=True)
+
+
+def _clash(target: Target, ids: list[str]) -> Problem:
+    return Problem(
+        "InstanceClash",
+        f"{target} has instances that are not this cluster's under the IDs {some_of(ids)}. "
+        "Rollcall leaves them alone; deregister them if they are stale.",
+    )

@@ -1,23 +1,24 @@
-"""Joins the catalog to Cloud Map: takes changes in, and answers for each source's state."""
+"""Joins the catalog to Cloud Map."""
 
 import asyncio
+import math
 
-from rollcall.catalog.board import Board, Report
+from rollcall.catalog.board import Board
 from rollcall.catalog.store import Catalog
 from rollcall.catalog.triggers import Change
 from rollcall.clients.cloudmap import CloudMap
 from rollcall.clients.installation import Installation
 from rollcall.model.cloudmap import Target
 from rollcall.model.problems import Problem, RollcallError
-from rollcall.model.sources import Source, SourceKey
-from rollcall.publish.cloudmap import progress
+from rollcall.model.sources import APP_MESH, Source, SourceKey
 from rollcall.publish.cloudmap.claims import Claims
 from rollcall.publish.cloudmap.confirmations import Confirmations
 from rollcall.publish.cloudmap.lifecycle import Lifecycle
 from rollcall.publish.cloudmap.nodeloss import NodeLoss
+from rollcall.publish.cloudmap.progress import measure
 from rollcall.publish.cloudmap.record import service_records
 from rollcall.publish.cloudmap.registries import Registries
-from rollcall.publish.cloudmap.registry import Registry
+from rollcall.publish.cloudmap.reporter import Reporter
 from rollcall.publish.cloudmap.upkeep import Upkeep
 from rollcall.publish.records import RecordStore
 from rollcall.runtime.queue import WorkQueue
@@ -36,7 +37,6 @@ class CloudMapPublisher:
     ) -> None:
         self._catalog = catalog
         self._board = board
-        self._settings = settings
         self._claims = Claims(catalog, settings.cloud_map_allow)
         self._node_loss = NodeLoss(catalog, settings.node_loss_threshold, settings.node_loss_delay)
         self._queue = WorkQueue("cloud-map-services", self._reconcile)
@@ -48,13 +48,16 @@ class CloudMapPublisher:
             self._registries,
             Lifecycle(cloud_map, catalog, settings, installation.cluster_uid),
             service_records(store, installation.cluster_uid, cloud_map.region),
-            cloud_map.region,
+            catalog,
+            settings.app_mesh_only_cluster,
             self._on_source,
         )
         self._problems: dict[Target, Problem] = {}
         self._seen: dict[SourceKey, Source] = {}
         self._confirmations = Confirmations(board)
-        board.attach(self._report)
+        reporter = Reporter(catalog, self._claims, self._registries, self._problems)
+        board.attach(reporter.report)
+        board.verdicts_on = reporter.verdicts_on
 
     async def run(self) -> None:
         self._node_loss.reassess()
@@ -87,6 +90,9 @@ class CloudMapPublisher:
         self._seen.pop(key, None)
         if entry:
             self._seen[key] = entry.source
+            self._claims.inherit(entry.source)
+            if entry.source.key.kind == APP_MESH:  # it may have instances to adopt
+                self._registries.list_again(self._claims.targets(key))
         self._on_source(key)
 
     def _on_source(self, key: SourceKey) -> None:
@@ -108,7 +114,7 @@ class CloudMapPublisher:
             self._queue.add(target)
         for key in self._claims.parties(target):
             self._board.changed.emit(key)
-            if self._claims.named(key) == target and (registry := self._listed(target)):
+            if self._claims.named(key) == target and (registry := self._registries.listed(target)):
                 self._confirmations.check(self._catalog.entries[key], registry)
 
     async def _reconcile(self, target: Target) -> bool:
@@ -125,55 +131,15 @@ class CloudMapPublisher:
                 self._on_progress(target)
         if registry:
             self._finish_moves(target)
-            self._queue.add_after(target, registry.listing.due_in)
+            health = registry.listing.health
+            self._queue.add_after(
+                target, min(registry.listing.due_in, health.due_in if health else math.inf)
+            )
         return False
 
     def _finish_moves(self, target: Target) -> None:
         for key in list(self._claims.parties(target)):
             if len(self._claims.targets(key)) > 1 and self._claims.named(key) == target:
-                measured = self._measure(key, target)
-                if measured and measured.confirmed and self._claims.hand_over(key):
+                registry = self._registries.listed(target)
+                if registry and measure(key, registry).confirmed and self._claims.hand_over(key):
                     self._on_source(key)
-
-    def _listed(self, target: Target) -> Registry | None:
-        registry = self._registries.get(target)
-        return registry if registry and registry.listing.taken and not registry.gone else None
-
-    def _measure(self, key: SourceKey, target: Target) -> progress.Progress | None:
-        return progress.measure(key, registry) if (registry := self._listed(target)) else None
-
-    def _report(self, key: SourceKey) -> Report | None:
-        source = self._catalog.entries[key].source
-        if target := self._claims.named(key):
-            return self._report_on(key, target)
-        involved = bool(self._claims.targets(key))
-        obstacle = self._claims.obstacle(source) if source.deleted is None else None
-        if obstacle and (involved or source.cloud_map):
-            return progress.failed(obstacle)._replace(holds_source=involved)
-        return progress.failed(leftovers) if (leftovers := self._leftovers(key)) else None
-
-    def _report_on(self, key: SourceKey, target: Target) -> Report:
-        registry, measured = self._registries.get(target), self._measure(key, target)
-        problem = self._problems.get(target)
-        if not (registry and measured):
-            return progress.failed(problem) if problem else progress.undecided()
-        fields = {
-            "serviceArn": registry.service.arn,
-            "registeredInstances": len(measured.registered),
-        }
-        problem = (
-            problem
-            or progress.shortfall(measured, target, nodes_lost=self._node_loss.widespread)
-            or self._leftovers(key)
-        )
-        if problem:
-            return progress.failed(problem, {"cloudMap": fields})
-        return progress.synced(measured, target, {"cloudMap": fields})
-
-    def _leftovers(self, key: SourceKey) -> Problem | None:
-        """What keeps the source in a service that it no longer names."""
-        for target in sorted(self._claims.targets(key) - {self._claims.named(key)}):
-            measured = self._measure(key, target)
-            failure = self._problems.get(target) or (measured and measured.problem)
-            return failure or progress.removing(target)
-        return None

@@ -1,7 +1,7 @@
 """The Cloud Map services in hand, each kept converging on what its claimants want."""
 
 import asyncio
-from collections.abc import Callable, Set
+from collections.abc import Callable, Iterable, Set
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -9,11 +9,13 @@ from rollcall.clients.cloudmap import CloudMap, Service
 from rollcall.clients.installation import Installation
 from rollcall.model.cloudmap import Target
 from rollcall.model.members import State
+from rollcall.publish.cloudmap.adoption import Adoptions
 from rollcall.publish.cloudmap.claims import Claims
 from rollcall.publish.cloudmap.listing import Listing
 from rollcall.publish.cloudmap.nodeloss import NodeLoss
 from rollcall.publish.cloudmap.plan import Desired, desire
 from rollcall.publish.cloudmap.registry import Registry
+from rollcall.publish.cloudmap.review import Review
 from rollcall.runtime.multimap import MultiMap
 from rollcall.runtime.queue import WorkQueue
 from rollcall.runtime.settings import Settings
@@ -50,6 +52,11 @@ class Registries:
         self._converge(arn)
         return self._by_arn[arn]
 
+    def listed(self, target: Target) -> Registry | None:
+        """The same, but only once what the service holds is known."""
+        registry = self.get(target)
+        return registry if registry and registry.listing.taken and not registry.gone else None
+
     def spellings(self, target: Target) -> Set[Target]:
         return self._targets[self._arns.get(target, "")]
 
@@ -59,10 +66,12 @@ class Registries:
         if arn not in self._by_arn:
             self._by_arn[arn] = Registry(
                 service,
-                Listing(self.cloud_map, service, self.settings),
+                Listing(self.cloud_map, service, self.settings, Adoptions(self.installation)),
+                Review(self.cloud_map, service, self.settings.cloud_map_resync),
                 cloud_map=self.cloud_map,
                 cluster_uid=self.installation.cluster_uid,
                 tasks=self._tasks,
+                is_unknown=self.claims.is_unknown,
                 desired=partial(self._desire, service),
                 changed=partial(self._announce, arn),
             )
@@ -83,6 +92,10 @@ class Registries:
             del self._by_arn[arn]
             self._unconverged.discard(arn)
             registry.abandon()
+
+    def list_again(self, targets: Iterable[Target]) -> None:
+        for arn in filter(None, map(self._arns.get, targets)):
+            self._by_arn[arn].listing.expire()
 
     def replan(self, target: Target) -> None:
         if arn := self._arns.get(target):

@@ -8,12 +8,21 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from rollcall.clients.aws import AwsError
-from rollcall.clients.cloudmap import Attributes, CloudMap, Service
+from rollcall.clients.cloudmap import Attributes, CloudMap, Service, health_status
 from rollcall.model.problems import Problem, RollcallError
 from rollcall.model.sources import SourceKey
-from rollcall.publish.cloudmap.attributes import is_ours, owner_of
+from rollcall.publish.cloudmap.attributes import INITIAL_HEALTH, is_ours, owner_of
 from rollcall.publish.cloudmap.listing import Listing
-from rollcall.publish.cloudmap.plan import Deregister, Desired, Register, Step, next_step
+from rollcall.publish.cloudmap.plan import (
+    Deregister,
+    Desired,
+    Found,
+    Register,
+    ReportHealth,
+    Step,
+    next_step,
+)
+from rollcall.publish.cloudmap.review import Review
 from rollcall.runtime.pacing import backoff, jittered
 
 log = logging.getLogger(__name__)
@@ -43,15 +52,18 @@ class Registry:
         self,
         service: Service,
         listing: Listing,
+        review: Review,
         *,
         cloud_map: CloudMap,
         cluster_uid: str,
         tasks: asyncio.TaskGroup,
         desired: Callable[[], Desired],
         changed: Callable[[], None],
+        is_unknown: Callable[[SourceKey], bool],
     ) -> None:
         self.service = service
         self.listing = listing
+        self.review = review
         self.desired = desired
         self.gone = False
         """The service has been deleted, so there is nothing more to do here."""
@@ -59,6 +71,7 @@ class Registry:
         self._cluster_uid = cluster_uid
         self._tasks = tasks
         self._changed = changed
+        self._is_unknown = is_unknown
         self._flights: dict[str, _Flight] = {}
         self._setbacks: dict[str, _Setback] = {}
         self._maybe: dict[str, Attributes] = {}  # what a write with no known outcome may have left
@@ -89,26 +102,38 @@ class Registry:
     def busy(self) -> Set[str]:
         return self._flights.keys()
 
+    def is_pending(self, instance_id: str) -> bool:
+        """A step is under way, or Cloud Map has yet to show the health that it was told."""
+        health, listed = self.listing.health, instance_id in self.listing.instances
+        return instance_id in self._flights or bool(
+            health and listed and not health.is_shown(instance_id)
+        )
+
     def is_final(self, instance_id: str) -> bool:
-        """Nothing is under way for the instance, and no withdrawal of it is being held."""
         wishes = self.desired().wishes.get(instance_id)
-        held = wishes and not wishes[0].member.registrable and instance_id in self.listing.instances
-        return instance_id not in self._flights and not held
+        held = wishes and wishes[0].held and instance_id in self.listing.instances
+        return not (held or self.is_pending(instance_id))
 
     def is_foreign(self, instance_id: str) -> bool:
         found = self.listing.instances.get(instance_id)
         return found is not None and not is_ours(found, self._cluster_uid)
 
     def problem(self, instance_id: str) -> Problem | None:
-        setback = self._setbacks.get(instance_id)
-        return setback.problem if setback else None
+        if setback := self._setbacks.get(instance_id):
+            return setback.problem
+        health = self.listing.health
+        return health.problem if health and not health.is_shown(instance_id) else None
 
     def _step(self, instance_id: str) -> Step | None:
         if self.gone or not self.listing.taken or self.is_foreign(instance_id):
             return None
-        found = self._maybe.get(instance_id) or self.listing.instances.get(instance_id)
-        wishes = self.desired().wishes.get(instance_id, ())
-        return next_step(wishes, found, sure=instance_id not in self._maybe)
+        found, health = None, self.listing.health
+        if attributes := self._maybe.get(instance_id) or self.listing.instances.get(instance_id):
+            healthy = health.believed(instance_id) if health else None
+            found = Found(attributes, sure=instance_id not in self._maybe, healthy=healthy)
+        step = next_step(self.desired().wishes.get(instance_id, ()), found, self.service)
+        owner = owner_of(found.attributes) if found and isinstance(step, Deregister) else None
+        return None if owner and self._is_unknown(owner) else step
 
     def _advance(self, instance_id: str) -> None:
         step = self._step(instance_id)
@@ -156,12 +181,23 @@ class Registry:
         match flight.step:
             case Register(attributes):
                 await self._cloud_map.register(self.service, instance_id, attributes, proceed)
-                self._landed(instance_id, attributes)
+                self._registered(instance_id, attributes)
                 log.info("Registered %s in %s.", instance_id, self.service.name)
             case Deregister():
                 await self._cloud_map.deregister(self.service, instance_id, proceed)
                 self._landed(instance_id, None)
                 log.info("Deregistered %s from %s.", instance_id, self.service.name)
+            case ReportHealth(healthy):
+                await self._cloud_map.report_health(self.service, instance_id, healthy, proceed)
+                self._setbacks.pop(instance_id, None)
+                if self.listing.health:
+                    self.listing.health.tell(instance_id, healthy)
+                log.info(
+                    "Reported %s in %s as %s.",
+                    instance_id,
+                    self.service.name,
+                    health_status(healthy),
+                )
 
     async def _check_ownership(self, instance_id: str) -> None:
         """Cloud Map has no conditional write, and the listing may be minutes old."""
@@ -171,17 +207,31 @@ class Registry:
             if error.code != "InstanceNotFound" and error.problem.reason != "AccessDenied":
                 raise
         else:
-            if not is_ours(found, self._cluster_uid):
+            if not is_ours(self.listing.adoptions.marked(instance_id, found), self._cluster_uid):
                 self._landed(instance_id, found)
+
+    def _registered(self, instance_id: str, attributes: Attributes) -> None:
+        again = instance_id in self.listing.instances or instance_id in self._maybe
+        self._landed(instance_id, attributes)
+        if health := self.listing.health:
+            # Whether registering again resets the health is not documented, so it is reported.
+            health.tell(instance_id, None if again else attributes[INITIAL_HEALTH] == "HEALTHY")
 
     def _landed(self, instance_id: str, attributes: Attributes | None) -> None:
         self.listing.note(instance_id, attributes)
         self._maybe.pop(instance_id, None)
         self._setbacks.pop(instance_id, None)
+        if self.listing.health:
+            self.listing.health.forget(instance_id)
 
     async def _recover(self, instance_id: str, flight: _Flight, error: RollcallError) -> None:
         problem: Problem | None = error.problem
         match error:
+            case AwsError(code=code) if isinstance(flight.step, ReportHealth):
+                if code in ("InstanceNotFound", "ServiceNotFound"):
+                    # Most likely "not yet". If it is "gone", a listing will show that.
+                    problem = None
+                    self.listing.take_soon()
             case AwsError(code="ServiceNotFound"):
                 self.gone = True
                 return
@@ -197,7 +247,7 @@ class Registry:
                 self._lose_track(instance_id, flight.step)
                 if other := error.reply.get("DuplicateOperationId"):
                     with contextlib.suppress(RollcallError):
-                        await self._cloud_map.outcome(other)
+                        await self._cloud_map.outcome(self.service, other)
             case AwsError(uncertain=True) if flight.sent:
                 self._lose_track(instance_id, flight.step)
         before = self._setbacks.get(instance_id)

@@ -4,11 +4,14 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from rollcall.catalog.store import Catalog
 from rollcall.clients.aws import AwsError
 from rollcall.clients.cloudmap import Service
-from rollcall.model.cloudmap import CloudMapSpec, Target
+from rollcall.model.cloudmap import Target
+from rollcall.model.problems import count_of
 from rollcall.model.sources import SourceKey
-from rollcall.publish.cloudmap.claims import Claims, Standing
+from rollcall.publish.cloudmap.adoption import adoptable
+from rollcall.publish.cloudmap.claims import Claims
 from rollcall.publish.cloudmap.lifecycle import Lifecycle, no_namespace, no_service
 from rollcall.publish.cloudmap.record import ServiceRecord, ServiceRecords
 from rollcall.publish.cloudmap.registries import Registries
@@ -25,7 +28,8 @@ class Upkeep:
     registries: Registries
     lifecycle: Lifecycle
     records: ServiceRecords
-    region: str
+    catalog: Catalog
+    only_cluster: bool
     source_changed: Callable[[SourceKey], None]
     _inherited: set[Target] = field(default_factory=set)
 
@@ -43,23 +47,37 @@ class Upkeep:
         registry = self.registries.get(target) or await self._open(target)
         if registry is None:
             return None
-        if registry.listing.due_in <= 0.01:
-            await self._list(target, registry)
+        try:
+            await self._tend(target, registry)
+        except AwsError as error:
+            if error.code == "ServiceNotFound":
+                registry.gone = True
+                self._close(target)
+            raise
+        return self.registries.get(target)
+
+    async def _tend(self, target: Target, registry: Registry) -> None:
+        await self._look(target, registry)
         await self._record(target)  # while a source that is leaving can still say Retain
         self._strike_finished(target, registry)
         if self.claims.parties(target):
             await self._record(target)
+            await self._review(target, registry)
         elif registry.listing.settled and not registry.busy:
             await self._retire(target, registry)
-        return self.registries.get(target)
 
     async def _open(self, target: Target) -> Registry | None:
-        if not (self._specs(target) or await self._can_clean(target)):
+        if not (
+            self.claims.specs(target)
+            or self.claims.app_mesh_sources(target)
+            or await self._can_clean(target)
+        ):
             self.records.disown(target)
         elif service := await self._find_or_create(target):
             registry = self.registries.open(target, service)
-            if target in self._inherited:
-                self._inherited.remove(target)
+            registry.listing.adoptions.by_id.update(self.records.known[target].adopted)
+            if target in self._inherited or self.claims.app_mesh_sources(target):
+                self._inherited.discard(target)
                 registry.listing.doubt()
             return registry
         for key in list(self.claims.parties(target)):
@@ -85,24 +103,35 @@ class Upkeep:
             target.namespace, record.namespace_arn if record else None
         )
         service = await directory.service(namespace, target.service) if namespace else None
-        specs = self._specs(target)
+        specs = self.claims.specs(target)
         if not (service or specs):
             return None
         if namespace is None:
-            raise no_namespace(target, self.region)
-        if not (service or all(spec.create_service for spec in specs.values())):
+            raise no_namespace(target, self.registries.cloud_map.region)
+        if not (service or all(spec.create_service for spec in specs)):
             raise no_service(target)
         await self._record(target, namespace.arn)
-        return service or await self.lifecycle.create(namespace, next(iter(specs.values())))
+        return service or await self.lifecycle.create(namespace, specs[0])
+
+    async def _look(self, target: Target, registry: Registry) -> None:
+        if registry.listing.due_in <= 0.01:
+            await self._list(target, registry)
+        elif (health := registry.listing.health) and health.due_in <= 0.01:
+            await health.read()
+            self.registries.replan(target)
+
+    async def _review(self, target: Target, registry: Registry) -> None:
+        ttl, record = self.claims.ttl(target), self.records.known[target]
+        if registry.review.is_due(ttl):
+            if not await registry.review.take(
+                ttl, lambda found: self.lifecycle.is_ours(found, record)
+            ):
+                registry.gone = True
+            self.registries.replan(target)
 
     async def _list(self, target: Target, registry: Registry) -> None:
-        try:
-            await registry.listing.take()
-        except AwsError as error:
-            if error.code == "ServiceNotFound":
-                registry.gone = True
-                self._close(target)
-            raise
+        await registry.listing.take()
+        self._adopt(target, registry)
         # A record can be lost, or lag. An instance's own mark is the last word on whose it is.
         parties = {key for t in self.registries.spellings(target) for key in self.claims.parties(t)}
         for owner in registry.owners() - parties:
@@ -110,9 +139,18 @@ class Upkeep:
             self.source_changed(owner)
         self.registries.replan(target)
 
+    def _adopt(self, target: Target, registry: Registry) -> None:
+        sources, listing = self.claims.app_mesh_sources(target), registry.listing
+        if found := adoptable(
+            sources, listing.instances, self.catalog, only_cluster=self.only_cluster
+        ):
+            listing.adopt(found)
+            log.info("Adopted %s in %s.", count_of(len(found), "instance"), target)
+
     def _strike_finished(self, target: Target, registry: Registry) -> None:
         settled = filter(registry.listing.is_settled_for, self.claims.parties(target))
-        if not (leavers := [key for key in settled if not self.claims.claim(key, target)]):
+        known = (key for key in settled if not self.claims.is_unknown(key))
+        if not (leavers := [key for key in known if not self.claims.claim(key, target)]):
             return
         owners = registry.owners()
         for key in leavers:
@@ -127,30 +165,31 @@ class Upkeep:
             await self._list(target, registry)
             if registry.ours() or not unwanted():
                 return
-            if not registry.listing.instances and not self.records.known[target].retained_by:
-                registry.gone = await self.lifecycle.delete_if_ours(registry.service, unwanted)
+            record = self.records.known[target]
+            if not registry.listing.instances and not record.retained_by:
+                registry.gone = await self.lifecycle.delete_if_ours(
+                    registry.service, record, unwanted
+                )
             if not registry.gone and (registry.owners() or not unwanted()):
                 return  # a source has come, if only for a moment, while AWS was asked
         self._close(target)
         await self.records.remove(target)
 
     async def _record(self, target: Target, namespace_arn: str | None = None) -> None:
-        before = self.records.known.get(target) or ServiceRecord(
-            target, "", frozenset(), frozenset()
-        )
-        retains = self.claims.retention(target)
-        record = before._replace(
+        before = self.records.known.get(target) or ServiceRecord(target)
+        naming, registry = self.claims.naming(target), self.registries.get(target)
+        retaining = {key for key, (_, spec) in naming.items() if spec.retain}
+        record = ServiceRecord(
+            target=target,
             namespace_arn=namespace_arn or before.namespace_arn,
             sources=frozenset(self.claims.parties(target)),
-            retained_by=before.retained_by.difference(retains) | set(filter(retains.get, retains)),
+            retained_by=before.retained_by.difference(naming) | retaining,
+            app_mesh_uids=before.app_mesh_uids.union(
+                s.uid for s in self.claims.app_mesh_sources(target)
+            ),
+            adopted=dict(registry.listing.adoptions.by_id) if registry else before.adopted,
         )
         await self.records.save(target, record)
-
-    def _specs(self, target: Target) -> dict[SourceKey, CloudMapSpec]:
-        """Those of the sources that name the target, the oldest first."""
-        sources = (c.source for c in self.claims.on(target) if c.standing is Standing.ACTIVE)
-        by_age = sorted(sources, key=lambda source: (source.created, source.key))
-        return {source.key: source.cloud_map for source in by_age if source.cloud_map}
 
     def _strike(self, key: SourceKey, target: Target) -> None:
         self.claims.strike(key, target)

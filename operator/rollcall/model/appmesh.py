@@ -1,0 +1,97 @@
+"""App Mesh's VirtualNodes and Meshes, read as its controller and its webhook read them."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from rollcall.model.bodies import Body, Labels
+from rollcall.model.cloudmap import AppMeshName, CloudMapSpec, Target, is_reserved
+from rollcall.model.pods import PortRef
+from rollcall.model.problems import RollcallError, some_of
+from rollcall.model.selectors import Selector, parse_selector
+from rollcall.model.sources import APP_MESH, Source, identify
+
+CONTROLLER_LEASE = "appmesh-controller-leader-election"
+MESH_FINALIZER = "finalizers.appmesh.k8s.aws/aws-appmesh-resources"
+
+
+class Mesh(NamedTuple):
+    uid: str
+    name: str
+    aws_name: str
+    selector: Selector | None
+    deleting: bool
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class AppMeshNode(Source):
+    mesh_ref: str | None
+
+
+def parse_mesh(body: Body) -> Mesh:
+    metadata, spec = body["metadata"], body.get("spec") or {}
+    try:
+        raw = spec.get("namespaceSelector")
+        selector = None if raw is None else parse_selector(raw)
+    except RollcallError:
+        selector = None
+    name, deleting = metadata["name"], bool(metadata.get("deletionTimestamp"))
+    return Mesh(metadata.get("uid", name), name, spec.get("awsName") or name, selector, deleting)
+
+
+def parse_app_mesh_node(body: Body) -> AppMeshNode:
+    spec = body.get("spec") or {}
+    # By name alone: after a restore from a backup, the Mesh has another UID.
+    node = AppMeshNode(**identify(APP_MESH, body), mesh_ref=(spec.get("meshRef") or {}).get("name"))
+    try:
+        node = replace(node, cloud_map=cloud_map_of(spec, node.key.namespace, node.key.name))
+        selector = spec.get("podSelector")
+        return replace(node, selector=None if selector is None else parse_selector(selector))
+    except RollcallError as error:
+        return replace(node, problem=error.problem, blind=True)
+
+
+def cloud_map_of(spec: Body, namespace: str, name: str) -> CloudMapSpec | None:
+    if (raw := (spec.get("serviceDiscovery") or {}).get("awsCloudMap")) is None:
+        return None
+    attributes = {each["key"]: each["value"] for each in raw.get("attributes") or ()}
+    listeners = spec.get("listeners")
+    return CloudMapSpec(
+        target=Target(raw["namespaceName"], raw["serviceName"]),
+        port=PortRef(listeners[0]["portMapping"]["port"]) if listeners else None,
+        attributes=tuple(pair for pair in attributes.items() if not is_reserved(pair[0])),
+        pod_labels=("*",),
+        app_mesh=AppMeshName(None, spec.get("awsName") or f"{name}_{namespace}"),
+    )
+
+
+def find_mesh(reference: str | None, namespace: Labels, meshes: Collection[Mesh]) -> Mesh:
+    """The Mesh that is referred to, or else the one that selects a namespace with these labels."""
+    if reference:
+        found = [mesh for mesh in meshes if mesh.name == reference]
+    else:
+        found = [mesh for mesh in meshes if mesh.selector and mesh.selector.matches(namespace)]
+        found = [mesh for mesh in found if not mesh.deleting] or found
+    if len(found) == 1:
+        return found[0]
+    cause = f"The Mesh {reference} does not exist" if reference else "No Mesh selects its namespace"
+    if found:
+        cause = (
+            f"The Meshes {some_of(sorted(mesh.name for mesh in found))} all select its namespace"
+        )
+    raise RollcallError(
+        "MeshNotFound",
+        f"{cause}, so the attribute appmesh.k8s.aws/mesh is unknown. Put the Mesh right, or "
+        "convert this VirtualNode with `rollcall migrate`.",
+    )
+
+
+def in_mesh(node: AppMeshNode, namespace: Labels, meshes: Collection[Mesh]) -> AppMeshNode:
+    if not (node.cloud_map and node.cloud_map.app_mesh):
+        return node
+    try:
+        mesh = find_mesh(node.mesh_ref, namespace, meshes)
+    except RollcallError as error:
+        return replace(node, problem=node.problem or error.problem)
+    name = node.cloud_map.app_mesh._replace(mesh=mesh.aws_name)
+    return replace(node, cloud_map=replace(node.cloud_map, app_mesh=name))

@@ -1,0 +1,77 @@
+"""Taking over the App Mesh controller's instances without writing to them.
+
+They carry no cluster's mark. One that is adopted is recorded, and from then on is read as if it had
+ours. It gets the real marks if it is ever registered again.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from rollcall.catalog.store import Catalog
+from rollcall.clients.cloudmap import Attributes
+from rollcall.clients.installation import Installation
+from rollcall.model.cloudmap import MESH_KEY, VIRTUAL_NODE_KEY
+from rollcall.model.sources import Source, SourceKey
+from rollcall.publish.cloudmap.attributes import CLUSTER_UID, POD_NAME, POD_NAMESPACE, marks_of
+
+
+class Adoption(NamedTuple):
+    source: SourceKey
+    pod: str
+    """Tells the instance from a later one of someone else's with the same ID."""
+
+
+class Adoptions:
+    def __init__(self, installation: Installation) -> None:
+        self.by_id: dict[str, Adoption] = {}
+        self._installation = installation
+
+    def marked(self, instance_id: str, found: Attributes) -> Attributes:
+        adoption = self.by_id.get(instance_id)
+        if adoption and CLUSTER_UID not in found and _pod_of(found) == adoption.pod:
+            return {**found, **marks_of(adoption.source, self._installation)}
+        self.by_id.pop(instance_id, None)
+        return found
+
+    def mark_all(self, listed: Mapping[str, Attributes]) -> dict[str, Attributes]:
+        self.by_id = {i: adoption for i, adoption in self.by_id.items() if i in listed}
+        return {
+            instance_id: self.marked(instance_id, found) for instance_id, found in listed.items()
+        }
+
+
+def unclaimed(source: Source, instances: Mapping[str, Attributes]) -> dict[str, Attributes]:
+    """The unmarked instances that have this source's names. They may be another cluster's."""
+    if not (name := source.cloud_map and source.cloud_map.app_mesh):
+        return {}
+    return {
+        instance_id: found
+        for instance_id, found in instances.items()
+        if CLUSTER_UID not in found
+        and found.get(VIRTUAL_NODE_KEY) == name.virtual_node
+        and name.mesh in (found.get(MESH_KEY), None)
+    }
+
+
+def adoptable(
+    sources: Iterable[Source],
+    instances: Mapping[str, Attributes],
+    catalog: Catalog,
+    *,
+    only_cluster: bool,
+) -> dict[str, Adoption]:
+    adopted = {}
+    for source in sources:
+        if not (candidates := unclaimed(source, instances)):
+            continue
+        pods = (member.pod for member in catalog.members_in(source.key.namespace))
+        local = {(pod.ips[0], f"{pod.namespace}/{pod.name}") for pod in pods if pod.ips}
+        for instance_id, found in candidates.items():
+            # With its Mesh gone, a source's name alone could be that of another Mesh's.
+            if (instance_id, _pod_of(found)) in local or (only_cluster and not source.problem):
+                adopted[instance_id] = Adoption(source.key, _pod_of(found))
+    return adopted
+
+
+def _pod_of(found: Attributes) -> str:
+    return f"{found.get(POD_NAMESPACE, '')}/{found.get(POD_NAME, '')}"

@@ -1,0 +1,102 @@
+"""The publishers of one term. Each term builds its own, since the last one's beliefs may be old."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+from rollcall.catalog.board import Board
+from rollcall.catalog.slices import Slices
+from rollcall.catalog.store import Catalog
+from rollcall.catalog.tables import Tables
+from rollcall.clients.aws import Aws
+from rollcall.clients.cloudmap import CloudMap
+from rollcall.clients.dryrun import DryRunCloudMap
+from rollcall.clients.installation import Installation
+from rollcall.clients.kube import Kube
+from rollcall.model.problems import RollcallError
+from rollcall.publish.cloudmap.publisher import CloudMapPublisher
+from rollcall.publish.cloudmap.reporter import report_disabled as report_no_cloud_map
+from rollcall.publish.gates import GatePublisher
+from rollcall.publish.identity.publisher import IdentityPublisher
+from rollcall.publish.last_valid import LastValidKeeper
+from rollcall.publish.records import RecordGuard, RecordStore
+from rollcall.publish.slices.publisher import SlicePublisher
+from rollcall.publish.slices.publisher import report_disabled as report_no_slices
+from rollcall.publish.status import StatusPublisher
+from rollcall.publish.trigger_times import TriggerTimePublisher
+from rollcall.runtime.pacing import backoff
+from rollcall.runtime.rates import DEFAULT_RATES
+from rollcall.runtime.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+class _Publisher(Protocol):
+    async def run(self) -> None: ...
+
+
+@dataclass
+class Leader:
+    settings: Settings
+    installation: Installation
+    region: str | None
+    catalog: Catalog
+    slices: Slices
+    tables: Tables
+
+    async def publish(self, kube: Kube, before_aws_call: Callable[[], None]) -> None:
+        """Runs until it is cancelled. The catalog must be current."""
+        store = await self._load_records(kube)
+        log.info("Publishing for %d pods.", len(self.catalog.pods))
+        rates = DEFAULT_RATES | dict(self.settings.cloud_map_rate)
+        with contextlib.closing(Aws(self.region or "", rates, before_aws_call)) as aws:
+            cloud_map = DryRunCloudMap(aws) if self.settings.dry_run else CloudMap(aws)
+            board = Board()
+            publishers = [
+                *self._outputs(board, kube, cloud_map, store),
+                *self._reporters(board, kube, store),
+            ]
+            async with asyncio.TaskGroup() as tasks:
+                for publisher in publishers:
+                    tasks.create_task(publisher.run())
+
+    def _outputs(
+        self, board: Board, kube: Kube, cloud_map: CloudMap, store: RecordStore
+    ) -> Iterator[_Publisher]:
+        catalog, settings = self.catalog, self.settings
+        yield LastValidKeeper(catalog, store, self.installation.cluster_uid)
+        if settings.cloud_map:
+            yield CloudMapPublisher(catalog, board, cloud_map, store, settings, self.installation)
+        else:
+            board.attach(lambda key: report_no_cloud_map(catalog, key))
+        if settings.endpoint_slices:
+            yield SlicePublisher(catalog, self.slices, board, kube)
+        else:
+            board.attach(lambda key: report_no_slices(catalog, key))
+        if settings.identity:
+            yield IdentityPublisher(catalog, self.tables, kube)
+
+    def _reporters(self, board: Board, kube: Kube, store: RecordStore) -> Iterator[_Publisher]:
+        """Those that tell of what the outputs have done, which in a dry run is nothing."""
+        catalog, settings = self.catalog, self.settings
+        if settings.dry_run:
+            return
+        yield RecordGuard(store, settings.cloud_map_resync)
+        yield StatusPublisher(catalog, board, kube, settings.finalizer_timeout)
+        if settings.cloud_map:
+            yield GatePublisher(catalog, board, kube, settings.gate_timeout)
+        if settings.source_trigger_time:
+            yield TriggerTimePublisher(catalog, board, kube)
+
+    async def _load_records(self, kube: Kube) -> RecordStore:
+        failures = 0
+        while True:
+            try:
+                return await RecordStore.load(kube, self.installation.state_namespace)
+            except RollcallError as error:
+                failures += 1
+                log.warning("Publishing nothing until the records can be read. %s", error)
+                await asyncio.sleep(backoff(failures))

@@ -1,0 +1,256 @@
+"""Taking over from the App Mesh controller, under the IAM policy that it ran with."""
+
+import contextlib
+
+import pytest
+import yaml
+
+from rollcall.model.bodies import APP_MESH_NODE, CONFIG_MAP, POD, conditions_of
+from rollcall.sandbox.sandbox import running_sandbox
+from tests.harness.appmesh import CLOUD_MAP_FINALIZER, Legacy, install_crds
+from tests.harness.cluster import Cluster
+from tests.harness.operator import STATE_NAMESPACE, Operator
+from tests.harness.space import Space
+from tests.harness.waiting import eventually
+
+GATE = "conditions.appmesh.k8s.aws/aws-cloudmap-healthy"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _crds(cluster, _operator):
+    install_crds(cluster)
+    yield
+    _operator.stop()
+    cluster.install()
+
+
+@pytest.fixture
+def legacy(space, any_operator):
+    for operation in ("ListOperations", "UpdateService", "GetNamespace"):
+        space.emulator.fault("deny", operation=operation)
+    with contextlib.closing(Legacy(space)) as legacy:
+        yield legacy
+
+
+@pytest.fixture
+def operator(any_operator):
+    any_operator.ensure("--app-mesh")
+    return any_operator
+
+
+def test_taking_over_a_correct_registry_writes_nothing_and_only_once_the_controller_stops(
+    space, legacy, operator
+):
+    legacy.hold_lease(600)
+    eventually(lambda: "holds its Lease" in operator.log())
+    source = legacy.virtual_node()
+    active = {
+        "conditions": [{"type": "VirtualNodeActive", "status": "True"}],
+        "virtualNodeARN": "arn",
+    }
+    untouched = space.api.patch(APP_MESH_NODE.path(space.name, "web/status"), {"status": active})
+    space.create_service(CreatorRequestId=source["metadata"]["uid"])
+    full = {"app": "web"} | {f"label-{number}": "x" for number in range(22)}  # all 30 attributes
+    ips = [
+        legacy.registered_pod("full", full),
+        legacy.registered_pod("dual", sandbox={"ips": "IPv4,IPv6"}),
+        legacy.registered_pod(
+            "gated",
+            readinessGates=[{"conditionType": gate} for gate in (GATE, "example.com/other")],
+        ),
+    ]
+    writes = space.writes()
+    operator.wait_a_while(0)
+    assert space.get(APP_MESH_NODE, "web") == untouched
+    assert GATE not in conditions_of(space.get(POD, "gated"))
+
+    legacy.hold_lease(1)
+
+    assert "3 instances" in legacy.wait_for("LabelsDropped")
+    eventually(lambda: conditions_of(space.get(POD, "gated")).get(GATE, {}).get("status"), "True")
+    assert space.writes() == writes
+    status = space.get(APP_MESH_NODE, "web")["status"]
+    assert [each["type"] for each in status["conditions"]] == [
+        "VirtualNodeActive",
+        "CloudMapSynced",
+        "Ready",
+    ]
+
+    # An adopted instance is ours, even if its pod goes while we are down.
+    eventually(lambda: sorted(space.records()[0].get("adopted", ())), sorted(ips))
+    operator.stop()
+    space.kill("dual")
+    legacy.delete_mesh()
+    operator.start("--app-mesh")
+    space.wait_for_instances(ips[0], ips[2])
+    assert space.writes()[len(writes) :] == [("DeregisterInstance", ips[1])]
+    legacy.wait_for("MeshNotFound")
+
+    # Both finalizers go, and so does the service that the controller made for it.
+    space.delete(APP_MESH_NODE, "web")
+    eventually(lambda: space.get(APP_MESH_NODE, "web"), None)
+    eventually(space.services, {})
+    assert "optional permission" in operator.log()
+
+
+def test_a_new_instance_is_the_controllers_plus_our_marks(space, legacy, operator, cluster):
+    space.create_service()
+    expected = legacy.register("198.19.6.1", "web-0")
+    space.deregister("198.19.6.1")
+    space.pod("web-0", sandbox={"ips": "198.19.6.1"})
+
+    legacy.virtual_node(finalizers=[])
+
+    legacy.wait_for("Synced")
+    marks = {
+        "rollcall.dev/cluster-uid": cluster.uid,
+        "rollcall.dev/owner": f"test/appmesh-virtualnode/{space.name}/web",
+    }
+    assert space.instances() == {"198.19.6.1": expected | marks}
+    assert space.get(APP_MESH_NODE, "web")["metadata"]["finalizers"] == [CLOUD_MAP_FINALIZER]
+
+
+def test_migrating_hands_each_instance_over_with_no_moment_of_absence(
+    space, legacy, operator, cluster
+):
+    space.create_service()
+    ips = [legacy.registered_pod(f"web-{number}") for number in range(3)]
+    legacy.virtual_node(
+        backends=[{"virtualService": {}}], serviceDiscovery=None, podSelector=None, name="client"
+    )
+    legacy.virtual_node()
+    legacy.wait_for("Synced")
+    before = space.instances()
+
+    migrated = cluster.rollcall("migrate", "-n", space.name)
+    space.kubectl("apply", "-f", "-", stdin=migrated.stdout)
+    space.kubectl("wait", "--for=condition=Ready", "rvn", "--all")
+    space.kubectl("delete", "virtualnodes.appmesh.k8s.aws", "--all", "--timeout=30s")
+
+    assert migrated.stderr == f"VirtualNode {space.name}/client: no equivalent for spec.backends.\n"
+    assert len(list(yaml.safe_load_all(migrated.stdout))) == 2
+    assert not space.calls("DeregisterInstance")
+    for ip in ips:
+        assert space.instances()[ip].items() > before[ip].items()
+        assert space.instances()[ip]["rollcall.dev/owner"] == f"test/virtualnode/{space.name}/web"
+
+
+def test_a_virtual_node_deleted_before_the_takeover_is_cleaned_up(space, legacy, any_operator):
+    any_operator.ensure()
+    space.create_service()
+    legacy.registered_pod("web-0")
+    legacy.virtual_node()
+    space.delete(APP_MESH_NODE, "web")
+
+    any_operator.restart("--app-mesh")
+
+    eventually(lambda: space.get(APP_MESH_NODE, "web"), None)
+    assert space.instances() == {}
+
+
+def test_sources_restored_from_a_backup_lose_no_instance_nor_does_turning_app_mesh_off(
+    space, legacy, operator
+):
+    def create_sources():
+        legacy.virtual_node(meshRef={"name": space.name, "uid": "from-the-backup"})
+        space.virtual_node("native")
+
+    space.create_service()
+    legacy.registered_pod("adopted")
+    create_sources()
+    space.pod("marked")
+    eventually(lambda: [len(space.instances(name)) for name in ("web", "native")], [2, 2])
+    writes = space.writes()
+
+    operator.restart()
+    space.wait_for_listings(4)
+    operator.stop()
+    legacy.force_delete()
+    legacy.delete_mesh()
+    space.force_delete("native")
+    space.api.delete(CONFIG_MAP.path(STATE_NAMESPACE, "rollcall-records"))
+    legacy.create_mesh()
+    create_sources()
+    operator.start("--app-mesh")
+
+    legacy.wait_for("Synced")
+    space.wait_for("Synced", "native")
+    assert space.writes() == writes
+
+
+def test_an_instance_that_matches_no_pod_is_reported_and_removed_only_under_the_flag(
+    space, legacy, operator
+):
+    space.create_service()
+    ours = legacy.registered_pod("web-0")
+    legacy.register("198.19.6.2", "gone")
+    space.register("198.19.6.3", task="ecs")
+    legacy.virtual_node()
+
+    assert "198.19.6.2" in legacy.wait_for("UnclaimedInstances")
+    assert len(space.instances()) == 3
+    operator.restart("--app-mesh", "--app-mesh-only-cluster")
+
+    space.wait_for_instances(ours, "198.19.6.3")
+
+
+def test_two_clusters_share_a_service_and_never_delete_each_others_instances(
+    space, legacy, operator, tmp_path
+):
+    with running_sandbox(tmp_path, print) as sandbox:
+        second = Cluster(sandbox)
+        install_crds(second)
+        twin = Space(second, twin=space)
+        both = {"here": (space, legacy), "there": (twin, Legacy(twin))}
+        space.create_service()
+        ips = {"here": ["198.19.7.1", "198.19.7.2"], "there": ["198.19.7.3", "198.19.7.4"]}
+        for where, (_, mesh) in both.items():
+            mesh.registered_pod("web-0", sandbox={"ips": ips[where][0]})
+        Operator(second, "operator").start(
+            "--app-mesh", AWS_ENDPOINT_URL_SERVICEDISCOVERY=space.emulator.url
+        )
+        for where, (place, mesh) in both.items():
+            place.pod("web-1", sandbox={"ips": ips[where][1]})
+            mesh.virtual_node()
+            place.virtual_node("native")
+        for service in ("web", "native"):
+            space.wait_for_instances(*ips["here"], *ips["there"], service=service)
+
+        space.kubectl("delete", "virtualnodes.appmesh.k8s.aws,rvn", "--all", "--timeout=30s")
+
+        for service in ("web", "native"):
+            assert set(space.instances(service)) == set(ips["there"])
+        assert {call["instance"] for call in space.calls("DeregisterInstance")} == set(ips["here"])
+
+
+def test_a_dry_run_beside_the_controller_counts_changes_and_writes_nothing(
+    space, legacy, any_operator, proxy
+):
+    any_operator.stop()
+    legacy.hold_lease(600)
+    space.create_service()
+    legacy.registered_pod("correct")
+    legacy.registered_pod("unready", sandbox={"unready": "true"})
+    missing = space.pod("missing", readinessGates=[{"conditionType": GATE}])
+    legacy.virtual_node()
+    space.virtual_node("new", labels={"app": "none"})
+    space.service({"backends": "virtualnode/new"}, selector=None)
+    journal = space.emulator.journal()
+
+    any_operator.start("--app-mesh", "--dry-run", KUBECONFIG=proxy.kubeconfig)
+
+    for expected in (
+        f"RegisterInstance {missing} in web",
+        "DeregisterInstance",
+        f"CreateService {space.name}/new",
+        "POST endpointslices",
+        "PUT localinstances/status",
+    ):
+        eventually(lambda expected=expected: f"Dry run: would {expected}" in any_operator.log())
+    space.wait_for_listings(2)
+    assert any_operator.metric("rollcall_dry_run_changes_total", operation="RegisterInstance") == 1
+    assert {method for method, _ in proxy.requests} == {"GET"}
+    assert all(
+        call["operation"].startswith(("Get", "List"))
+        for call in space.emulator.journal()[len(journal) :]
+    )
