@@ -240,7 +240,7 @@ def test_a_dry_run_beside_the_controller_counts_changes_and_writes_nothing(
     any_operator.start("--app-mesh", "--dry-run", KUBECONFIG=proxy.kubeconfig)
 
     for expected in (
-        f"RegisterInstance {missing} in web",
+        f"RegisterInstance {missing} in {space.name}/web",
         "DeregisterInstance",
         f"CreateService {space.name}/new",
         "POST endpointslices",

@@ -64,6 +64,15 @@ async def test_the_earliest_alarm_counts():
     assert runs == [("a", 2)]
 
 
+async def test_an_alarm_that_is_overdue_rings_at_once_and_silences_no_later_one():
+    async with running() as (queue, runs):
+        queue.add_after("a", 5)
+        queue.add_after("a", float("-inf"))
+        await asyncio.sleep(1)
+        queue.add_after("a", 8)
+    assert runs == [("a", 0), ("a", 9)]
+
+
 @pytest.mark.parametrize("error", [RollcallError("Oops", "broken"), KeyError("broken")])
 async def test_failures_back_off_and_are_logged_once(error, caplog):
     async def work(key):

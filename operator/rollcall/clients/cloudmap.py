@@ -1,6 +1,7 @@
 """The Cloud Map API, in Rollcall's terms."""
 
 import asyncio
+import logging
 import uuid
 from collections.abc import Mapping
 from types import MappingProxyType
@@ -10,6 +11,8 @@ from rollcall.clients.aws import Aws, AwsError, Proceed
 from rollcall.model.bodies import Body
 from rollcall.runtime import metrics
 from rollcall.runtime.pacing import backoff
+
+log = logging.getLogger(__name__)
 
 Attributes = Mapping[str, str]
 
@@ -37,11 +40,15 @@ class Service(NamedTuple):
     record_types: frozenset[str]
     custom_health: bool
     ttl: int | None = None
+    namespace: str = ""
     owner: str | None = None
     creator: str = ""
     """Its CreatorRequestId, which only `describe` tells."""
     other_settings: Body = MappingProxyType({})
     """What an update would delete if it did not repeat it."""
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
 
 
 class NewService(NamedTuple):
@@ -68,7 +75,11 @@ class CloudMap:
     async def services(self, namespace: Namespace) -> list[Service]:
         filters = [{"Name": "NAMESPACE_ID", "Values": [namespace.id], "Condition": "EQ"}]
         pages = self._aws.pages("ListServices", Filters=filters)
-        return [_service(raw, namespace.owner) async for page in pages for raw in page["Services"]]
+        return [
+            _service(raw, namespace.name, namespace.owner)
+            async for page in pages
+            for raw in page["Services"]
+        ]
 
     async def create_service(self, namespace: Namespace, new: NewService) -> Service:
         request: dict[str, object] = {"Name": new.name, "NamespaceId": namespace.id}
@@ -78,13 +89,15 @@ class CloudMap:
             request["DnsConfig"] = {"RoutingPolicy": "MULTIVALUE", "DnsRecords": records}
         if new.custom_health:
             request["HealthCheckCustomConfig"] = {"FailureThreshold": 1}
-        return _service(
-            (await self._aws.call("CreateService", **request))["Service"], namespace.owner
-        )
+        reply = await self._aws.call("CreateService", **request)
+        log.info("Created the Cloud Map service %s/%s.", namespace.name, new.name)
+        return _service(reply["Service"], namespace.name, namespace.owner)
 
     async def describe(self, service: Service) -> Service:
         return _service(
-            (await self._aws.call("GetService", Id=service.id))["Service"], service.owner
+            (await self._aws.call("GetService", Id=service.id))["Service"],
+            service.namespace,
+            service.owner,
         )
 
     async def update_ttl(self, service: Service, ttl: int) -> None:
@@ -92,9 +105,11 @@ class CloudMap:
         change = {**service.other_settings, "DnsConfig": {"DnsRecords": records}}
         reply = await self._aws.call("UpdateService", Id=service.id, Service=change)
         await self._finish("UpdateService", service, reply)
+        log.info("Set the TTL of %s to %d.", service, ttl)
 
     async def delete_service(self, service: Service, proceed: Proceed) -> None:
         await self._aws.call("DeleteService", proceed, Id=service.id)
+        log.info("Deleted the Cloud Map service %s.", service)
 
     async def instances(self, service: Service) -> dict[str, Attributes]:
         pages = self._aws.pages("ListInstances", ServiceId=service.id)
@@ -115,10 +130,12 @@ class CloudMap:
         await self._operate(
             "RegisterInstance", service, proceed, InstanceId=instance_id, Attributes=attributes
         )
+        log.info("Registered %s in %s.", instance_id, service)
 
     async def deregister(self, service: Service, instance_id: str, proceed: Proceed) -> None:
         """Returns once the operation has succeeded."""
         await self._operate("DeregisterInstance", service, proceed, InstanceId=instance_id)
+        log.info("Deregistered %s from %s.", instance_id, service)
 
     async def health(self, service: Service) -> dict[str, bool]:
         """Whether each instance is healthy. Those whose health is unknown are left out."""
@@ -138,6 +155,7 @@ class CloudMap:
             "Status": health_status(healthy),
         }
         await self._aws.call("UpdateInstanceCustomHealthStatus", proceed, **request)
+        log.info("Reported %s in %s as %s.", instance_id, service, request["Status"])
 
     async def unfinished_operations(self, service: Service) -> set[str]:
         filters = [
@@ -188,7 +206,7 @@ def health_status(healthy: bool) -> str:
     return "HEALTHY" if healthy else "UNHEALTHY"
 
 
-def _service(raw: Body, owner: str | None) -> Service:
+def _service(raw: Body, namespace: str, owner: str | None) -> Service:
     records = (raw.get("DnsConfig") or {}).get("DnsRecords", ())
     return Service(
         id=raw["Arn"] if owner else raw["Id"],
@@ -198,6 +216,7 @@ def _service(raw: Body, owner: str | None) -> Service:
         # The configuration may be an empty object, which is falsy.
         custom_health=raw.get("HealthCheckCustomConfig") is not None,
         ttl=min((record["TTL"] for record in records), default=None),
+        namespace=namespace,
         owner=owner,
         creator=raw.get("CreatorRequestId", ""),
         other_settings={

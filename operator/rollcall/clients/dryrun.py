@@ -65,31 +65,37 @@ class DryRunCloudMap(CloudMap):
             (new.record_types, new.ttl) if namespace.has_dns else (frozenset[str](), None)
         )
         return Service(
-            _IMAGINED, f"{namespace.arn}/{new.name}", new.name, records, new.custom_health, ttl
+            _IMAGINED,
+            f"{namespace.arn}/{new.name}",
+            new.name,
+            records,
+            new.custom_health,
+            ttl,
+            namespace.name,
         )
 
     async def delete_service(self, service: Service, proceed: Proceed) -> None:
-        _would("DeleteService", service.name)
+        _would("DeleteService", str(service))
 
     async def update_ttl(self, service: Service, ttl: int) -> None:
-        _would("UpdateService", f"{service.name}, to a TTL of {ttl}")
+        _would("UpdateService", f"{service}, to a TTL of {ttl}")
         self._ttls[service.arn] = ttl
 
     async def register(
         self, service: Service, instance_id: str, attributes: Attributes, proceed: Proceed
     ) -> None:
-        _would("RegisterInstance", f"{instance_id} in {service.name} with {dict(attributes)}")
+        _would("RegisterInstance", f"{instance_id} in {service} with {dict(attributes)}")
         self._instances[service.arn][instance_id] = attributes
         self._health[service.arn].setdefault(instance_id, True)
 
     async def deregister(self, service: Service, instance_id: str, proceed: Proceed) -> None:
-        _would("DeregisterInstance", f"{instance_id} from {service.name}")
+        _would("DeregisterInstance", f"{instance_id} from {service}")
         self._instances[service.arn][instance_id] = None
 
     async def report_health(
         self, service: Service, instance_id: str, healthy: bool, proceed: Proceed
     ) -> None:
-        _would("UpdateInstanceCustomHealthStatus", f"{instance_id} in {service.name} to {healthy=}")
+        _would("UpdateInstanceCustomHealthStatus", f"{instance_id} in {service} to {healthy=}")
         self._health[service.arn][instance_id] = healthy
 
     async def describe(self, service: Service) -> Service:

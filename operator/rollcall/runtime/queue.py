@@ -65,6 +65,7 @@ class WorkQueue(Generic[K]):
 
     def add_after(self, key: K, delay: float) -> None:
         """Add as routine work after `delay`. Of several such calls, the earliest counts."""
+        delay = max(delay, 0)
         due = now() + delay
         if key in self._alarms:
             if self._alarms[key][0] <= due:

@@ -1,6 +1,5 @@
 """Finding, creating and deleting Cloud Map services. Namespaces are never created."""
 
-import logging
 from collections.abc import Callable
 
 from rollcall.catalog.store import Catalog
@@ -13,8 +12,6 @@ from rollcall.publish.cloudmap.attributes import RECORD_TYPE
 from rollcall.publish.cloudmap.directory import Directory
 from rollcall.publish.cloudmap.record import ServiceRecord
 from rollcall.runtime.settings import Settings
-
-log = logging.getLogger(__name__)
 
 
 class Lifecycle:
@@ -35,9 +32,7 @@ class Lifecycle:
             ttl=self._settings.default_ttl if spec.ttl is None else spec.ttl,
             custom_health=(spec.health_check or self._settings.default_health_check) == "Custom",
         )
-        service = await self.directory.create(namespace, new)
-        log.info("Created the Cloud Map service %s.", spec.target)
-        return service
+        return await self.directory.create(namespace, new)
 
     def is_ours(self, described: Service, record: ServiceRecord) -> bool:
         return (
@@ -57,7 +52,6 @@ class Lifecycle:
             if not self.is_ours(await self._cloud_map.describe(service), record):
                 return False
             await self._cloud_map.delete_service(service, proceed)
-            log.info("Deleted the Cloud Map service %s.", service.name)
         except AwsError as error:
             if error.code != "ServiceNotFound":
                 raise

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from rollcall.clients.aws import AwsError
-from rollcall.clients.cloudmap import Attributes, CloudMap, Service, health_status
+from rollcall.clients.cloudmap import Attributes, CloudMap, Service
 from rollcall.model.problems import Problem, RollcallError
 from rollcall.model.sources import SourceKey
 from rollcall.publish.cloudmap.attributes import INITIAL_HEALTH, is_ours, owner_of
@@ -182,22 +182,14 @@ class Registry:
             case Register(attributes):
                 await self._cloud_map.register(self.service, instance_id, attributes, proceed)
                 self._registered(instance_id, attributes)
-                log.info("Registered %s in %s.", instance_id, self.service.name)
             case Deregister():
                 await self._cloud_map.deregister(self.service, instance_id, proceed)
                 self._landed(instance_id, None)
-                log.info("Deregistered %s from %s.", instance_id, self.service.name)
             case ReportHealth(healthy):
                 await self._cloud_map.report_health(self.service, instance_id, healthy, proceed)
                 self._setbacks.pop(instance_id, None)
                 if self.listing.health:
                     self.listing.health.tell(instance_id, healthy)
-                log.info(
-                    "Reported %s in %s as %s.",
-                    instance_id,
-                    self.service.name,
-                    health_status(healthy),
-                )
 
     async def _check_ownership(self, instance_id: str) -> None:
         """Cloud Map has no conditional write, and the listing may be minutes old."""
@@ -252,7 +244,7 @@ class Registry:
                 self._lose_track(instance_id, flight.step)
         before = self._setbacks.get(instance_id)
         if problem and problem != (before and before.problem):
-            log.warning("%s in %s: %s", instance_id, self.service.name, problem.message)
+            log.warning("%s in %s: %s", instance_id, self.service, problem.message)
         failures = before.failures + 1 if before else 1
         self._setbacks[instance_id] = _Setback(flight.step, failures, problem)
 

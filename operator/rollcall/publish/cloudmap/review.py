@@ -1,14 +1,11 @@
 """Looking at a service's own settings again: for a TTL that a source asks for, and for drift."""
 
-import logging
 from collections.abc import Callable
 
 from rollcall.clients.aws import AwsError
 from rollcall.clients.cloudmap import CloudMap, Service
 from rollcall.model.problems import Problem
 from rollcall.runtime.pacing import now
-
-log = logging.getLogger(__name__)
 
 
 class Review:
@@ -55,5 +52,4 @@ class Review:
             if error.problem.reason != "AccessDenied":
                 raise
             return str(error)
-        log.info("Set the TTL of %s to %d.", service.name, ttl)
         return None
