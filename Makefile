@@ -1,9 +1,12 @@
 PYTHON ?= python3
+DOCKER ?= docker
+HELM ?= helm
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+VERSION = $(shell $(BIN)/python -c "import rollcall; print(rollcall.__version__)")
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo sandbox lint format generate unit test test-aws clean
+.PHONY: help install demo sandbox lint format generate unit test test-aws release clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -39,8 +42,17 @@ test: .venv/.dev ## Run every test
 test-aws: .venv/.dev ## Run the Cloud Map contract tests against your own AWS account
 	$(BIN)/pytest -v tests/contract/test_cloud_map.py --real-aws
 
+release: .venv/.installed ## Build and push the image and the chart: make release REGISTRY=HOST/PATH
+	@test -n "$(REGISTRY)" || { echo "Say where to push: make release REGISTRY=HOST/PATH" >&2; exit 1; }
+	$(DOCKER) build --tag $(REGISTRY)/rollcall:$(VERSION) .
+	$(DOCKER) push $(REGISTRY)/rollcall:$(VERSION)
+	rm -rf dist/chart && mkdir -p dist && cp -R charts/rollcall dist/chart
+	sed 's|^  repository: .*|  repository: $(REGISTRY)/rollcall|' charts/rollcall/values.yaml > dist/chart/values.yaml
+	$(HELM) package dist/chart --version $(VERSION) --app-version $(VERSION) --destination dist
+	$(HELM) push dist/rollcall-$(VERSION).tgz oci://$(REGISTRY)/charts
+
 clean: ## Remove .venv/ and the sandbox's files
-	rm -rf .venv .sandbox
+	rm -rf .venv .sandbox dist
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Rollcall needs Python 3.11 or later: try make PYTHON=python3.12")'

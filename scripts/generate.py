@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from dashboard import dashboard
 from prometheus_client.metrics import MetricWrapperBase
 
 from rollcall.runtime import metrics
@@ -134,6 +135,7 @@ def generated() -> dict[Path, str]:
         ROOT / "docs/reference/metrics.md": metrics_page(),
         ROOT / "docs/reference/custom-resources.md": crds_page(),
         ROOT / "docs/reference/chart-values.md": values_page(),
+        CHART / "files/dashboard.json": dashboard(),
         CHART / "values.schema.json": values_schema(),
         **{CHART / "files/crds" / path.name: notice + path.read_text() for path in CRDS},
     }

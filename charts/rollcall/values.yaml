@@ -62,6 +62,8 @@ dryRun:
 clusterName: ""
 # --state-namespace
 stateNamespace: ""
+# --watch-namespace
+watchNamespaces: []
 # --admin-listen
 adminListen: ":8080"
 # --lease-duration
@@ -100,6 +102,42 @@ serviceAccount:
 rbac:
   # Create the roles and their bindings.
   create: true
+
+podDisruptionBudget:
+  # Let only one replica be evicted at a time, if there are several.
+  enabled: true
+
+serviceMonitor:
+  # Have the Prometheus Operator scrape every replica.
+  enabled: false
+  # More labels, such as those that your Prometheus selects by.
+  labels: {}
+  # How often to scrape.
+  interval: 30s
+  # The endpoint's relabelings.
+  relabelings: []
+  # The endpoint's metricRelabelings.
+  metricRelabelings: []
+
+prometheusRule:
+  # Install the alerts.
+  enabled: false
+  # More labels, such as those that your Prometheus selects by.
+  labels: {}
+
+grafanaDashboard:
+  # Install the dashboard, as a ConfigMap.
+  enabled: false
+  # The labels that Grafana's sidecar looks for.
+  labels: {grafana_dashboard: "1"}
+
+networkPolicy:
+  # Admit only the admin port, and let out only what `egress` allows.
+  enabled: false
+  # Who may reach the admin port, as NetworkPolicy peers. If empty, anyone.
+  adminFrom: []
+  # If empty: DNS, HTTPS, the API server's port 6443 and the Pod Identity agent.
+  egress: []
 
 # One replica writes; the others stand by.
 replicaCount: 2

@@ -22,7 +22,7 @@ from rollcall.publish.leader import Leader
 from rollcall.runtime import metrics
 from rollcall.runtime.settings import Settings
 from rollcall.serve.admin import serve_admin
-from rollcall.watch.handlers import feeds_for
+from rollcall.watch.handlers import subjects_for
 from rollcall.watch.watcher import Watcher
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,9 @@ async def run(settings: Settings) -> None:
         log.warning("Any namespace may publish to any Cloud Map service; see --cloud-map-allow.")
     catalog, slices, tables = Catalog(settings.scope), Slices(), Tables()
     async with Kube.connect() as kube:
-        watcher = Watcher(feeds_for(settings, catalog, slices, tables), kube)
+        watcher = Watcher(
+            subjects_for(settings, catalog, slices, tables), settings.watch_namespace, kube
+        )
         await watcher.check()
         installation = await discover(kube, settings.cluster_name, settings.state_namespace)
         leader = Leader(settings, installation, region, catalog, slices, tables)
@@ -45,12 +47,14 @@ async def run(settings: Settings) -> None:
             if settings.dry_run:
                 await _supervise(watcher, partial(_rehearse, watcher, leader, kube))
                 return
-            await refuse_second_installation(kube, installation.state_namespace)
+            await refuse_second_installation(
+                kube, installation.state_namespace, settings.watch_namespace
+            )
             elector = Elector(
                 kube.guarded(_count_write),
                 installation.state_namespace,
                 settings.lease_duration,
-                {FLAGS_ANNOTATION: json.dumps(settings.written)},
+                {FLAGS_ANNOTATION: json.dumps({**settings.written, "region": region})},
             )
             await _supervise(
                 watcher, partial(elector.run, partial(_lead, watcher, leader, kube)), elector.tried

@@ -5,9 +5,10 @@ import contextlib
 import pytest
 import yaml
 
-from rollcall.model.bodies import APP_MESH_NODE, CONFIG_MAP, POD, conditions_of
+from rollcall.model.bodies import APP_MESH_NODE, CONFIG_MAP, POD, conditions_of, is_true
+from rollcall.model.pods import GATE as OUR_GATE
 from rollcall.sandbox.sandbox import running_sandbox
-from tests.harness.appmesh import CLOUD_MAP_FINALIZER, Legacy, install_crds
+from tests.harness.appmesh import CLOUD_MAP_FINALIZER, FINALIZERS, Legacy, install_crds
 from tests.harness.cluster import Cluster
 from tests.harness.operator import STATE_NAMESPACE, Operator
 from tests.harness.space import Space
@@ -91,6 +92,65 @@ def test_taking_over_a_correct_registry_writes_nothing_and_only_once_the_control
     eventually(lambda: space.get(APP_MESH_NODE, "web"), None)
     eventually(space.services, {})
     assert "optional permission" in operator.log()
+
+
+def test_a_silent_lease_watch_is_not_the_controller_stopping_and_our_gate_is_not_its(
+    space, legacy, any_operator, proxy
+):
+    def renewing():
+        legacy.hold_lease(3)
+
+    any_operator.restart("--app-mesh", KUBECONFIG=proxy.kubeconfig)
+    eventually(lambda: renewing() or "holds its Lease" in any_operator.log())
+    proxy.muted.add("leases")
+    legacy.virtual_node()
+
+    space.virtual_node("native")
+    space.pod("web-0", readinessGates=[{"conditionType": each} for each in (GATE, OUR_GATE)])
+    eventually(
+        lambda: (
+            renewing() or any_operator.metric("rollcall_watch_listings_total", kind="Lease") >= 2
+        )
+    )
+
+    eventually(lambda: renewing() or is_true(conditions_of(space.get(POD, "web-0")).get(OUR_GATE)))
+    assert GATE not in conditions_of(space.get(POD, "web-0"))
+    assert "has stopped" not in any_operator.log()
+
+
+def test_a_lagging_read_does_not_disown_an_instance_that_has_just_been_marked(
+    space, legacy, any_operator
+):
+    any_operator.ensure("--app-mesh", "--cloud-map-settle-time=5s")
+    space.create_service()
+    legacy.registered_pod("web-0")
+    legacy.virtual_node()
+    legacy.wait_for("Synced")
+    space.emulator.tune(read_lag=3)
+    space.virtual_node()
+    space.wait_for("Synced")
+
+    space.kill("web-0")
+
+    eventually(lambda: space.calls("DeregisterInstance"))
+    assert "InstanceClash" not in space.events()
+
+
+def test_a_forbidden_source_keeps_its_finalizers_and_loses_only_its_dead_pods(
+    space, legacy, any_operator
+):
+    any_operator.ensure("--app-mesh", "--app-mesh-only-cluster", "--cloud-map-allow=other=other/*")
+    space.create_service()
+    legacy.registered_pod("dying")
+    legacy.register("198.19.6.4", "another-clusters")
+    legacy.virtual_node()
+    legacy.wait_for("Forbidden")
+    eventually(lambda: any("adopted" in record for record in space.records()))
+
+    space.kill("dying")
+
+    space.wait_for_instances("198.19.6.4")
+    assert space.get(APP_MESH_NODE, "web")["metadata"]["finalizers"] == FINALIZERS
 
 
 def test_a_new_instance_is_the_controllers_plus_our_marks(space, legacy, operator, cluster):

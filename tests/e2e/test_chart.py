@@ -3,12 +3,15 @@
 import json
 
 import pytest
+import requests
 import yaml
 
+from rollcall.model.bodies import LEASE, LOCAL_INSTANCES, POD, VIRTUAL_NODE
 from rollcall.model.problems import RollcallError
 from rollcall.runtime.settings import FLAGS, Settings
 from tests.harness.cluster import CHART
 from tests.harness.operator import STATE_NAMESPACE
+from tests.harness.waiting import eventually
 
 
 def arguments(cluster, *options):
@@ -32,7 +35,11 @@ def test_helm_lint_passes(cluster):
 
 
 def test_every_flag_has_a_value_with_the_same_default(cluster):
-    given = {"clusterName": "prod", "cloudMap": {"allow": ["*"], "rate": ["GetService=1:1"]}}
+    given = {
+        "clusterName": "prod",
+        "watchNamespaces": ["shop"],
+        "cloudMap": {"allow": ["*"], "rate": ["GetService=1:1"]},
+    }
     rendered = {}
     for argument in arguments(cluster, f"--set-json={json.dumps(given)}")[1:]:
         flag, _, value = argument[2:].partition("=")
@@ -41,7 +48,7 @@ def test_every_flag_has_a_value_with_the_same_default(cluster):
 
     assert rendered.keys() == FLAGS.keys()
     differing = {name for name, value in rendered.items() if value != getattr(Settings(), name)}
-    set_above = {"cluster_name", "cloud_map_allow", "cloud_map_rate"}
+    set_above = {"cluster_name", "cloud_map_allow", "cloud_map_rate", "watch_namespace", "identity"}
     assert differing == set_above | {"admin_listen", "log_format", "state_namespace"}
 
 
@@ -60,3 +67,110 @@ def test_values_stay_text_and_zero_is_a_value(cluster):
 def test_a_mistake_in_the_values_is_refused(cluster, options, complaint):
     with pytest.raises(RollcallError, match=complaint):
         arguments(cluster, *options)
+
+
+def test_the_operator_runs_with_what_its_pod_would_get(space, cluster, any_operator):
+    any_operator.stop()
+    cluster.install("--set=aws.region=us-east-1,clusterName=prod")
+    cluster.kubectl("-n", STATE_NAMESPACE, "rollout", "status", "deploy/rollcall", "--timeout=30s")
+    pods = cluster.api.list(POD.path(STATE_NAMESPACE))
+    pod = next(each for each in pods if "env" in each["spec"]["containers"][0])
+    [container] = pod["spec"]["containers"]
+    bound = "--bound-object-kind=Pod", f"--bound-object-name={pod['metadata']['name']}"
+    token = cluster.token(*bound, account=pod["spec"]["serviceAccountName"])
+    environment = {"AWS_REGION": "", "AWS_DEFAULT_REGION": ""} | {
+        e["name"]: e["value"] for e in container["env"]
+    }
+
+    any_operator.launch_exactly(
+        *container["args"],
+        KUBECONFIG=str(cluster.kubeconfig("pod", {"token": token})),
+        **environment,
+    )
+
+    space.virtual_node()
+    [found] = space.wait_for_instances(space.pod("web-0")).values()
+    assert found["rollcall.dev/owner"].startswith("prod/")
+    for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
+        assert requests.get(any_operator.url + container[probe]["httpGet"]["path"]).ok
+    assert pod["spec"]["enableServiceLinks"] is False
+    assert "poddisruptionbudget" in cluster.kubectl(
+        "-n", STATE_NAMESPACE, "get", "pdb", "-o", "name"
+    )
+    any_operator.stop()
+
+
+def test_narrowing_the_namespaces_deletes_nothing(space, other_space, cluster, operator, standby):
+    for each in (space, other_space):
+        each.virtual_node(cloud_map={"namespaceName": space.name})
+        each.service({"backends": "virtualnode/web"}, selector=None)
+    theirs, dying = other_space.pod("web-0"), space.pod("dying")
+    space.wait_for_instances(theirs, dying)
+    eventually(lambda: other_space.slices() and len(other_space.records()) == 2)
+    operator.stop()
+    cluster.install(f"--set=watchNamespaces={{{space.name},default}}")
+    try:
+        operator.start(f"--watch-namespace={space.name}", "--watch-namespace=default")
+        space.kill("dying")
+
+        space.wait_for_instances(theirs, space.pod("new"))
+        assert other_space.slices()
+        assert len(other_space.records()) == 2
+        assert cluster.api.list(LOCAL_INSTANCES.path())
+        assert '"failed"' not in cluster.rollcall("doctor", "-n", space.name, "-o", "json").stdout
+        assert "does not watch" in cluster.rollcall("status", "-n", other_space.name).stderr
+        elsewhere = "run", "--admin-listen=127.0.0.1:0", "--state-namespace=kube-public"
+        assert "already running" in cluster.rollcall(*elsewhere, "--watch-namespace=default").stderr
+
+        admin = str(cluster.sandbox.control_plane.kubeconfig)
+        standby.start(
+            "--state-namespace=kube-public",
+            f"--watch-namespace={other_space.name}",
+            KUBECONFIG=admin,
+        )
+        other_space.kill("web-0")
+        eventually(lambda: len(space.instances()), 1)
+    finally:
+        standby.stop()
+        operator.stop()
+        cluster.api.delete(LEASE.path("kube-public", "rollcall"))
+        cluster.install()
+
+
+def test_uninstalling_keeps_virtual_nodes_and_reinstalling_takes_them_back(
+    space, cluster, any_operator
+):
+    any_operator.stop()
+    space.virtual_node()
+
+    cluster.helm("uninstall", "rollcall")
+
+    assert space.get(VIRTUAL_NODE, "web")
+    assert not cluster.kubectl(
+        "-n", STATE_NAMESPACE, "get", "deployments,serviceaccounts", "-l", "app.kubernetes.io/name"
+    )
+    cluster.install()
+    any_operator.start()
+    space.wait_for("Synced")
+
+
+def test_the_optional_objects_are_valid(cluster):
+    switches = ("serviceMonitor", "prometheusRule", "grafanaDashboard", "networkPolicy")
+    options = [f"--set={name}.enabled=true" for name in switches]
+    rendered = list(
+        yaml.safe_load_all(
+            cluster.helm("template", "extra", CHART, "--set=cloudMap.allow={*}", *options)
+        )
+    )
+    built_in = [each for each in rendered if "monitoring" not in each["apiVersion"]]
+
+    cluster.kubectl("apply", "--dry-run=server", "-f", "-", stdin=yaml.safe_dump_all(built_in))
+
+    by_kind = {each["kind"]: each for each in rendered}
+    assert by_kind["NetworkPolicy"]["spec"]["egress"]
+    assert json.loads(by_kind["ConfigMap"]["data"]["rollcall.json"])["panels"]
+    assert by_kind["PrometheusRule"]["spec"]["groups"][0]["rules"]
+    assert (
+        by_kind["ServiceMonitor"]["spec"]["selector"]["matchLabels"].items()
+        <= by_kind["Service"]["metadata"]["labels"].items()
+    )

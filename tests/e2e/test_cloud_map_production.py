@@ -69,6 +69,31 @@ def test_a_ttl_is_updated_on_our_own_services_only_and_where_permitted(space, zo
     assert space.condition()["status"] == "True"
 
 
+def test_a_slow_ttl_update_holds_up_nothing_and_two_spellings_do_not_fight_over_it(
+    space, zone, operator
+):
+    arn = space.emulator.client.get_namespace(Id=space.emulator.namespace_id(zone))["Namespace"][
+        "Arn"
+    ]
+    space.virtual_node(
+        cloud_map={"namespaceName": zone, "dns": {"ttl": 5}, "healthCheck": "Custom"}
+    )
+    space.wait_for("Synced")
+    space.virtual_node(
+        "by-arn", cloud_map={"namespaceName": arn, "serviceName": "web", "dns": {"ttl": 6}}
+    )
+    for name in ("by-arn", "web"):
+        space.wait_for("Synced", name)
+    operator.wait_a_while(0)
+    assert len(space.calls("UpdateService")) == 1
+
+    space.emulator.fault("slow", operation="UpdateService", seconds=600)
+    space.retarget("by-arn", dns={"ttl": 7})
+    space.pod("web-0", readinessGates=[{"conditionType": "rollcall.dev/cloud-map-registered"}])
+
+    space.kubectl("wait", "--for=condition=Ready", "pod/web-0", "--timeout=20s")
+
+
 def test_a_service_with_a_cname_cannot_be_served(space, zone, operator):
     config = {"RoutingPolicy": "WEIGHTED", "DnsRecords": [{"Type": "CNAME", "TTL": 60}]}
     namespace = space.emulator.namespace_id(zone)

@@ -57,6 +57,19 @@ def test_a_report_that_comes_too_soon_or_fails_holds_up_no_other(space, operator
     assert len(space.calls("RegisterInstance")) == 2
 
 
+def test_a_report_whose_reply_is_lost_is_not_taken_for_unsent(space, operator):
+    ip = space.pod("web-0")
+    space.virtual_node(cloud_map={"healthCheck": "Custom"})
+    space.wait_for("Synced")
+    space.fault("lose-reply", operation=REPORT)
+    space.tell("web-0", unready="true")
+    space.wait_for_instances()
+
+    space.tell("web-0", unready="false")
+
+    space.wait_for_instances(ip)
+
+
 def test_a_gate_says_what_it_waits_for_and_opens_when_every_service_has_confirmed(space, operator):
     ip = space.pod("web-0", **GATED)
     other = space.pod("ungated")

@@ -181,6 +181,17 @@ def test_only_the_leader_writes_and_sigterm_hands_over(space, any_operator, stan
     assert space.writes()[1:] == [("RegisterInstance", first), ("RegisterInstance", second)]
 
 
+def test_after_sigkill_the_standby_takes_over(space, operator, standby):
+    standby.launch()
+    standby.wait_until_ready()
+    space.virtual_node()
+
+    operator.kill(free_lease=False)
+
+    space.wait_for_instances(space.pod("web-0"))
+    assert standby.metric("rollcall_leader") == 1
+
+
 def test_a_leader_frozen_past_its_lease_writes_nothing_when_it_wakes(space, any_operator, standby):
     any_operator.ensure("--lease-duration=4s")
     standby.launch("--lease-duration=4s")

@@ -43,9 +43,12 @@ def test_the_readme_works_in_a_sandbox_and_ctrl_c_ends_it_all(up, tmp_path):
         kubectl apply -f examples/; kubectl rollout status deployment/web
         kubectl wait --for=condition=Ready rvn --all
         kubectl wait --for=jsonpath={{.status.cloudMap.registeredInstances}}=2 rvn/web
+        kubectl rollcall status; kubectl __complete rollcall status --wa
         rollcall sandbox discover sandbox.internal web"""
     output = subprocess.check_output(["sh", "-c", script], cwd=ROOT, text=True, timeout=90)
     assert output.count("  8080  us-east-1") == 2
+    assert "virtualnode/web" in output
+    assert "--watch\n" in output
     second = subprocess.run(up.args, capture_output=True, text=True)
     assert "already running" in second.stderr
     children = children_of(up.pid)

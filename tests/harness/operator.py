@@ -15,6 +15,7 @@ STATE_NAMESPACE = "rollcall-system"
 # The same behaviour as the defaults, with less waiting.
 QUICK = (
     "--cluster-name=test",
+    f"--state-namespace={STATE_NAMESPACE}",
     "--cloud-map-settle-time=1s",
     "--cloud-map-rate=ListNamespaces=20:20",
     "--cloud-map-rate=ListServices=50:50",
@@ -46,12 +47,16 @@ class Operator:
         self.wait_until_publishing()
 
     def launch(self, *flags, **environment):
+        self.launch_exactly("run", *QUICK, *flags, **environment)
         self._launched_with = flags, environment
+
+    def launch_exactly(self, *arguments, **environment):
+        """Only the port is changed, to a free one on loopback."""
+        self._launched_with = None
         self._started_at = len(self._whole_log())
         self.url = f"http://127.0.0.1:{free_ports(1)[0]}"
-        own = f"--admin-listen={self.url[7:]}", f"--state-namespace={STATE_NAMESPACE}"
         environment = {"KUBECONFIG": str(self._cluster.operator_kubeconfig), **environment}
-        command = [*ROLLCALL, "run", *QUICK, *flags, *own]
+        command = [*ROLLCALL, *arguments, f"--admin-listen={self.url[7:]}"]
         self.process = self._processes.start(self.name, command, **environment)
 
     def wait_until_ready(self):

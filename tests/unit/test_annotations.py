@@ -128,3 +128,14 @@ def test_backends_are_refused_where_they_do_not_belong(spec, cause):
 @pytest.mark.parametrize("spec", [{"selector": None}, {"selector": {}}, {"type": "ExternalName"}])
 def test_these_services_select_nothing(spec):
     assert service(**spec)[0].selector is None
+
+
+def test_renaming_the_port_that_is_named_changes_nothing_but_is_reported():
+    annotations = VALID | {"cloud-map-port": "http"}
+    before = read(annotations)
+    renamed = service(annotations=annotations, ports=[PORTS[0] | {"name": "web"}])[0]
+
+    after = interpret(renamed, interpret(renamed, before.accepted).accepted)
+
+    assert (after.cloud_map, after.problem) == (before.cloud_map, None)
+    assert "(web)" in after.complaint.message

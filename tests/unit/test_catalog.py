@@ -132,3 +132,16 @@ def test_a_new_pod_is_matched_against_few_selectors_however_many_share_a_label(m
 
     assert [key.name for key in catalog.selected_by(subject)] == ["s250"]
     assert len(asked) <= 2
+
+
+def test_a_mistake_in_a_backends_cloud_map_settings_costs_it_no_member():
+    catalog = Catalog()
+    catalog.put_pod(subject := pod())
+    catalog.put_source(
+        *service("front", selector=None, annotations={"backends": "virtualnode/web"})
+    )
+
+    catalog.put_source(*virtual_node(cloud_map={"podLabels": ["not a label"]}))
+
+    assert {key.name for key in catalog.selected_by(subject)} == {"front", "web"}
+    assert [key.name for key, entry in catalog.entries.items() if entry.source.problem] == ["web"]

@@ -54,7 +54,7 @@ labels:
   "cloud-map" $v.cloudMap.enabled
   "dry-run" $v.dryRun.enabled
   "endpoint-slices" $v.endpointSlices.enabled
-  "identity" $v.identity.enabled
+  "identity" (and $v.identity.enabled (not $v.watchNamespaces))
   "source-trigger-time" $v.sourceTriggerTime.enabled
 }}
 {{- $options := dict
@@ -73,6 +73,7 @@ labels:
   "log-level" $v.logLevel
   "node-loss-delay" $v.nodeLossDelay
   "node-loss-threshold" $v.nodeLossThreshold
+  "watch-namespace" $v.watchNamespaces
   "state-namespace" (include "rollcall.stateNamespace" .)
 }}
 {{- $args := list "run" }}
@@ -87,4 +88,12 @@ labels:
 {{- end }}
 {{- end }}
 {{- toYaml (concat $args $v.extraArgs) }}
+{{- end }}
+
+{{/* Metadata with more labels. Takes a list: the root context, then the labels. */}}
+{{- define "rollcall.labelledMetadata" -}}
+{{- $root := first . -}}
+name: {{ include "rollcall.fullname" $root | quote }}
+namespace: {{ $root.Release.Namespace | quote }}
+labels: {{ mergeOverwrite (include "rollcall.labels" $root | fromYaml) (last .) | toJson }}
 {{- end }}

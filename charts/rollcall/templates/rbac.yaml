@@ -1,45 +1,27 @@
 {{- if .Values.rbac.create }}
+{{- $name := include "rollcall.fullname" . }}
 {{- $state := include "rollcall.stateNamespace" . }}
+{{- $identity := and .Values.identity.enabled (not .Values.watchNamespaces) }}
+# What is needed of the cluster as a whole.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   {{- include "rollcall.metadata" . | nindent 2 }}
 rules:
   - apiGroups: [""]
-    resources: [nodes, pods, services]
+    resources: [nodes]
     verbs: [list, watch]
   # The UID of kube-system is the cluster's identity.
   - apiGroups: [""]
     resources: [namespaces]
     resourceNames: [kube-system, {{ quote $state }}]
     verbs: [get]
-  - apiGroups: [""]
-    resources: [events]
-    verbs: [create, patch]
-  - apiGroups: [rollcall.dev]
-    resources: [virtualnodes]
-    verbs: [list, watch, patch]
-  - apiGroups: [rollcall.dev]
-    resources: [virtualnodes/status]
-    verbs: [patch]
-  - apiGroups: [""]
-    resources: [services/status]
-    verbs: [patch]
-  {{- if and .Values.cloudMap.enabled .Values.sourceTriggerTime.enabled }}
-  - apiGroups: [""]
-    resources: [services]
-    verbs: [patch]
-  {{- end }}
-  {{- if .Values.endpointSlices.enabled }}
-  - apiGroups: [discovery.k8s.io]
-    resources: [endpointslices]
-    verbs: [list, watch, create, update, delete]
-  # For a slice's owner reference, where OwnerReferencesPermissionEnforcement is on.
-  - apiGroups: [""]
-    resources: [services/finalizers]
-    verbs: [update]
-  {{- end }}
-  {{- if .Values.identity.enabled }}
+  # To notice a second installation.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [rollcall]
+    verbs: [list]
+  {{- if $identity }}
   - apiGroups: [rollcall.dev]
     resources: [localinstances]
     verbs: [get, list, watch, create, patch, delete]
@@ -47,19 +29,7 @@ rules:
     resources: [localinstances/status]
     verbs: [update]
   {{- end }}
-  {{- if .Values.cloudMap.enabled }}
-  # For readiness gates.
-  - apiGroups: [""]
-    resources: [pods/status]
-    verbs: [patch]
-  {{- end }}
   {{- if .Values.appMesh.enabled }}
-  - apiGroups: [appmesh.k8s.aws]
-    resources: [virtualnodes]
-    verbs: [list, watch, patch]
-  - apiGroups: [appmesh.k8s.aws]
-    resources: [virtualnodes/status]
-    verbs: [patch]
   - apiGroups: [appmesh.k8s.aws]
     resources: [meshes]
     verbs: [list, watch]
@@ -71,11 +41,51 @@ rules:
     resourceNames: [appmesh-controller-leader-election]
     verbs: [list, watch]
   {{- end }}
-  # To notice a second installation.
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    resourceNames: [rollcall]
-    verbs: [list]
+---
+# What is needed in each namespace that is watched.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ printf "%s-workloads" $name | quote }}
+  labels:
+    {{- include "rollcall.labels" . | nindent 4 }}
+rules:
+  {{- $groups := ternary "rollcall.dev, appmesh.k8s.aws" "rollcall.dev" .Values.appMesh.enabled }}
+  - apiGroups: [""]
+    resources: [pods, services]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+  - apiGroups: [{{ $groups }}]
+    resources: [virtualnodes]
+    verbs: [list, watch, patch]
+  - apiGroups: [{{ $groups }}]
+    resources: [virtualnodes/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [services/status]
+    verbs: [patch]
+  {{- if .Values.cloudMap.enabled }}
+  # For readiness gates.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  {{- if .Values.sourceTriggerTime.enabled }}
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [patch]
+  {{- end }}
+  {{- end }}
+  {{- if .Values.endpointSlices.enabled }}
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch, create, update, delete]
+  # For a slice's owner reference, where OwnerReferencesPermissionEnforcement is on.
+  - apiGroups: [""]
+    resources: [services/finalizers]
+    verbs: [update]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -98,25 +108,33 @@ rules:
     resources: [configmaps]
     resourceNames: [rollcall-records]
     verbs: [get, patch]
-{{- range $role := list "ClusterRole" "Role" }}
+{{- $workloads := printf "%s-workloads" $name }}
+{{- $bindings := list (list "ClusterRole" $name "") (list "Role" $name $state) }}
+{{- range $namespace := default (list "") (uniq .Values.watchNamespaces) }}
+{{- $bindings = append $bindings (list "ClusterRole" $workloads $namespace) }}
+{{- end }}
+{{- range $bindings }}
+{{- $namespace := index . 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: {{ $role }}Binding
+kind: {{ if not $namespace }}Cluster{{ end }}RoleBinding
 metadata:
-  {{- include "rollcall.metadata" $ | nindent 2 }}
-  {{- if eq $role "Role" }}
-  namespace: {{ quote $state }}
+  name: {{ index . 1 | quote }}
+  {{- with $namespace }}
+  namespace: {{ quote . }}
   {{- end }}
+  labels:
+    {{- include "rollcall.labels" $ | nindent 4 }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
-  kind: {{ $role }}
-  name: {{ include "rollcall.fullname" $ | quote }}
+  kind: {{ index . 0 }}
+  name: {{ index . 1 | quote }}
 subjects:
   - kind: ServiceAccount
     name: {{ include "rollcall.serviceAccount" $ | quote }}
     namespace: {{ $.Release.Namespace | quote }}
 {{- end }}
-{{- if .Values.identity.enabled }}
+{{- if $identity }}
 ---
 # Bind this to the ServiceAccount of each agent that uses rollcall.identity.
 apiVersion: rbac.authorization.k8s.io/v1

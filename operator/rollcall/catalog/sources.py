@@ -42,7 +42,7 @@ class Sources:
         found = (self.records.current(backend) for backend in source.backends)
         backends = [backend for backend in found if backend and backend.deleted is None]
         for backend in backends:
-            if backend.problem:
+            if backend.blind and backend.problem:
                 cause = f"The backend {backend.key.name} is invalid. {backend.problem.message}"
                 source = replace(source, problem=Problem("InvalidBackend", cause), blind=True)
         return source, tuple(s.selector for s in (source, *backends) if s.selector is not None)

@@ -1,15 +1,18 @@
-import asyncio
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from rollcall.cli.options import AllNamespaces, Context, Namespace, chosen_namespace
+from rollcall.cli.session import with_cluster
 from rollcall.model.bodies import APP_MESH_NODE, MESH, NAMESPACE, Body
 from rollcall.model.manifests import MAX_BYTES, read_manifests, write_manifests
 from rollcall.model.migration import Migration
 from rollcall.model.problems import RollcallError
+
+if TYPE_CHECKING:
+    from rollcall.clients.kube import Kube
 
 
 def migrate(
@@ -37,7 +40,9 @@ def migrate(
     objects = (
         [body for name in files for body in _read(name)]
         if files
-        else asyncio.run(_fetch(namespace, everywhere, context))
+        else with_cluster(
+            context, lambda kube: _fetch(kube, chosen_namespace(kube, namespace, everywhere))
+        )
     )
     migration = Migration(objects, namespace or "default", mesh)
     converted = migration.convert()
@@ -66,17 +71,9 @@ def _read(name: str) -> list[Body]:
         raise RollcallError("BadManifest", f"Cannot read {name}: {error.strerror}.") from error
 
 
-async def _fetch(namespace: str | None, everywhere: bool, context: str | None) -> list[Body]:
-    from rollcall.clients.kube import Kube
-
-    async with Kube.connect(context=context) as kube:
-        scopes = {
-            APP_MESH_NODE: chosen_namespace(kube, namespace, everywhere),
-            MESH: None,
-            NAMESPACE: None,
-        }
-        return [
-            {**body, **kind.body(body["metadata"])}
-            for kind, scope in scopes.items()
-            for body in (await kube.list(kind, scope))[0]
-        ]
+async def _fetch(kube: "Kube", scope: str | None) -> list[Body]:
+    return [
+        {**body, **kind.body(body["metadata"])}
+        for kind, where in {APP_MESH_NODE: scope, MESH: None, NAMESPACE: None}.items()
+        for body in (await kube.list(kind, where))[0]
+    ]

@@ -1,11 +1,15 @@
-import asyncio
 import time
+from typing import TYPE_CHECKING
 
 from rollcall.cli.options import AllNamespaces, Context, Namespace, chosen_namespace
+from rollcall.cli.session import with_cluster
 from rollcall.model import gates
 from rollcall.model.bodies import POD
 from rollcall.model.pods import parse_pod
 from rollcall.model.problems import Problem, count_of
+
+if TYPE_CHECKING:
+    from rollcall.clients.kube import Kube
 
 _RELEASED = Problem("Released", "Opened by `rollcall release-gates`, without asking Cloud Map.")
 
@@ -17,19 +21,17 @@ def release_gates(
 
     The pods become Ready although Cloud Map may not have them. Pods that start later wait again.
     """
-    asyncio.run(_release(namespace, everywhere, context))
+    with_cluster(
+        context, lambda kube: _release(kube, chosen_namespace(kube, namespace, everywhere))
+    )
 
 
-async def _release(namespace: str | None, everywhere: bool, context: str | None) -> None:
-    from rollcall.clients.kube import Kube
-
-    async with Kube.connect(context=context) as kube:
-        scope = chosen_namespace(kube, namespace, everywhere)
-        bodies, _ = await kube.list(POD, scope)
-        waiting = [pod for pod in map(parse_pod, bodies) if gates.is_waiting(pod)]
-        for pod in waiting:
-            await kube.patch(
-                gates.path(pod), gates.opening(pod, _RELEASED, time.time()), "strategic-merge-patch"
-            )
-            print(f"{pod.namespace}/{pod.name} released")
+async def _release(kube: "Kube", scope: str | None) -> None:
+    bodies, _ = await kube.list(POD, scope)
+    waiting = [pod for pod in map(parse_pod, bodies) if gates.is_waiting(pod)]
+    for pod in waiting:
+        await kube.patch(
+            gates.path(pod), gates.opening(pod, _RELEASED, time.time()), "strategic-merge-patch"
+        )
+        print(f"{pod.namespace}/{pod.name} released")
     print(f"Released {count_of(len(waiting), 'pod')} in {scope or 'all namespaces'}.")

@@ -1,11 +1,11 @@
 import asyncio
-import json
 import sys
 from typing import Annotated
 
 import typer
 
 from rollcall.cli.options import Context, Format, Output
+from rollcall.cli.rendering import print_json, print_table
 from rollcall.model.bodies import Body
 from rollcall.model.pods import canonical_ip
 
@@ -27,12 +27,10 @@ def whois(
             "Host-network and finished pods are not listed."
         )
     if output is Format.JSON:
-        print(json.dumps(found, indent=2))
+        print_json(found)
     else:
-        for name, value in found.items():
-            print(
-                f"{name:<16}{(value if isinstance(value, str) else ', '.join(value)) or '<none>'}"
-            )
+        values = (each if isinstance(each, str) else ", ".join(each) for each in found.values())
+        print_table([name, value or "<none>"] for name, value in zip(found, values, strict=True))
 
 
 async def _look_up(ip: str, context: str | None) -> Body | None:

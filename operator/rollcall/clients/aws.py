@@ -139,6 +139,7 @@ class Aws:
                 metrics.CLOUD_MAP_CALLS.labels(operation, error.code).inc()
                 if error.code in _THROTTLED:
                     limiter.throttled()
+                    metrics.CLOUD_MAP_THROTTLES.labels(operation).inc()
                 raise
         metrics.CLOUD_MAP_CALLS.labels(operation, "success").inc()
         limiter.succeeded()

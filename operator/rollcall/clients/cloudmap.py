@@ -107,7 +107,7 @@ class CloudMap:
         await self._finish("UpdateService", service, reply)
         log.info("Set the TTL of %s to %d.", service, ttl)
 
-    async def delete_service(self, service: Service, proceed: Proceed) -> None:
+    async def delete_service(self, service: Service, proceed: Proceed | None = None) -> None:
         await self._aws.call("DeleteService", proceed, Id=service.id)
         log.info("Deleted the Cloud Map service %s.", service)
 

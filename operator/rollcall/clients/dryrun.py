@@ -74,7 +74,7 @@ class DryRunCloudMap(CloudMap):
             namespace.name,
         )
 
-    async def delete_service(self, service: Service, proceed: Proceed) -> None:
+    async def delete_service(self, service: Service, proceed: Proceed | None = None) -> None:
         _would("DeleteService", str(service))
 
     async def update_ttl(self, service: Service, ttl: int) -> None:

@@ -1,12 +1,13 @@
 """What the operator finds out about a cluster before it starts."""
 
 import time
+from collections.abc import Collection
 from typing import NamedTuple
 
 from rollcall.clients.kube import Kube, KubeError
 from rollcall.clients.login import in_pod
 from rollcall.model.bodies import LEASE, NAMESPACE, Body
-from rollcall.model.leases import LEASE_NAME, is_live, renewed_at
+from rollcall.model.leases import LEASE_NAME, is_live, published_flags, renewed_at
 from rollcall.model.problems import RollcallError
 
 
@@ -25,10 +26,14 @@ async def discover(
     return Installation(uid, cluster_name or uid, namespace)
 
 
-async def refuse_second_installation(kube: Kube, state_namespace: str) -> None:
+async def refuse_second_installation(
+    kube: Kube, state_namespace: str, watched: Collection[str]
+) -> None:
     for lease in await find_leases(kube):
         elsewhere = lease["metadata"]["namespace"]
-        if elsewhere != state_namespace and is_live(lease, time.time()):
+        theirs = published_flags(lease).get("watch_namespace")
+        overlap = not (watched and theirs and set(watched).isdisjoint(theirs))
+        if elsewhere != state_namespace and overlap and is_live(lease, time.time()):
             raise RollcallError(
                 "AlreadyInstalled",
                 f"Rollcall is already running from the namespace {elsewhere}, and two "

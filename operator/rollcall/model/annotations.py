@@ -18,6 +18,8 @@ Annotations = Mapping[str, str]
 _OPTIONS = "port attributes pod-labels health-check ttl record-types create-service deletion-policy"
 _CLOUD_MAP_KEYS = ("cloud-map", *(f"cloud-map-{option}" for option in _OPTIONS.split()))
 _KNOWN_KEYS = (*_CLOUD_MAP_KEYS, "backends", "export")
+# Remembered beside the annotations, in case the port that they name is renamed.
+_LAST_PORT = "(target port)"
 _OBJECT_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 _MOST_BACKENDS = 64
 
@@ -35,7 +37,9 @@ def interpret(service: Service, last_valid: Annotations) -> Service:
     unknown = _unknown_keys(service.annotations)
     # The unknown key may be a known one misspelt, so a key that is missing has not been removed.
     written = {**last_valid, **service.annotations} if unknown else service.annotations
-    cloud_map = _read(_CLOUD_MAP_KEYS, written, last_valid, lambda a: _cloud_map(a, service))
+    cloud_map = _read(
+        [*_CLOUD_MAP_KEYS, _LAST_PORT], written, last_valid, lambda a: _cloud_map(a, service)
+    )
     backends = _read(["backends"], written, last_valid, lambda a: _backends(a, service))
     if misplaced := "backends" in written and _misplaced_backends(service):
         earlier = _read(["backends"], last_valid, {}, lambda a: _backends(a, service))
@@ -46,7 +50,7 @@ def interpret(service: Service, last_valid: Annotations) -> Service:
         service,
         cloud_map=cloud_map.value,
         backends=backends.value or (),
-        accepted={**cloud_map.accepted, **backends.accepted},
+        accepted={**cloud_map.accepted, **_last_port(cloud_map), **backends.accepted},
         complaint=_joined(unknown, cloud_map.complaint, backends.complaint),
         problem=lost_cloud_map or lost_backends,
         blind=bool(lost_backends),
@@ -66,7 +70,6 @@ def _read(
     try:
         return _Reading(parse(group), group, None)
     except RollcallError as error:
-        # Still remembered even if it cannot be used just now, as after a port is renamed.
         kept = {key: last_valid[key] for key in keys if key in last_valid}
         return _Reading(_read(keys, kept, {}, parse).value, kept, _invalid(str(error)).problem)
 
@@ -91,7 +94,7 @@ def _cloud_map(group: Annotations, service: Service) -> CloudMapSpec:
     record_types = _items(group.get("cloud-map-record-types", "").replace("+", ","))
     return CloudMapSpec(
         target=_target(group["cloud-map"], service),
-        port=_port(group.get("cloud-map-port"), service),
+        port=_port(group, service),
         attributes=tuple(map(_attribute, _items(group.get("cloud-map-attributes", "")))),
         pod_labels=tuple(_items(group.get("cloud-map-pod-labels", ""))),
         health_check=health_checks.get(choice("health-check", "None", "Custom")),
@@ -113,12 +116,20 @@ def _target(text: str, service: Service) -> Target:
     return Target(parts[0], parts[1] if len(parts) == 2 else service.key.name)
 
 
-def _port(text: str | None, service: Service) -> PortRef | None:
-    if text is None:
+def _last_port(reading: _Reading[CloudMapSpec]) -> Annotations:
+    port = reading.value.port if reading.value and "cloud-map-port" in reading.accepted else None
+    return {_LAST_PORT: f"{port.port}/{port.protocol}"} if port else {}
+
+
+def _port(group: Annotations, service: Service) -> PortRef | None:
+    if (text := group.get("cloud-map-port")) is None:
         return service.ports[0].target if service.ports else None
     for port in service.ports:
         if _single(text).lower() in (port.name or None, str(port.port)):
             return port.target
+    if _LAST_PORT in group:
+        target, _, protocol = group[_LAST_PORT].partition("/")
+        return PortRef(int(target) if target.isdecimal() else target, protocol)
     known = some_of([port.name or str(port.port) for port in service.ports]) or "it has none"
     raise _wrong("cloud-map-port", text, f"the name or number of one of its ports ({known})")
 

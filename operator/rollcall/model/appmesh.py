@@ -9,7 +9,7 @@ from rollcall.model.cloudmap import AppMeshName, CloudMapSpec, Target, is_reserv
 from rollcall.model.pods import PortRef
 from rollcall.model.problems import RollcallError, some_of
 from rollcall.model.selectors import Selector, parse_selector
-from rollcall.model.sources import APP_MESH, Source, identify
+from rollcall.model.sources import APP_MESH, Source, identify, specified
 
 CONTROLLER_LEASE = "appmesh-controller-leader-election"
 MESH_FINALIZER = "finalizers.appmesh.k8s.aws/aws-appmesh-resources"
@@ -43,12 +43,7 @@ def parse_app_mesh_node(body: Body) -> AppMeshNode:
     spec = body.get("spec") or {}
     # By name alone: after a restore from a backup, the Mesh has another UID.
     node = AppMeshNode(**identify(APP_MESH, body), mesh_ref=(spec.get("meshRef") or {}).get("name"))
-    try:
-        node = replace(node, cloud_map=cloud_map_of(spec, node.key.namespace, node.key.name))
-        selector = spec.get("podSelector")
-        return replace(node, selector=None if selector is None else parse_selector(selector))
-    except RollcallError as error:
-        return replace(node, problem=error.problem, blind=True)
+    return specified(node, spec, lambda: cloud_map_of(spec, node.key.namespace, node.key.name))
 
 
 def cloud_map_of(spec: Body, namespace: str, name: str) -> CloudMapSpec | None:

@@ -9,9 +9,8 @@ from rollcall.model.bodies import Body, Labels, changed_at, conditions_of, creat
 
 Family = Literal["IPv4", "IPv6"]
 
-CLOUD_MAP_GATES = frozenset(
-    {"rollcall.dev/cloud-map-registered", "conditions.appmesh.k8s.aws/aws-cloudmap-healthy"}
-)
+GATE = "rollcall.dev/cloud-map-registered"
+CLOUD_MAP_GATES = frozenset({GATE, "conditions.appmesh.k8s.aws/aws-cloudmap-healthy"})
 
 
 class PortRef(NamedTuple):
@@ -52,6 +51,8 @@ class Pod(NamedTuple):
     other_gates_open: bool
     """Every gate that does not wait on Cloud Map is True."""
     other_gates_changed: float | None
+    gated: bool
+    """It declares a gate that waits on Cloud Map."""
     closed_gates: tuple[tuple[str, str | None], ...]
     """Each gate that waits on Cloud Map, with its condition's message if it has a condition."""
 
@@ -106,6 +107,7 @@ def parse_pod(body: Body) -> Pod:
         awaits_gates=ready is not None and ready.get("reason") == "ReadinessGatesNotReady",
         other_gates_open=all(map(is_true, other_gates)),
         other_gates_changed=max(filter(None, map(changed_at, other_gates)), default=None),
+        gated=not gates.isdisjoint(CLOUD_MAP_GATES),
         closed_gates=tuple(
             (gate, conditions[gate].get("message", "") if gate in conditions else None)
             for gate in sorted(gates & CLOUD_MAP_GATES)

@@ -24,6 +24,15 @@ class Requirement(NamedTuple):
         found = value is not None and (self.values is None or value in self.values)
         return found != self.negated
 
+    def __str__(self) -> str:
+        """As `kubectl -l` takes it."""
+        if self.values is None:
+            return "!" * self.negated + self.key
+        values = ",".join(sorted(self.values))
+        if len(self.values) == 1:
+            return f"{self.key}{'!=' if self.negated else '='}{values}"
+        return f"{self.key} {'notin' if self.negated else 'in'} ({values})"
+
 
 class Selector(NamedTuple):
     requirements: tuple[Requirement, ...]

@@ -1,7 +1,8 @@
 """A source is an object that selects pods: a VirtualNode or a Service."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self, TypeVar
 
 from rollcall.model.bodies import (
     APP_MESH_NODE,
@@ -14,8 +15,8 @@ from rollcall.model.bodies import (
     parse_time,
 )
 from rollcall.model.cloudmap import CloudMapSpec
-from rollcall.model.problems import Problem
-from rollcall.model.selectors import Selector
+from rollcall.model.problems import Problem, RollcallError
+from rollcall.model.selectors import Selector, parse_selector
 
 APP_MESH = "appmesh-virtualnode"
 SOURCE_KINDS = {"virtualnode": VIRTUAL_NODE, "service": SERVICE, APP_MESH: APP_MESH_NODE}
@@ -71,13 +72,21 @@ class Source:
     """Another controller is in charge of it for now, so nothing may be written for it."""
 
 
+S = TypeVar("S", bound=Source)
+
+
 class Scope(NamedTuple):
     """The sources that a process watches. Any other is unknown to it, which is not "deleted"."""
 
     kinds: frozenset[str] = frozenset(SOURCE_KINDS)
+    namespaces: frozenset[str] = frozenset()
+    """Empty means all."""
+
+    def has(self, namespace: str) -> bool:
+        return not self.namespaces or namespace in self.namespaces
 
     def covers(self, key: SourceKey) -> bool:
-        return key.kind in self.kinds
+        return key.kind in self.kinds and self.has(key.namespace)
 
 
 EVERYTHING = Scope()
@@ -105,6 +114,19 @@ def identify(kind: str, body: Body) -> dict[str, Any]:
         "created": created_at(body),
         "deleted": parse_time(metadata.get("deletionTimestamp")),
     }
+
+
+def specified(source: S, spec: Body, cloud_map: Callable[[], CloudMapSpec | None]) -> S:
+    """Add what a VirtualNode's spec asks for. A mistake in one part does not cost the other."""
+    try:
+        source = replace(source, cloud_map=cloud_map())
+    except RollcallError as error:
+        source = replace(source, problem=error.problem)
+    try:
+        selector = spec.get("podSelector")
+        return replace(source, selector=None if selector is None else parse_selector(selector))
+    except RollcallError as error:
+        return replace(source, problem=error.problem, blind=True)
 
 
 def parse_stored(body: Body) -> Stored:

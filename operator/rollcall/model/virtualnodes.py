@@ -3,23 +3,12 @@
 from rollcall.model.bodies import Body
 from rollcall.model.cloudmap import CloudMapSpec, Target
 from rollcall.model.pods import PortRef
-from rollcall.model.problems import RollcallError
-from rollcall.model.selectors import parse_selector
-from rollcall.model.sources import Source, identify
+from rollcall.model.sources import Source, identify, specified
 
 
 def parse_virtual_node(body: Body) -> Source:
-    identity = identify("virtualnode", body)
     spec = body.get("spec") or {}
-    selector = spec.get("podSelector")
-    try:
-        return Source(
-            **identity,
-            selector=None if selector is None else parse_selector(selector),
-            cloud_map=_cloud_map(spec),
-        )
-    except RollcallError as error:
-        return Source(**identity, problem=error.problem, blind=True)
+    return specified(Source(**identify("virtualnode", body)), spec, lambda: _cloud_map(spec))
 
 
 def _cloud_map(spec: Body) -> CloudMapSpec | None:

@@ -31,10 +31,18 @@ def status_of(entry: Entry, reports: Sequence[Report], before: Body, now: float)
     return _virtual_node_status(entry, reports, before, now)
 
 
+def without_our_conditions(service_status: Body) -> Body:
+    return _beside_others([], _SERVICE_CONDITIONS, service_status)
+
+
+def summary_of(source: Source, status: Body) -> Body | None:
+    kind = _SERVICE_SUMMARY if isinstance(source, Service) else "Ready"
+    return conditions_of({"status": status}).get(kind)
+
+
 def transition(source: Source, before: Body, after: Body) -> Body | None:
     """The condition that sums up the others, if it has just come to something new."""
-    kind = _SERVICE_SUMMARY if isinstance(source, Service) else "Ready"
-    old, new = (conditions_of({"status": status}).get(kind) for status in (before, after))
+    old, new = summary_of(source, before), summary_of(source, after)
     changed = new and new["status"] != "Unknown" and new["reason"] != (old or {}).get("reason")
     return new if changed else None
 

@@ -8,7 +8,7 @@ from rollcall.clients.aws import AWS_REASONS
 from rollcall.clients.kube import Kube
 from rollcall.model import gates
 from rollcall.model.bodies import Body
-from rollcall.model.pods import Pod
+from rollcall.model.pods import GATE, Pod
 from rollcall.model.problems import Problem
 from rollcall.model.sources import SourceKey
 from rollcall.publish.conditions import PASSING_REASONS
@@ -61,8 +61,13 @@ class GatePublisher:
             return False
         pod = self._catalog.pods[uid]
         keys = sorted(self._catalog.selected_by(pod))
-        if any(self._catalog.entries[key].source.paused for key in keys):
-            return False
+        sources = [self._catalog.entries[key].source for key in keys]
+        keys = [source.key for source in sources if not source.paused]
+        if any(source.paused and source.cloud_map for source in sources):
+            # App Mesh's gate is still its controller's to open.
+            pod = pod._replace(closed_gates=tuple(g for g in pod.closed_gates if g[0] == GATE))
+            if not (pod.closed_gates and keys):
+                return False
         if patch := self._decide(pod, keys):
             await self._kube.patch(gates.path(pod), patch, "strategic-merge-patch")
         return patch is not None

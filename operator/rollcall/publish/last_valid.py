@@ -24,10 +24,9 @@ class LastValidKeeper:
 
     def __init__(self, catalog: Catalog, store: RecordStore, cluster_uid: str) -> None:
         self._catalog = catalog
-        self._records = Records(store, "annotations", {"clusterUID": cluster_uid}, _parse)
+        self._records = annotation_records(store, cluster_uid)
         self._queue = WorkQueue("annotation-records", self._reconcile)
-        for key, record in self._records.known.items():
-            catalog.recall(key, record.annotations)
+        recall(catalog, self._records)
 
     async def run(self) -> None:
         for key in {*self._records.known, *self._catalog.entries}:
@@ -36,7 +35,7 @@ class LastValidKeeper:
             await self._queue.run()
 
     def _on_entry(self, key: SourceKey) -> None:
-        if self._in_force(key) != self._records.known.get(key):
+        if self._catalog.scope.covers(key) and self._in_force(key) != self._records.known.get(key):
             self._queue.add(key)
 
     def _in_force(self, key: SourceKey) -> _Record | None:
@@ -49,6 +48,15 @@ class LastValidKeeper:
         while (record := self._in_force(key)) != self._records.known.get(key):
             await (self._records.save(key, record) if record else self._records.remove(key))
         return False
+
+
+def annotation_records(store: RecordStore, cluster_uid: str) -> Records[SourceKey, _Record]:
+    return Records(store, "annotations", {"clusterUID": cluster_uid}, _parse)
+
+
+def recall(catalog: Catalog, records: Records[SourceKey, _Record]) -> None:
+    for key, record in records.known.items():
+        catalog.recall(key, record.annotations)
 
 
 def _parse(raw: Body) -> tuple[SourceKey, _Record]:

@@ -7,9 +7,10 @@ from rollcall.catalog.store import Catalog
 from rollcall.clients.kube import Kube, KubeError
 from rollcall.model.appmesh import MESH_FINALIZER
 from rollcall.model.bodies import Body
-from rollcall.model.sources import FINALIZERS, Source, SourceKey, Stored, parse_stored
+from rollcall.model.sources import APP_MESH, FINALIZERS, Source, SourceKey, Stored, parse_stored
 from rollcall.publish import conditions
 from rollcall.publish.events import Events
+from rollcall.runtime import metrics
 from rollcall.runtime.queue import WorkQueue
 
 
@@ -23,6 +24,7 @@ class StatusPublisher:
         self._events = Events(kube)
         self._finalizer_timeout = finalizer_timeout
         self._queue = WorkQueue("status", self._reconcile, workers=8, rest=1.0)
+        self._counted: dict[SourceKey, tuple[str, str]] = {}
         self._written: dict[SourceKey, Stored] = {}  # until the watch has caught up with it
 
     async def run(self) -> None:
@@ -33,7 +35,10 @@ class StatusPublisher:
             self._catalog.stored_changed.subscribed(self._queue.add),
             self._board.changed.subscribed(self._queue.add),
         ):
-            await self._queue.run()
+            try:
+                await self._queue.run()
+            finally:
+                metrics.SOURCES.clear()
 
     async def _reconcile(self, key: SourceKey) -> bool:
         if (entry := self._catalog.entries.get(key)) and entry.source.paused:
@@ -52,8 +57,9 @@ class StatusPublisher:
         stored, ours = self._stored(source), FINALIZERS[source.key.kind]
         waiting = [report for report in self._board.read(source.key) if report.holds_source]
         abandoned = bool(waiting) and ours in stored.finalizers and self._has_timed_out(source)
+        borrowed = source.key.kind == APP_MESH and source.deleted is None
+        released = {ours} if abandoned or not (waiting or borrowed) else set()
         # Nothing else is left to release App Mesh's other finalizer.
-        released = {ours} if abandoned or not waiting else set()
         released |= {MESH_FINALIZER} if source.deleted is not None else set()
         finalizers = [name for name in stored.finalizers if name not in released]
         if waiting and source.deleted is None and ours not in finalizers:
@@ -89,11 +95,13 @@ class StatusPublisher:
     async def _keep_status(self, key: SourceKey) -> bool:
         if (entry := self._catalog.entries.get(key)) is None:
             self._written.pop(key, None)
+            self._count(key, None)
             return False
         source, stored = entry.source, self._stored(entry.source)
         if source.deleted is not None and FINALIZERS.get(key.kind) not in stored.finalizers:
             return False
         status = conditions.status_of(entry, self._board.read(key), stored.status, time.time())
+        self._count(key, conditions.summary_of(source, status))
         if status == stored.status:
             return False
         cleared = dict.fromkeys(stored.status.keys() - status.keys())
@@ -102,6 +110,13 @@ class StatusPublisher:
             warning = news["reason"] not in conditions.PASSING_REASONS
             await self._events.post(source, news["reason"], news["message"], warning=warning)
         return True
+
+    def _count(self, key: SourceKey, summary: Body | None) -> None:
+        if before := self._counted.pop(key, None):
+            metrics.SOURCES.labels(*before).dec()
+        if summary:
+            self._counted[key] = summary["status"], summary["reason"]
+            metrics.SOURCES.labels(*self._counted[key]).inc()
 
     async def _patch(self, source: Source, stored: Stored, part: str = "", **fields: Body) -> None:
         metadata = {**fields.get("metadata", {}), "resourceVersion": str(stored.version)}

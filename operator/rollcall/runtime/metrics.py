@@ -12,6 +12,17 @@ WATCH_STALE = Gauge(
     "rollcall_watch_stale", "1 while a kind cannot be watched, so its state may be old.", ["kind"]
 )
 QUEUE_DEPTH = Gauge("rollcall_queue_depth", "Keys waiting for a worker.", ["queue"])
+QUEUE_AGE = Gauge(
+    "rollcall_queue_age_seconds", "How long the oldest key has waited for a worker.", ["queue"]
+)
+LAST_SUCCESS = Gauge(
+    "rollcall_last_success_timestamp_seconds", "When a reconcile last succeeded.", ["queue"]
+)
+SOURCES = Gauge(
+    "rollcall_sources",
+    "Sources by the status and reason of their summary condition. The leader only.",
+    ["ready", "reason"],
+)
 RECONCILES = Counter(
     "rollcall_reconciles_total", "Reconciles, by success or error.", ["queue", "result"]
 )
@@ -22,6 +33,12 @@ CLOUD_MAP_CALLS = Counter(
     "rollcall_cloud_map_calls_total",
     "Cloud Map calls, by success or AWS's error code.",
     ["operation", "result"],
+)
+CLOUD_MAP_THROTTLES = Counter(
+    "rollcall_cloud_map_throttles_total", "Calls that AWS throttled.", ["operation"]
+)
+CLOUD_MAP_LAST_SYNC = Gauge(
+    "rollcall_cloud_map_last_sync_timestamp_seconds", "When a Cloud Map service was last listed."
 )
 CLOUD_MAP_OPERATIONS = Counter(
     "rollcall_cloud_map_operations_total",

@@ -36,8 +36,8 @@ class WorkQueue(Generic[K]):
         self._reconcile = reconcile
         self._workers = workers
         self._rest = rest
-        self._fresh: OrderedDict[K, None] = OrderedDict()
-        self._routine: OrderedDict[K, None] = OrderedDict()
+        self._fresh: OrderedDict[K, float] = OrderedDict()  # and since when
+        self._routine: OrderedDict[K, float] = OrderedDict()
         self._busy: dict[K, bool] = {}  # running or resting, and whether added again since
         self._running = 0
         self._failures: dict[K, tuple[int, str]] = {}  # how many in a row, and the last
@@ -47,12 +47,15 @@ class WorkQueue(Generic[K]):
     def __len__(self) -> int:
         return len(self._fresh) + len(self._routine)
 
+    def age(self) -> float:
+        """How long the key that has waited longest for a worker has waited."""
+        return max((now() - t for t in (*self._fresh.values(), *self._routine.values())), default=0)
+
     def add(self, key: K) -> None:
         if key in self._busy:
             self._busy[key] = True
         else:
-            self._routine.pop(key, None)
-            self._fresh[key] = None
+            self._fresh.setdefault(key, self._routine.pop(key, now()))
             self._wakeup.set()
 
     def add_routine(self, key: K) -> None:
@@ -60,7 +63,7 @@ class WorkQueue(Generic[K]):
         if key in self._busy:
             self._busy[key] = True
         elif key not in self._fresh:
-            self._routine[key] = None
+            self._routine.setdefault(key, now())
             self._wakeup.set()
 
     def add_after(self, key: K, delay: float) -> None:
@@ -76,6 +79,7 @@ class WorkQueue(Generic[K]):
 
     async def run(self) -> NoReturn:
         metrics.QUEUE_DEPTH.labels(self._name).set_function(self.__len__)
+        metrics.QUEUE_AGE.labels(self._name).set_function(self.age)
         try:
             async with asyncio.TaskGroup() as tasks:
                 while True:
@@ -88,6 +92,7 @@ class WorkQueue(Generic[K]):
                     await self._wakeup.wait()
         finally:
             metrics.QUEUE_DEPTH.remove(self._name)
+            metrics.QUEUE_AGE.remove(self._name)
             for _, timer in self._alarms.values():
                 timer.cancel()
         raise AssertionError("unreachable")
@@ -120,4 +125,5 @@ class WorkQueue(Generic[K]):
             # Without this, a key that changes often would fail as often, whatever its back-off.
             return max(self._rest, 0.5)
         metrics.RECONCILES.labels(self._name, "success").inc()
+        metrics.LAST_SUCCESS.labels(self._name).set_to_current_time()
         return self._rest if wrote else 0.0

@@ -52,6 +52,12 @@ class Settings:
         "NAMESPACE",
         values.dns_label,
     )
+    watch_namespace: tuple[str, ...] = _flag(
+        "Watch only these namespaces, which turns identity off. Repeatable. Default: all.",
+        (),
+        "NAMESPACE",
+        values.dns_label,
+    )
     admin_listen: Address = _flag(
         "Where /healthz, /readyz and /metrics are served.",
         "127.0.0.1:8080",
@@ -146,11 +152,14 @@ class Settings:
 
     @property
     def scope(self) -> Scope:
-        return Scope(frozenset(kind for kind in SOURCE_KINDS if kind != APP_MESH or self.app_mesh))
+        kinds = frozenset(kind for kind in SOURCE_KINDS if kind != APP_MESH or self.app_mesh)
+        return Scope(kinds, frozenset(self.watch_namespace))
 
     @classmethod
     def read(cls, written: Mapping[str, Any]) -> Self:
         """Raises BadFlag. A flag that this version does not know is ignored."""
+        if written.get("watch_namespace"):  # a table with some pods left out would mislead
+            written = {**written, "identity": False}
         parsed = {}
         for name, flag in FLAGS.items():
             given = flag.default if written.get(name) is None else written[name]

@@ -19,6 +19,11 @@ from rollcall.sandbox.processes import Processes, free_ports
 from rollcall.sandbox.programs import find_programs
 
 CLOUD_MAP_NAMESPACE = "sandbox.internal"
+_SCRIPTS = {
+    "rollcall": "main",
+    "kubectl-rollcall": "kubectl_plugin",
+    "kubectl_complete-rollcall": "kubectl_completion",
+}
 ROLLCALL = (sys.executable, "-m", "rollcall")
 
 
@@ -72,8 +77,11 @@ class Sandbox:
         tools.mkdir()
         for name in ("kubectl", "helm"):
             (tools / name).symlink_to(self.programs[name])
-        for name in ("rollcall", "kubectl-rollcall"):
-            (tools / name).write_text(f'#!/bin/sh\nexec {shlex.join(ROLLCALL)} "$@"\n')
+        for name, function in _SCRIPTS.items():
+            command = shlex.join(
+                [sys.executable, "-Pc", f"from rollcall import cli; cli.{function}()"]
+            )
+            (tools / name).write_text(f'#!/bin/sh\nexec {command} "$@"\n')
             (tools / name).chmod(0o755)
         lines = [f"export {name}={shlex.quote(value)}" for name, value in self.exports.items()]
         lines.append(f'export PATH={shlex.quote(str(tools))}:"$PATH"')

@@ -8,12 +8,16 @@ from rollcall.catalog.meshes import Meshes
 from rollcall.model.appmesh import CONTROLLER_LEASE, parse_mesh
 from rollcall.model.bodies import LEASE, MESH, NAMESPACE, Body
 from rollcall.model.leases import renewed_at
-from rollcall.watch.feed import Feed
+from rollcall.runtime.signals import Signal
+from rollcall.watch.feed import Subject
 
 log = logging.getLogger(__name__)
 
+_LEADS = "holds its Lease; leaving its VirtualNodes alone"
+_STOPPED = "has stopped; taking its VirtualNodes over"
 
-def mesh_feeds(meshes: Meshes) -> list[Feed]:
+
+def mesh_subjects(meshes: Meshes) -> list[Subject]:
     names: dict[str, str] = {}
 
     def put_namespace(body: Body) -> None:
@@ -26,23 +30,36 @@ def mesh_feeds(meshes: Meshes) -> list[Feed]:
             meshes.drop_namespace(name)
 
     return [
-        Feed(MESH, lambda body: meshes.put_mesh(parse_mesh(body)), meshes.drop_mesh),
-        Feed(NAMESPACE, put_namespace, drop_namespace),
+        Subject(
+            MESH, lambda body: meshes.put_mesh(parse_mesh(body)), meshes.drop_mesh, namespaced=False
+        ),
+        Subject(NAMESPACE, put_namespace, drop_namespace, namespaced=False),
     ]
 
 
-def controller_feed(meshes: Meshes) -> Feed:
+def controller_subject(meshes: Meshes) -> Subject:
     leases = _ControllerLeases(meshes)
-    return Feed(LEASE, leases.put, leases.drop, field_selector=f"metadata.name={CONTROLLER_LEASE}")
+    return Subject(
+        LEASE,
+        leases.put,
+        leases.drop,
+        doubted=leases.doubted,
+        namespaced=False,
+        field_selector=f"metadata.name={CONTROLLER_LEASE}",
+    )
 
 
 class _ControllerLeases:
-    """The App Mesh controller does not release its Lease, so its end is a renewal not coming."""
+    """The App Mesh controller does not release its Lease, so its end is a renewal not coming.
+
+    Silence could also be a stalled watch, so only a fresh listing settles it.
+    """
 
     def __init__(self, meshes: Meshes) -> None:
+        self.doubted: Signal[None] = Signal()
         self._meshes = meshes
         self._renewals: dict[str, float] = {}
-        self._expiries: dict[str, asyncio.TimerHandle] = {}
+        self._expiries: dict[str, asyncio.TimerHandle | None] = {}  # None once it is overdue
         self._leads = False
 
     def put(self, lease: Body) -> None:
@@ -51,7 +68,7 @@ class _ControllerLeases:
         remaining = spec.get("leaseDurationSeconds", 0)
         if before is None:  # only a first look has to trust the two machines' clocks
             remaining -= max(time.time() - renewed, 0)
-        if not spec.get("holderIdentity"):
+        if not spec.get("holderIdentity") or (renewed == before and not self._expiries.get(uid)):
             self._hold(uid, 0)
         elif renewed != before:
             self._hold(uid, remaining)
@@ -60,17 +77,16 @@ class _ControllerLeases:
         self._renewals.pop(uid, None)
         self._hold(uid, 0)
 
+    def _expire(self, uid: str) -> None:
+        self._expiries[uid] = None
+        self.doubted.emit(None)
+
     def _hold(self, uid: str, seconds: float) -> None:
         if timer := self._expiries.pop(uid, None):
             timer.cancel()
         if seconds > 0:
-            self._expiries[uid] = asyncio.get_running_loop().call_later(seconds, self._hold, uid, 0)
+            self._expiries[uid] = asyncio.get_running_loop().call_later(seconds, self._expire, uid)
         if self._leads != bool(self._expiries):
             self._leads = not self._leads
-            if self._leads:
-                log.warning(
-                    "The App Mesh controller holds its Lease; leaving its VirtualNodes alone."
-                )
-            else:
-                log.info("The App Mesh controller has stopped; taking its VirtualNodes over.")
+            log.info("The App Mesh controller %s.", _LEADS if self._leads else _STOPPED)
             self._meshes.set_controller_leads(self._leads)

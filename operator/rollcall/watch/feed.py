@@ -5,43 +5,55 @@ import logging
 import math
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 from rollcall.model.bodies import APP_MESH_NODE, Body, Kind
 from rollcall.runtime import metrics
+from rollcall.runtime.signals import Signal
 
 log = logging.getLogger(__name__)
 
 
+class Subject(NamedTuple):
+    """Something to watch."""
+
+    kind: Kind
+    put: Callable[[Body], None]
+    drop: Callable[[str], None]
+    namespaced: bool = True
+    """Only the namespaces in scope are of interest."""
+    label_selector: str = ""
+    field_selector: str = ""
+    doubted: Signal[None] | None = None
+    """Asks for the kind to be listed again."""
+
+    @property
+    def label(self) -> str:
+        return "AppMeshVirtualNode" if self.kind == APP_MESH_NODE else self.kind.name
+
+
 class Feed:
-    def __init__(
-        self,
-        kind: Kind,
-        put: Callable[[Body], None],
-        drop: Callable[[str], None],
-        *,
-        label_selector: str = "",
-        field_selector: str = "",
-    ) -> None:
-        self.kind = kind
-        self.label_selector = label_selector
-        self.field_selector = field_selector
+    """One watch: of a subject in one namespace, or in all."""
+
+    def __init__(self, subject: Subject, namespace: str | None) -> None:
+        self.subject = subject
+        self.kind = subject.kind
+        self.namespace = namespace
+        self.path = subject.kind.path(namespace)
         self.uids: set[str] = set()
         """Every object that Kopf has been handed and not told is gone."""
         self.stale = False
         self.interrupt: Callable[[], None] = lambda: None
         """Ends the present watch, so that the kind is listed again."""
-        self.listing_began = -math.inf
-        self._label = "AppMeshVirtualNode" if kind == APP_MESH_NODE else kind.name
-        self._put = put
-        self._drop = drop
+        self._listing_began = -math.inf
         self._unhandled = 0
         self._drained = asyncio.Event()
         self._drained.set()
         self._current_as_of = -math.inf
         self._listed = asyncio.Event()
-        self._events = metrics.WATCH_EVENTS.labels(self._label)
-        metrics.OBJECTS.labels(self._label).set_function(self.uids.__len__)
-        metrics.WATCH_STALE.labels(self._label).set_function(lambda: self.stale)
+        self._events = metrics.WATCH_EVENTS.labels(subject.label)
+        if subject.doubted:
+            subject.doubted.subscribe(lambda _: self.interrupt())
 
     @property
     def synced(self) -> bool:
@@ -57,9 +69,9 @@ class Feed:
     def handle(self, event: Body) -> None:
         try:
             if event["type"] == "DELETED":
-                self._drop(event["object"]["metadata"]["uid"])
+                self.subject.drop(event["object"]["metadata"]["uid"])
             else:
-                self._put(event["object"])
+                self.subject.put(event["object"])
         finally:
             self._events.inc()
             self._unhandled -= 1
@@ -67,19 +79,19 @@ class Feed:
                 self._drained.set()
 
     def begin_listing(self) -> None:
-        self.listing_began = time.monotonic()
+        self._listing_began = time.monotonic()
 
     async def end_listing(self) -> None:
         await self._drained.wait()
-        self._current_as_of = self.listing_began
+        self._current_as_of = self._listing_began
         self._listed.set()
-        metrics.LISTINGS.labels(self._label).inc()
+        metrics.LISTINGS.labels(self.subject.label).inc()
 
     async def catch_up(self, moment: float) -> None:
         """Return once everything that was true at `moment` has been handled."""
         while self._current_as_of < moment:
             self._listed.clear()
-            if self.listing_began < moment:
+            if self._listing_began < moment:
                 self.interrupt()
             await self._listed.wait()
 

@@ -16,21 +16,28 @@ from rollcall.model.sources import Source, parse_stored
 from rollcall.model.tables import parse_table
 from rollcall.model.virtualnodes import parse_virtual_node
 from rollcall.runtime.settings import Settings
-from rollcall.watch.appmesh import controller_feed, mesh_feeds
-from rollcall.watch.feed import Feed
+from rollcall.watch.appmesh import controller_subject, mesh_subjects
+from rollcall.watch.feed import Subject
 
 
-def feeds_for(settings: Settings, catalog: Catalog, slices: Slices, tables: Tables) -> list[Feed]:
-    feeds = [
-        Feed(bodies.POD, lambda body: catalog.put_pod(parse_pod(body)), catalog.drop_pod),
-        Feed(bodies.NODE, lambda body: catalog.put_node(parse_node(body)), catalog.drop_node),
-        _source_feed(catalog, bodies.SERVICE, parse_service),
-        _source_feed(catalog, bodies.VIRTUAL_NODE, parse_virtual_node),
+def subjects_for(
+    settings: Settings, catalog: Catalog, slices: Slices, tables: Tables
+) -> list[Subject]:
+    subjects = [
+        Subject(bodies.POD, lambda body: catalog.put_pod(parse_pod(body)), catalog.drop_pod),
+        Subject(
+            bodies.NODE,
+            lambda body: catalog.put_node(parse_node(body)),
+            catalog.drop_node,
+            namespaced=False,
+        ),
+        _source_subject(catalog, bodies.SERVICE, parse_service),
+        _source_subject(catalog, bodies.VIRTUAL_NODE, parse_virtual_node),
     ]
     if settings.endpoint_slices:
         ours = f"{MANAGED_BY}={MANAGER}"
-        feeds.append(
-            Feed(
+        subjects.append(
+            Subject(
                 bodies.ENDPOINT_SLICE,
                 lambda b: slices.put(parse_slice(b)),
                 slices.drop,
@@ -38,21 +45,26 @@ def feeds_for(settings: Settings, catalog: Catalog, slices: Slices, tables: Tabl
             )
         )
     if settings.identity:
-        feeds.append(
-            Feed(bodies.LOCAL_INSTANCES, lambda b: tables.put(parse_table(b)), tables.drop)
+        subjects.append(
+            Subject(
+                bodies.LOCAL_INSTANCES,
+                lambda b: tables.put(parse_table(b)),
+                tables.drop,
+                namespaced=False,
+            )
         )
     if settings.app_mesh:
-        feeds += [
-            _source_feed(catalog, bodies.APP_MESH_NODE, parse_app_mesh_node),
-            *mesh_feeds(catalog.meshes),
+        subjects += [
+            _source_subject(catalog, bodies.APP_MESH_NODE, parse_app_mesh_node),
+            *mesh_subjects(catalog.meshes),
         ]
         if not settings.dry_run:  # which is to show what would happen once the controller stops
-            feeds.append(controller_feed(catalog.meshes))
-    return feeds
+            subjects.append(controller_subject(catalog.meshes))
+    return subjects
 
 
-def _source_feed(catalog: Catalog, kind: Kind, parse: Callable[[Body], Source]) -> Feed:
+def _source_subject(catalog: Catalog, kind: Kind, parse: Callable[[Body], Source]) -> Subject:
     def put(body: Body) -> None:
         catalog.put_source(parse(body), parse_stored(body))
 
-    return Feed(kind, put, catalog.drop_source)
+    return Subject(kind, put, catalog.drop_source)

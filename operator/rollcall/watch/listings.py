@@ -27,10 +27,17 @@ _HEALTHY_AFTER = 30.0
 def exact_listings(feeds: Iterable[Feed]) -> Iterator[None]:
     _check_seam()
     original = watching.continuous_watch
-    by_path = {feed.kind.path(): feed for feed in feeds}
+    unwatched = {feed.path: feed for feed in feeds}
 
     async def continuous_watch(**kwargs: Any) -> AsyncIterator[Any]:
-        feed = by_path[kwargs["resource"].get_url()]
+        resource = kwargs["resource"]
+        paths = resource.get_url(namespace=kwargs["namespace"]), resource.get_url()
+        # Given namespaces, Kopf starts a watch in each. For a kind that we want from everywhere,
+        # the first of those is widened and the others idle.
+        if (feed := unwatched.pop(paths[0], None) or unwatched.pop(paths[1], None)) is None:
+            await asyncio.Event().wait()
+            return
+        kwargs["namespace"] = feed.namespace
         failures = 0
         while True:
             began = now()
@@ -59,7 +66,8 @@ async def _swept(feed: Feed, stream: AsyncIterator[Any]) -> AsyncIterator[Body]:
     async for event in stream:
         if event is watching.Bookmark.LISTED:
             while missing:
-                yield {"type": "DELETED", "object": feed.kind.body({"uid": missing.pop()})}
+                tombstone = feed.kind.body({"uid": missing.pop(), "namespace": feed.namespace})
+                yield {"type": "DELETED", "object": tombstone}
             await feed.end_listing()
         elif event["type"] != "BOOKMARK":
             missing.discard(event["object"]["metadata"]["uid"])

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import kopf
 
-from rollcall.watch.feed import Feed
+from rollcall.watch.feed import Subject
 
 
 class _NoDiffBase(kopf.DiffBaseStorage):
@@ -22,7 +22,7 @@ class _NoDiffBase(kopf.DiffBaseStorage):
         return None
 
 
-def kopf_settings(feeds: Iterable[Feed]) -> kopf.OperatorSettings:
+def kopf_settings(subjects: Iterable[Subject]) -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
     settings.peering.standalone = True
     settings.posting.enabled = False
@@ -44,10 +44,10 @@ def kopf_settings(feeds: Iterable[Feed]) -> kopf.OperatorSettings:
     settings.networking.request_timeout = 60
     # Kopf reopens a failed watch as soon as these are spent, so they are all that paces it.
     settings.networking.error_backoffs = (0.5, 1, 2)
-    for feed in feeds:
-        resource = feed.kind.api_version, feed.kind.plural
-        if feed.label_selector:
-            settings.watching.label_selectors[resource] = feed.label_selector
-        if feed.field_selector:
-            settings.watching.field_selectors[resource] = feed.field_selector
+    for subject in subjects:
+        resource = subject.kind.api_version, subject.kind.plural
+        if subject.label_selector:
+            settings.watching.label_selectors[resource] = subject.label_selector
+        if subject.field_selector:
+            settings.watching.field_selectors[resource] = subject.field_selector
     return settings

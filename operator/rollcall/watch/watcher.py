@@ -3,23 +3,33 @@
 import asyncio
 import logging
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NoReturn
 
 import aiohttp
 import kopf
+from yarl import URL
 
 from rollcall.clients.kube import Kube
 from rollcall.model.problems import RollcallError
-from rollcall.watch.feed import Feed
+from rollcall.runtime import metrics
+from rollcall.watch.feed import Feed, Subject
 from rollcall.watch.listings import exact_listings
 from rollcall.watch.tuning import kopf_settings
 
 
 class Watcher:
-    def __init__(self, feeds: Sequence[Feed], kube: Kube) -> None:
-        self._feeds = {feed.kind.path(): feed for feed in feeds}
+    def __init__(
+        self, subjects: Sequence[Subject], namespaces: Collection[str], kube: Kube
+    ) -> None:
+        """With no `namespaces`, all are watched."""
+        self._subjects = subjects
+        self._namespaces = set(namespaces)
+        scopes: list[str | None] = [*namespaces] or [None]
+        feeds = (Feed(s, each) for s in subjects for each in (scopes if s.namespaced else [None]))
+        self._feeds = {feed.path: feed for feed in feeds}
         self._kube = kube
+        self._server = str(URL(kube.login.server)).rstrip("/")
         self._session: aiohttp.ClientSession | None = None
 
     @property
@@ -29,14 +39,17 @@ class Watcher:
     async def check(self) -> None:
         """Kopf only warns about a kind that is missing, which would read as "there are none"."""
         for path, feed in self._feeds.items():
-            if await self._kube.get(path, limit="1", fieldSelector=feed.field_selector) is None:
+            if (
+                await self._kube.get(path, limit="1", fieldSelector=feed.subject.field_selector)
+                is None
+            ):
                 raise feed.kind.not_installed()
 
     async def catch_up(self, moment: float) -> None:
         """Return once every kind has been listed, and handled, since `moment`."""
         await asyncio.gather(*(feed.catch_up(moment) for feed in self._feeds.values()))
 
-    async def run(self, stop: Callable[[], None]) -> NoReturn:
+    async def run(self, stop: Callable[[], object]) -> NoReturn:
         # Kopf logs each failed attempt, with a traceback. We say it once, in words.
         for name in ("_cogs.clients", "_core.reactor.observation", "_core.reactor.running"):
             logging.getLogger(f"kopf.{name}").setLevel(logging.CRITICAL)
@@ -44,8 +57,9 @@ class Watcher:
             # Not kopf.operator(), which ends by cancelling every other task in the loop.
             tasks = await kopf.spawn_tasks(
                 registry=self._registry(),
-                settings=kopf_settings(self._feeds.values()),
-                clusterwide=True,
+                settings=kopf_settings(self._subjects),
+                clusterwide=not self._namespaces,
+                namespaces=self._namespaces,
                 # Unused, but otherwise made from a user name that a container may not have.
                 identity="rollcall",  # type: ignore[arg-type]
             )
@@ -63,8 +77,9 @@ class Watcher:
     def _registry(self) -> kopf.OperatorRegistry:
         registry = kopf.OperatorRegistry()
         kopf.on.login(registry=registry)(self._log_in)
-        for feed in self._feeds.values():
-            _record_events(registry, feed)
+        for subject in self._subjects:
+            feeds = {f.namespace: f for f in self._feeds.values() if f.subject is subject}
+            _record_events(registry, subject, feeds)
         return registry
 
     async def _log_in(self, **_: Any) -> kopf.AiohttpSession:
@@ -78,8 +93,9 @@ class Watcher:
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
         """Kopf retries in silence, so its requests are where a broken watch shows."""
-        feeds = (feed for path, feed in self._feeds.items() if request.url.path.endswith(path))
-        if (feed := next(feeds, None)) is None:
+        if (
+            feed := self._feeds.get(str(request.url.with_query(None)).removeprefix(self._server))
+        ) is None:
             return await send(request)
         try:
             response = await send(request)
@@ -95,7 +111,17 @@ class Watcher:
         return response
 
 
-def _record_events(registry: kopf.OperatorRegistry, feed: Feed) -> None:
-    @kopf.on.event(feed.kind.api_version, feed.kind.plural, id=feed.kind.path(), registry=registry)
+def _record_events(
+    registry: kopf.OperatorRegistry, subject: Subject, feeds: Mapping[str | None, Feed]
+) -> None:
+    kind, everywhere = subject.kind, feeds.get(None)
+    metrics.OBJECTS.labels(subject.label).set_function(
+        lambda: sum(len(f.uids) for f in feeds.values())
+    )
+    metrics.WATCH_STALE.labels(subject.label).set_function(
+        lambda: any(f.stale for f in feeds.values())
+    )
+
+    @kopf.on.event(kind.api_version, kind.plural, id=kind.path(), registry=registry)
     async def record(event: kopf.RawEvent, **_: Any) -> None:
-        feed.handle(event)
+        (everywhere or feeds[event["object"]["metadata"]["namespace"]]).handle(event)

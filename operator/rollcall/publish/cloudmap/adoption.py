@@ -4,15 +4,15 @@ They carry no cluster's mark. One that is adopted is recorded, and from then on 
 ours. It gets the real marks if it is ever registered again.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from rollcall.catalog.store import Catalog
 from rollcall.clients.cloudmap import Attributes
 from rollcall.clients.installation import Installation
-from rollcall.model.cloudmap import MESH_KEY, VIRTUAL_NODE_KEY
+from rollcall.model.cloudmap import MESH_KEY, VIRTUAL_NODE_KEY, Target
 from rollcall.model.sources import Source, SourceKey
 from rollcall.publish.cloudmap.attributes import CLUSTER_UID, POD_NAME, POD_NAMESPACE, marks_of
+from rollcall.publish.cloudmap.claims import Claims
 
 
 class Adoption(NamedTuple):
@@ -40,6 +40,10 @@ class Adoptions:
         }
 
 
+def is_the_controllers(found: Attributes) -> bool:
+    return VIRTUAL_NODE_KEY in found and CLUSTER_UID not in found
+
+
 def unclaimed(source: Source, instances: Mapping[str, Attributes]) -> dict[str, Attributes]:
     """The unmarked instances that have this source's names. They may be another cluster's."""
     if not (name := source.cloud_map and source.cloud_map.app_mesh):
@@ -47,28 +51,25 @@ def unclaimed(source: Source, instances: Mapping[str, Attributes]) -> dict[str, 
     return {
         instance_id: found
         for instance_id, found in instances.items()
-        if CLUSTER_UID not in found
-        and found.get(VIRTUAL_NODE_KEY) == name.virtual_node
+        if is_the_controllers(found)
+        and found[VIRTUAL_NODE_KEY] == name.virtual_node
         and name.mesh in (found.get(MESH_KEY), None)
     }
 
 
 def adoptable(
-    sources: Iterable[Source],
-    instances: Mapping[str, Attributes],
-    catalog: Catalog,
-    *,
-    only_cluster: bool,
+    target: Target, instances: Mapping[str, Attributes], claims: Claims, *, only_cluster: bool
 ) -> dict[str, Adoption]:
     adopted = {}
-    for source in sources:
+    for source in claims.app_mesh_sources(target):
         if not (candidates := unclaimed(source, instances)):
             continue
-        pods = (member.pod for member in catalog.members_in(source.key.namespace))
+        pods = (member.pod for member in claims.catalog.members_in(source.key.namespace))
         local = {(pod.ips[0], f"{pod.namespace}/{pod.name}") for pod in pods if pod.ips}
+        # A source that is forbidden, or whose Mesh is unknown, has only its pods to vouch for it.
+        sweeps = only_cluster and not claims.obstacle(source)
         for instance_id, found in candidates.items():
-            # With its Mesh gone, a source's name alone could be that of another Mesh's.
-            if (instance_id, _pod_of(found)) in local or (only_cluster and not source.problem):
+            if sweeps or (instance_id, _pod_of(found)) in local:
                 adopted[instance_id] = Adoption(source.key, _pod_of(found))
     return adopted
 

@@ -1,7 +1,7 @@
 """Which sources have business in which Cloud Map services."""
 
 import enum
-from collections.abc import Sequence, Set
+from collections.abc import Iterable, Sequence, Set
 from typing import NamedTuple
 
 from rollcall.catalog.store import Catalog
@@ -31,7 +31,7 @@ class Claims:
     """A source is party to a service from naming it until nothing of its own is left there."""
 
     def __init__(self, catalog: Catalog, rules: Sequence[AllowRule]) -> None:
-        self._catalog = catalog
+        self.catalog = catalog
         self._rules = rules
         self._parties: MultiMap[Target, SourceKey] = MultiMap()
         self._targets: MultiMap[SourceKey, Target] = MultiMap()
@@ -64,19 +64,16 @@ class Claims:
 
     def inherit(self, source: Source) -> None:
         """An App Mesh source may have instances from before our time, even if it is deleted."""
-        spec = source.cloud_map
-        if (
-            spec
-            and spec.app_mesh
-            and not source.paused
-            and not refusal(self._rules, source.key.namespace, spec.target)
-        ):
-            self.enrol(source.key, spec.target)
+        if source.cloud_map and source.cloud_map.app_mesh and not source.paused:
+            self.enrol(source.key, source.cloud_map.target)
+
+    def is_allowed(self, key: SourceKey, target: Target) -> bool:
+        return refusal(self._rules, key.namespace, target) is None
 
     def is_unknown(self, key: SourceKey) -> bool:
         """What the source wants is not for this process to say, so its instances must stay."""
-        entry = self._catalog.entries.get(key)
-        return not self._catalog.scope.covers(key) or (entry is not None and entry.source.paused)
+        entry = self.catalog.entries.get(key)
+        return not self.catalog.scope.covers(key) or (entry is not None and entry.source.paused)
 
     def hand_over(self, key: SourceKey) -> list[Target]:
         """End the source's claims on the services that it no longer names, and return those."""
@@ -102,7 +99,7 @@ class Claims:
             return None
         if source.cloud_map is None:
             return Claim(source, Standing.FROZEN) if source.problem else None
-        if source.problem or refusal(self._rules, key.namespace, target):
+        if source.problem or not self.is_allowed(key, target):
             return Claim(source, Standing.FROZEN)
         named = source.cloud_map.target == target
         return Claim(source, Standing.ACTIVE if named else Standing.LEAVING)
@@ -112,7 +109,7 @@ class Claims:
 
     def naming(self, target: Target) -> dict[SourceKey, tuple[Source, CloudMapSpec]]:
         """The parties whose spec has this target, even if deleted or invalid, oldest first."""
-        entries = (self._catalog.entries.get(key) for key in self._parties[target])
+        entries = (self.catalog.entries.get(key) for key in self._parties[target])
         sources = (entry.source for entry in entries if entry and not entry.source.paused)
         return {
             source.key: (source, source.cloud_map)
@@ -124,18 +121,20 @@ class Claims:
         """Those of the sources that ask for the service and may have it, the oldest first."""
         return [spec for key, (_, spec) in self.naming(target).items() if self.named(key)]
 
-    def ttl(self, target: Target) -> int | None:
-        return next((spec.ttl for spec in self.specs(target) if spec.ttl is not None), None)
+    def ttl(self, spellings: Iterable[Target]) -> int | None:
+        """One answer for a service, however its sources spell it."""
+        specs = (spec for target in sorted(spellings) for spec in self.specs(target))
+        return next((spec.ttl for spec in specs if spec.ttl is not None), None)
 
     def app_mesh_sources(self, target: Target) -> list[Source]:
         return [source for source, spec in self.naming(target).values() if spec.app_mesh]
 
     def members(self, source: Source) -> list[Member]:
         if source.blind:  # any pod of its namespace may be its own
-            return list(self._catalog.members_in(source.key.namespace))
-        return list(self._catalog.entries[source.key].members.values())
+            return list(self.catalog.members_in(source.key.namespace))
+        return list(self.catalog.entries[source.key].members.values())
 
     def _live(self, key: SourceKey) -> Source | None:
-        entry = self._catalog.entries.get(key)
+        entry = self.catalog.entries.get(key)
         live = entry and entry.source.deleted is None and not entry.source.paused
         return entry.source if entry and live else None

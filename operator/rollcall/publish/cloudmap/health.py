@@ -16,7 +16,7 @@ _EFFECT_TIME = 45.0
 
 class _Told(NamedTuple):
     healthy: bool | None
-    """None after a re-registration, which may or may not have reset it."""
+    """None after a lost reply, or a re-registration, which may or may not reset it."""
     at: float
 
 

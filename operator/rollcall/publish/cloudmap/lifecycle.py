@@ -22,12 +22,12 @@ class Lifecycle:
         self._cloud_map = cloud_map
         self._catalog = catalog
         self._settings = settings
-        self._creator = f"rollcall-{cluster_uid}-"
+        self._cluster_uid = cluster_uid
 
     async def create(self, namespace: Namespace, spec: CloudMapSpec) -> Service:
         new = NewService(
             name=spec.target.service,
-            creator=self._creator,
+            creator=_creator(self._cluster_uid),
             record_types=spec.record_types or self._default_record_types(),
             ttl=self._settings.default_ttl if spec.ttl is None else spec.ttl,
             custom_health=(spec.health_check or self._settings.default_health_check) == "Custom",
@@ -35,9 +35,7 @@ class Lifecycle:
         return await self.directory.create(namespace, new)
 
     def is_ours(self, described: Service, record: ServiceRecord) -> bool:
-        return (
-            described.creator.startswith(self._creator) or described.creator in record.app_mesh_uids
-        )
+        return created_by(described, self._cluster_uid, record)
 
     async def delete_if_ours(
         self, service: Service, record: ServiceRecord, still_unwanted: Callable[[], bool]
@@ -61,6 +59,15 @@ class Lifecycle:
         """For the cluster's primary address family, which any pod's first IP shows."""
         primary = next((pod.ips[0] for pod in self._catalog.pods.values() if pod.ips), None)
         return frozenset({RECORD_TYPE[family_of(primary)] if primary else "A"})
+
+
+def created_by(described: Service, cluster_uid: str, record: ServiceRecord) -> bool:
+    creator = described.creator
+    return creator.startswith(_creator(cluster_uid)) or creator in record.app_mesh_uids
+
+
+def _creator(cluster_uid: str) -> str:
+    return f"rollcall-{cluster_uid}-"
 
 
 def no_namespace(target: Target, region: str) -> RollcallError:

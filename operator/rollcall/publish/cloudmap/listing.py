@@ -11,6 +11,7 @@ from rollcall.clients.cloudmap import Attributes, CloudMap, Service
 from rollcall.model.sources import SourceKey
 from rollcall.publish.cloudmap.adoption import Adoption, Adoptions
 from rollcall.publish.cloudmap.health import Health
+from rollcall.runtime import metrics
 from rollcall.runtime.pacing import jittered, now
 from rollcall.runtime.settings import Settings
 
@@ -118,6 +119,7 @@ class Listing:
         if self._doubts and self.taken:  # the first listing is waited for, so it asks no more
             await self._inquire()
         self.taken = True
+        metrics.CLOUD_MAP_LAST_SYNC.set_to_current_time()
         if self._due > -math.inf:  # unless it has expired meanwhile
             self._due = now() + self._pause()
 

@@ -48,7 +48,6 @@ class CloudMapPublisher:
             self._registries,
             Lifecycle(cloud_map, catalog, settings, installation.cluster_uid),
             service_records(store, installation.cluster_uid, cloud_map.region),
-            catalog,
             settings.app_mesh_only_cluster,
             self._on_source,
         )

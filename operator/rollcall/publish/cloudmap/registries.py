@@ -67,7 +67,13 @@ class Registries:
             self._by_arn[arn] = Registry(
                 service,
                 Listing(self.cloud_map, service, self.settings, Adoptions(self.installation)),
-                Review(self.cloud_map, service, self.settings.cloud_map_resync),
+                Review(
+                    self.cloud_map,
+                    service,
+                    self.settings.cloud_map_resync,
+                    self._tasks,
+                    partial(self._announce, arn),
+                ),
                 cloud_map=self.cloud_map,
                 cluster_uid=self.installation.cluster_uid,
                 tasks=self._tasks,

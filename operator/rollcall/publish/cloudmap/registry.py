@@ -11,6 +11,7 @@ from rollcall.clients.aws import AwsError
 from rollcall.clients.cloudmap import Attributes, CloudMap, Service
 from rollcall.model.problems import Problem, RollcallError
 from rollcall.model.sources import SourceKey
+from rollcall.publish.cloudmap.adoption import is_the_controllers
 from rollcall.publish.cloudmap.attributes import INITIAL_HEALTH, is_ours, owner_of
 from rollcall.publish.cloudmap.listing import Listing
 from rollcall.publish.cloudmap.plan import (
@@ -198,9 +199,13 @@ class Registry:
         except AwsError as error:
             if error.code != "InstanceNotFound" and error.problem.reason != "AccessDenied":
                 raise
-        else:
-            if not is_ours(self.listing.adoptions.marked(instance_id, found), self._cluster_uid):
-                self._landed(instance_id, found)
+            return
+        # Just after we have written to an adopted instance, a read may still show it unmarked.
+        lagging = self.listing.is_fresh(instance_id) and is_the_controllers(found)
+        if not (
+            lagging or is_ours(self.listing.adoptions.marked(instance_id, found), self._cluster_uid)
+        ):
+            self._landed(instance_id, found)
 
     def _registered(self, instance_id: str, attributes: Attributes) -> None:
         again = instance_id in self.listing.instances or instance_id in self._maybe
@@ -219,11 +224,8 @@ class Registry:
     async def _recover(self, instance_id: str, flight: _Flight, error: RollcallError) -> None:
         problem: Problem | None = error.problem
         match error:
-            case AwsError(code=code) if isinstance(flight.step, ReportHealth):
-                if code in ("InstanceNotFound", "ServiceNotFound"):
-                    # Most likely "not yet". If it is "gone", a listing will show that.
-                    problem = None
-                    self.listing.take_soon()
+            case AwsError() if isinstance(flight.step, ReportHealth):
+                problem = self._report_failed(instance_id, flight, error)
             case AwsError(code="ServiceNotFound"):
                 self.gone = True
                 return
@@ -247,6 +249,15 @@ class Registry:
             log.warning("%s in %s: %s", instance_id, self.service, problem.message)
         failures = before.failures + 1 if before else 1
         self._setbacks[instance_id] = _Setback(flight.step, failures, problem)
+
+    def _report_failed(self, instance_id: str, flight: _Flight, error: AwsError) -> Problem | None:
+        if error.code in ("InstanceNotFound", "ServiceNotFound"):
+            # Most likely "not yet". If it is "gone", a listing will show that.
+            self.listing.take_soon()
+            return None
+        if error.uncertain and flight.sent and self.listing.health:
+            self.listing.health.tell(instance_id, None)
+        return error.problem
 
     def _lose_track(self, instance_id: str, step: Step) -> None:
         """Until another write lands, the instance counts as both there and not there."""

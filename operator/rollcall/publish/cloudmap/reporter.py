@@ -59,7 +59,7 @@ class Reporter:
         problem = problem or progress.shortfall(measured, target, nodes_lost=nodes_lost)
         if problem := problem or self._leftovers(source.key):
             return progress.failed(problem, fields)
-        if registry.review.lags(self.claims.ttl(target)):
+        if registry.review.lags(self.claims.ttl(self.registries.spellings(target))):
             return progress.undecided()
         return progress.synced(
             measured, target, fields, list(progress.notes(source, measured, registry))

@@ -1,55 +1,61 @@
 """Looking at a service's own settings again: for a TTL that a source asks for, and for drift."""
 
+import asyncio
 from collections.abc import Callable
+from dataclasses import dataclass, field
 
-from rollcall.clients.aws import AwsError
 from rollcall.clients.cloudmap import CloudMap, Service
-from rollcall.model.problems import Problem
+from rollcall.model.problems import Problem, RollcallError
 from rollcall.runtime.pacing import now
 
 
+@dataclass
 class Review:
-    def __init__(self, cloud_map: CloudMap, service: Service, resync: float) -> None:
-        self.note: Problem | None = None
-        """Why the TTL is not the one that was asked for. The instances are none the worse."""
-        self._cloud_map = cloud_map
-        self._service = service
-        self._resync = resync
-        self._ttl = service.ttl
-        self._last = now()
+    cloud_map: CloudMap
+    service: Service
+    resync: float
+    tasks: asyncio.TaskGroup
+    changed: Callable[[], None]
+    note: Problem | None = None
+    """Why the TTL is not the one that was asked for. The instances are none the worse."""
+    _updating: bool = False
+    _last: float = field(default_factory=now)
+
+    def __post_init__(self) -> None:
+        self._ttl = self.service.ttl
 
     def lags(self, ttl: int | None) -> bool:
-        return self._service.ttl is not None and ttl not in (None, self._ttl)
+        return self._updating or (self.service.ttl is not None and ttl not in (None, self._ttl))
 
     def is_due(self, ttl: int | None) -> bool:
         # Well within the jitter, so that it goes with each resync's listing.
-        return self.lags(ttl) or now() - self._last > self._resync * 0.75
+        return not self._updating and (self.lags(ttl) or now() - self._last > self.resync * 0.75)
 
     async def take(self, ttl: int | None, is_ours: Callable[[Service], bool]) -> bool:
         """Return False if the service has been made anew, with other settings and the same ID."""
-        found = await self._cloud_map.describe(self._service)
-        if (found.record_types, found.custom_health) != (
-            self._service.record_types,
-            self._service.custom_health,
-        ):
+        found, before = await self.cloud_map.describe(self.service), self.service
+        if (found.record_types, found.custom_health) != (before.record_types, before.custom_health):
             return False
-        self.note = None
-        if ttl is not None and found.ttl not in (None, ttl):
-            obstacle = (
-                await self._update(found, ttl) if is_ours(found) else "Rollcall did not create it."
-            )
-            if obstacle:
-                self.note = Problem(
-                    "TtlNotUpdated", f"The service's TTL stays {found.ttl}. {obstacle}"
-                )
         self._ttl, self._last = found.ttl if ttl is None else ttl, now()
+        if ttl is None or found.ttl in (None, ttl):
+            self.note = None
+        elif not is_ours(found):
+            self.note = _not_updated(found, "Rollcall did not create it.")
+        elif not self._updating:
+            self._updating = True
+            self.tasks.create_task(self._update(found, ttl))
         return True
 
-    async def _update(self, service: Service, ttl: int) -> str | None:
+    async def _update(self, service: Service, ttl: int) -> None:
+        """On its own, because it can be slow. If it fails, the next resync tries again."""
         try:
-            await self._cloud_map.update_ttl(service, ttl)
-        except AwsError as error:
-            if error.problem.reason != "AccessDenied":
-                raise
-            return str(error)
-        return None
+            await self.cloud_map.update_ttl(service, ttl)
+            self.note = None
+        except RollcallError as error:
+            self.note = _not_updated(service, str(error))
+        self._updating = False
+        self.changed()
+
+
+def _not_updated(service: Service, why: str) -> Problem:
+    return Problem("TtlNotUpdated", f"The service's TTL stays {service.ttl}. {why}")

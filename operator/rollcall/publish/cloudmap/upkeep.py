@@ -3,8 +3,8 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
-from rollcall.catalog.store import Catalog
 from rollcall.clients.aws import AwsError
 from rollcall.clients.cloudmap import Service
 from rollcall.model.cloudmap import Target
@@ -28,7 +28,6 @@ class Upkeep:
     registries: Registries
     lifecycle: Lifecycle
     records: ServiceRecords
-    catalog: Catalog
     only_cluster: bool
     source_changed: Callable[[SourceKey], None]
     _inherited: set[Target] = field(default_factory=set)
@@ -121,11 +120,9 @@ class Upkeep:
             self.registries.replan(target)
 
     async def _review(self, target: Target, registry: Registry) -> None:
-        ttl, record = self.claims.ttl(target), self.records.known[target]
+        ttl, record = self.claims.ttl(self.registries.spellings(target)), self.records.known[target]
         if registry.review.is_due(ttl):
-            if not await registry.review.take(
-                ttl, lambda found: self.lifecycle.is_ours(found, record)
-            ):
+            if not await registry.review.take(ttl, partial(self.lifecycle.is_ours, record=record)):
                 registry.gone = True
             self.registries.replan(target)
 
@@ -140,9 +137,9 @@ class Upkeep:
         self.registries.replan(target)
 
     def _adopt(self, target: Target, registry: Registry) -> None:
-        sources, listing = self.claims.app_mesh_sources(target), registry.listing
+        listing = registry.listing
         if found := adoptable(
-            sources, listing.instances, self.catalog, only_cluster=self.only_cluster
+            target, listing.instances, self.claims, only_cluster=self.only_cluster
         ):
             listing.adopt(found)
             log.info("Adopted %s in %s.", count_of(len(found), "instance"), target)
@@ -185,7 +182,9 @@ class Upkeep:
             sources=frozenset(self.claims.parties(target)),
             retained_by=before.retained_by.difference(naming) | retaining,
             app_mesh_uids=before.app_mesh_uids.union(
-                s.uid for s in self.claims.app_mesh_sources(target)
+                s.uid
+                for s in self.claims.app_mesh_sources(target)
+                if self.claims.is_allowed(s.key, target)
             ),
             adopted=dict(registry.listing.adoptions.by_id) if registry else before.adopted,
         )

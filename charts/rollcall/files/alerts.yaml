@@ -1,0 +1,54 @@
+# docs/monitoring.md says what to do about each.
+groups:
+  - name: rollcall
+    rules:
+      - alert: RollcallNoLeader
+        expr: max by (namespace, job) (rollcall_leader) == 0 or absent(rollcall_leader)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No Rollcall replica is publishing, so addresses are going stale.
+      - alert: RollcallWatchStale
+        expr: rollcall_watch_stale == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot watch {{ $labels.kind }} objects."
+      - alert: RollcallRelistingOften
+        expr: increase(rollcall_watch_listings_total{kind="Pod"}[15m]) > 30
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps listing every pod again."
+      - alert: RollcallQueueBacklog
+        expr: rollcall_queue_age_seconds > 60 and rollcall_queue_depth > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Work has waited over a minute in the queue {{ $labels.queue }}.
+      - alert: RollcallSourcesNotReady
+        expr: rollcall_sources{ready="False", reason!="Syncing"} > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} sources report {{ $labels.reason }}."
+      - alert: RollcallCloudMapUnreachable
+        expr: >-
+          sum by (namespace, job) (rate(rollcall_cloud_map_calls_total[5m])) > 0
+          unless sum by (namespace, job) (rate(rollcall_cloud_map_calls_total{result="success"}[5m])) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Every call to Cloud Map is failing.
+      - alert: RollcallCloudMapThrottled
+        expr: rate(rollcall_cloud_map_throttles_total[5m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: AWS keeps throttling {{ $labels.operation }}.
+      - alert: RollcallWithdrawalsHeld
+        expr: rollcall_cloud_map_withdrawals_held == 1 and rollcall_leader == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Most Nodes are not Ready, and their pods are being kept in Cloud Map.

@@ -1,0 +1,25 @@
+{{- with .Values.networkPolicy }}
+{{- if .enabled }}
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "rollcall.labelledMetadata" (list $ dict) | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "rollcall.selectorLabels" $ | nindent 6 }}
+  policyTypes: [Ingress, Egress]
+  ingress:
+    - ports: [{port: admin}]
+      from: {{ toJson .adminFrom }}
+  egress:
+    {{- range .egress }}
+    - {{ toJson . }}
+    {{- else }}
+    - ports: [{port: 53, protocol: UDP}, {port: 53}, {port: 443}, {port: 6443}]
+    # The EKS Pod Identity agent.
+    - ports: [{port: 80}]
+      to: [{ipBlock: {cidr: 169.254.170.23/32}}, {ipBlock: {cidr: "fd00:ec2::23/128"}}]
+    {{- end }}
+{{- end }}
+{{- end }}

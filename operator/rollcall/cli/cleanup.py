@@ -1,0 +1,109 @@
+import asyncio
+import contextlib
+import itertools
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rollcall.cli.options import Context
+from rollcall.cli.rendering import print_table
+from rollcall.cli.session import with_cluster
+from rollcall.model.problems import RollcallError, count_of
+from rollcall.runtime.values import dns_label
+
+if TYPE_CHECKING:
+    from rollcall.clients.kube import Kube
+    from rollcall.diagnose.cleanup import Action
+
+
+def cleanup(
+    keep_instances: Annotated[
+        bool,
+        typer.Option("--keep-instances", help="Leave Cloud Map, and our records of it, alone."),
+    ] = False,
+    cluster_uid: Annotated[
+        str | None,
+        typer.Option(
+            metavar="UID",
+            help="Remove only this dead cluster's instances. Needs AWS access and nothing else.",
+        ),
+    ] = None,
+    state_namespace: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", parser=dns_label, help="Which installation, if there are several."
+        ),
+    ] = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    context: Context = None,
+) -> None:
+    """Remove what a cluster has published, after uninstalling. Shows its plan and asks first."""
+    from rollcall.diagnose import cleanup as planning
+    from rollcall.diagnose.cloudmap import cloud_map_of
+    from rollcall.diagnose.survey import Operator, find_operator
+
+    async def bury(uid: str) -> None:
+        with cloud_map_of(None) as cloud_map:
+            if _agreed(actions := await planning.plan_for_dead_cluster(cloud_map, uid), yes):
+                await _carry_out(actions)
+
+    async def uninstall(kube: "Kube") -> None:
+        async def stopped() -> Operator:
+            if (operator := await find_operator(kube, None, state_namespace)).leader:
+                raise RollcallError(
+                    "StillRunning",
+                    f"{operator.leader} is leading, and would put it all back. "
+                    "Run `helm uninstall` first.",
+                )
+            return operator
+
+        operator = await stopped()
+        actions = await planning.plan_for_cluster(kube, operator)
+        if not keep_instances:
+            actions += await planning.plan_for_annotations(kube, operator)
+        with contextlib.ExitStack() as stack:
+            if operator.settings.cloud_map and not keep_instances:
+                cloud_map = stack.enter_context(cloud_map_of(operator.region))
+                actions += await planning.plan_for_cloud_map(kube, operator, cloud_map)
+            if _agreed(actions, yes):
+                await stopped()
+                await _carry_out(actions)
+
+    if cluster_uid is None:
+        with_cluster(context, uninstall)
+    elif keep_instances or not cluster_uid.strip():
+        raise typer.BadParameter(
+            "needs a UID, and excludes --keep-instances", param_hint="--cluster-uid"
+        )
+    else:
+        asyncio.run(bury(cluster_uid.strip()))
+
+
+def _agreed(actions: list["Action"], yes: bool) -> bool:
+    if not actions:
+        print("There is nothing to remove.")
+        return False
+    print_table([each.verb, each.subject] for each in sorted(actions, key=lambda each: each[:3]))
+    return yes or typer.confirm(f"Make {count_of(len(actions), 'change')}?", abort=True)
+
+
+async def _carry_out(actions: list["Action"]) -> None:
+    at_once = asyncio.Semaphore(64)
+
+    async def attempt(action: "Action") -> str | None:
+        try:
+            async with at_once:
+                await action.run()
+        except RollcallError as error:
+            return f"Could not {action.verb} {action.subject}: {error}"
+        return None
+
+    for _, stage in itertools.groupby(
+        sorted(actions, key=lambda each: each.stage), lambda each: each.stage
+    ):
+        if failures := list(filter(None, await asyncio.gather(*map(attempt, stage)))):
+            raise RollcallError(
+                "CleanupFailed",
+                "\n".join([*failures[:10], "Stopped. It is safe to run this again."]),
+            )
+    print(f"Made {count_of(len(actions), 'change')}.")

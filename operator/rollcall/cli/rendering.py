@@ -1,0 +1,59 @@
+"""Output that reads well at 80 columns, and in which users' text stays text."""
+
+import json
+from collections.abc import Iterable, Sequence
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+_COLOURS = {
+    "ok": "green",
+    "yes": "green",
+    "Synced": "green",
+    "warning": "yellow",
+    "failed": "red",
+    "no": "red",
+}
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2), flush=True)
+
+
+def print_text(text: str, indent: int = 0, style: str = "", *, spaced: bool = False) -> None:
+    print(end="\n" * spaced)
+    _print(Padding.indent(Text(_printable(text), style), indent))
+
+
+def print_table(
+    rows: Iterable[Sequence[object]], header: Sequence[str] = (), indent: int = 0
+) -> None:
+    """Only the last column wraps, so that names can be copied."""
+    cells = [[_printable(str(cell)) for cell in row] for row in rows]
+    table = Table(box=None, pad_edge=False, show_header=bool(header))
+    for number in range(count := len(header or cells[0])):
+        table.add_column(
+            header[number] if header else "", no_wrap=number < count - 1, overflow="fold"
+        )
+    for row in cells:
+        table.add_row(*(Text(cell, _COLOURS.get(cell, "")) for cell in row))
+    fixed = sum(
+        max(map(len, column)) + 2
+        for column in list(zip(*filter(None, [header, *cells]), strict=True))[:-1]
+    )
+    _print(Padding.indent(table, indent), at_least=indent + fixed + 8)
+
+
+def _print(renderable: Padding, at_least: int = 0) -> None:
+    console = Console()
+    # Into a pipe, lines stay whole for grep.
+    console.width = max(console.width if console.is_terminal else 10_000, at_least)
+    with console.capture() as captured:
+        console.print(renderable)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
+
+
+def _printable(text: str) -> str:
+    return "".join(each if each.isprintable() else " " for each in text)

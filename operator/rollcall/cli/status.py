@@ -1,0 +1,88 @@
+import asyncio
+import sys
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rollcall.cli.options import AllNamespaces, Context, Format, Namespace, Output, chosen_namespace
+from rollcall.cli.rendering import print_json, print_table, print_text
+from rollcall.cli.session import with_cluster
+from rollcall.model.bodies import Body
+from rollcall.model.problems import some_of
+
+if TYPE_CHECKING:
+    from rollcall.clients.kube import Kube
+
+
+def status(
+    watch: Annotated[
+        bool, typer.Option("--watch", "-w", help="Show it again on each change.")
+    ] = False,
+    namespace: Namespace = None,
+    everywhere: AllNamespaces = False,
+    output: Output = Format.TABLE,
+    context: Context = None,
+) -> None:
+    """Show each source, its pods and the state of its outputs."""
+
+    async def show(kube: "Kube") -> None:
+        from rollcall.diagnose.overview import overview
+        from rollcall.diagnose.survey import find_operator, surveying
+
+        scope, shown = chosen_namespace(kube, namespace, everywhere), None
+        async with surveying(kube, scope) as survey:
+            while shown is None or watch:
+                if shown:
+                    await asyncio.sleep(1)
+                    survey.operator = await find_operator(kube, scope)
+                if (found := overview(survey)) != shown:
+                    if watch and output is Format.TABLE:
+                        print(
+                            "\x1b[H\x1b[2J" if sys.stdout.isatty() else "\n" * bool(shown), end=""
+                        )
+                    (print_json if output is Format.JSON else partial(_render, scope))(found)
+                shown = found
+
+    with_cluster(context, show)
+
+
+def _render(scope: str | None, found: Body) -> None:
+    if not found["leader"]:
+        print_text(
+            "No replica is leading, so the states below may be old. Try `rollcall doctor`.",
+            style="red",
+        )
+    if not (sources := found["sources"]):
+        print_text(
+            "No VirtualNode or annotated Service" + (f" in {scope}; try -A." if scope else ".")
+        )
+        return
+    header = ["NAMESPACE", "SOURCE", "READY", "UNREADY", "CLOUD MAP", "SLICES"]
+    print_table([_row(source)[bool(scope) :] for source in sources], header[bool(scope) :])
+    for source in sources:
+        if remarks := _remarks(source):
+            print_text(
+                f"{source['kind']}/{source['name']} in {source['namespace']}",
+                style="bold",
+                spaced=True,
+            )
+            for remark in remarks:
+                print_text(remark, indent=2)
+
+
+def _row(source: Body) -> list[object]:
+    states = (
+        source["outputs"].get(name, {}).get("reason", "-")
+        for name in ("cloudMap", "endpointSlices")
+    )
+    counts = len(source["readyPods"]), len(source["notReadyPods"])
+    return [source["namespace"], f"{source['kind']}/{source['name']}", *counts, *states]
+
+
+def _remarks(source: Body) -> list[str]:
+    unready = [f"Not ready: {some_of(source['notReadyPods'])}"] if source["notReadyPods"] else []
+    messages = (
+        each["message"] for each in source["outputs"].values() if each["reason"] != "Synced"
+    )
+    return list(filter(None, dict.fromkeys([source["problem"], *messages, *unready])))

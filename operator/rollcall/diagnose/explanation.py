@@ -1,0 +1,145 @@
+"""Why a pod is, or is not, getting traffic."""
+
+import difflib
+from collections.abc import Iterator
+
+from rollcall.catalog.store import Entry
+from rollcall.diagnose.cloudmap import Comparison, cloud_map_of, compare
+from rollcall.diagnose.survey import Survey
+from rollcall.model.bodies import ENDPOINT_SLICE, LOCAL_INSTANCES, Body
+from rollcall.model.members import Member, State
+from rollcall.model.pods import Pod
+from rollcall.model.problems import RollcallError
+from rollcall.model.slices import parse_slice
+from rollcall.model.tables import instances_of
+from rollcall.publish.cloudmap.attributes import stands_for
+from rollcall.publish.cloudmap.claims import Claims
+
+
+async def explain(survey: Survey, namespace: str, name: str) -> Body:
+    members = {member.pod.name: member for member in survey.catalog.members_in(namespace)}
+    if name not in members:
+        guess = "".join(
+            f" Did you mean {each}?" for each in difflib.get_close_matches(name, members, 1)
+        )
+        raise RollcallError("NotFound", f"There is no pod {name} in {namespace}.{guess}")
+    member, pod = members[name], members[name].pod
+    entries = [survey.catalog.entries[key] for key in sorted(survey.catalog.selected_by(pod))]
+    return {
+        "pod": name,
+        "namespace": namespace,
+        "ips": pod.ips,
+        "node": pod.node,
+        "state": member.state.name.lower(),
+        "why": _why(member),
+        "closedGates": {gate: message or "" for gate, message in pod.closed_gates},
+        "selectedBy": [
+            {"source": _short(e), "state": e.members[pod.uid].state.name.lower()} for e in entries
+        ],
+        "nearMisses": _near_misses(survey, pod),
+        "published": [
+            *await _in_cloud_map(survey, pod, entries),
+            *await _in_slices(survey, pod, entries),
+            *await _in_identity(survey, pod),
+        ],
+    }
+
+
+def _why(member: Member) -> str:
+    pod = member.pod
+    match member.state:
+        case State.IGNORED:
+            return "it has finished" if pod.finished else "it has no IP yet"
+        case State.UNREADY if pod.containers_ready:
+            return "a readiness gate that is not Rollcall's is closed"
+        case State.UNREADY:
+            return "its containers are not ready; see `kubectl describe pod`"
+    return f"it {member.state.value}"
+
+
+def _short(entry: Entry) -> str:
+    return f"{entry.source.key.kind}/{entry.source.key.name}"
+
+
+def _near_misses(survey: Survey, pod: Pod) -> list[Body]:
+    """The selectors that one label would satisfy, the nearest first."""
+    ranked = []
+    for key, entry in survey.catalog.entries.items():
+        requirements = entry.source.selector.requirements if entry.source.selector else ()
+        unmet = [each for each in requirements if not each.matches(pod.labels)]
+        if key.namespace == pod.namespace and len(unmet) == 1:
+            [wanted] = unmet
+            has = f"{wanted.key}={pod.labels[wanted.key]}" if wanted.key in pod.labels else None
+            likeness = difflib.SequenceMatcher(None, str(wanted), has or "").ratio()
+            miss = {"source": _short(entry), "wants": str(wanted), "has": has}
+            ranked.append((-len(requirements), -likeness, key, miss))
+    return [miss for *_, miss in sorted(ranked)]
+
+
+def _place(output: str, where: str, published: bool | None, detail: str) -> Body:
+    return {"output": output, "where": where, "published": published, "detail": detail}
+
+
+async def _in_cloud_map(survey: Survey, pod: Pod, entries: list[Entry]) -> list[Body]:
+    settings = survey.operator.settings
+    asking = [entry.source for entry in entries if entry.source.cloud_map]
+    if not (asking and settings.cloud_map and pod.ips):
+        why = "it has no IP" if settings.cloud_map else "Rollcall runs with --no-cloud-map"
+        return [
+            _place(
+                "Cloud Map", "", False, why if asking else "nothing that selects it asks for that"
+            )
+        ]
+    claims = Claims(survey.catalog, settings.cloud_map_allow)
+    refused = [
+        _place("Cloud Map", str(s.key), False, p.message)
+        for s in asking
+        if (p := claims.obstacle(s))
+    ]
+    try:
+        with cloud_map_of(survey.operator.region) as cloud_map:
+            compared = await compare(survey, cloud_map, {source.key for source in asking})
+    except RollcallError as error:
+        return [*refused, _place("Cloud Map", "", None, str(error))]
+    return [*refused, *(_place("Cloud Map", str(c.target), *_standing(pod, c)) for c in compared)]
+
+
+def _standing(pod: Pod, found: Comparison) -> tuple[bool | None, str]:
+    ip = pod.ips[0]
+    if found.problem:
+        return False if found.problem.reason == "NamespaceNotFound" else None, found.problem.message
+    about_it = (d for d in found.differences if d.instance == ip or not d.instance)
+    owed = "; ".join(f"{each.kind}: {each.detail}" for each in about_it)
+    if not stands_for(found.instances.get(ip, {}), pod):
+        return False, owed or "as it should be"
+    if found.listing and found.listing.health and not found.listing.health.believed(ip):
+        return False, "; ".join(filter(None, ["registered, but not healthy", owed]))
+    return True, owed or f"as {ip}"
+
+
+async def _in_slices(survey: Survey, pod: Pod, entries: list[Entry]) -> list[Body]:
+    """Whoever manages them: the question is whether kube-proxy sends the pod traffic."""
+    slices = [
+        parse_slice(body) for body in (await survey.kube.list(ENDPOINT_SLICE, pod.namespace))[0]
+    ]
+
+    def places() -> Iterator[Body]:
+        for entry in (each for each in entries if each.source.key.kind == "service"):
+            endpoints = (
+                e for s in slices if s.service == entry.source.key for e in s.content.endpoints
+            )
+            listed = [endpoint for endpoint in endpoints if endpoint.uid == pod.uid]
+            ready = any(endpoint.ready is not False for endpoint in listed)
+            detail = "ready" if ready else "listed, but not ready" if listed else "not listed"
+            yield _place("EndpointSlices", _short(entry), ready, detail)
+
+    return list(places())
+
+
+async def _in_identity(survey: Survey, pod: Pod) -> list[Body]:
+    if not (survey.operator.settings.identity and pod.node):
+        return []
+    table = instances_of(await survey.kube.get(LOCAL_INSTANCES.path(name=pod.node)) or {})
+    listed = any(entry["instanceID"] == pod.uid for entry in (table or {}).values())
+    absent = "host-network pods are left out" if pod.host_network else "not listed"
+    return [_place("Identity", pod.node, listed, "listed" if listed else absent)]

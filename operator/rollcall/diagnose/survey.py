@@ -1,0 +1,97 @@
+"""The cluster as the operator sees it: the same watches, catalog and settings."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from rollcall.catalog.slices import Slices
+from rollcall.catalog.store import Catalog, Entry
+from rollcall.catalog.tables import Tables
+from rollcall.clients.installation import Installation, discover, find_leases
+from rollcall.clients.kube import Kube
+from rollcall.model.bodies import Body
+from rollcall.model.leases import is_live, published_flags
+from rollcall.model.problems import RollcallError
+from rollcall.model.services import Service
+from rollcall.publish.last_valid import annotation_records, recall
+from rollcall.publish.records import RecordStore
+from rollcall.runtime.settings import Settings
+from rollcall.watch.handlers import subjects_for
+from rollcall.watch.watcher import Watcher
+
+
+class Operator(NamedTuple):
+    """What an installation has published about itself. With none, the defaults."""
+
+    lease: Body | None
+    settings: Settings
+    installation: Installation
+    region: str | None
+
+    @property
+    def leader(self) -> str | None:
+        live = self.lease and is_live(self.lease, time.time())
+        return self.lease["spec"]["holderIdentity"] if self.lease and live else None
+
+
+@dataclass
+class Survey:
+    kube: Kube
+    operator: Operator
+    catalog: Catalog
+    store: RecordStore
+
+    def sources(self) -> list[Entry]:
+        """Those that ask something of Rollcall, which most Services do not."""
+        entries = (self.catalog.entries[key] for key in sorted(self.catalog.entries))
+        return [e for e in entries if not isinstance(e.source, Service) or e.source.annotations]
+
+
+async def find_operator(
+    kube: Kube, namespace: str | None, state_namespace: str | None = None
+) -> Operator:
+    """The installation that serves this namespace, since each may be limited to some."""
+
+    def suits(lease: Body) -> bool:
+        watched = published_flags(lease).get("watch_namespace")
+        here = state_namespace in (None, lease["metadata"]["namespace"])
+        return here and (not watched or namespace is None or namespace in watched)
+
+    leases = await find_leases(kube)
+    lease = next(filter(suits, leases), None)
+    if leases and namespace and not (lease or state_namespace):
+        raise RollcallError(
+            "NotWatched",
+            f"Rollcall does not watch the namespace {namespace}; see watchNamespaces in the chart.",
+        )
+    flags = published_flags(lease) if lease else {}
+    settings = Settings.read(flags)
+    home = lease["metadata"]["namespace"] if lease else state_namespace
+    return Operator(
+        lease, settings, await discover(kube, settings.cluster_name, home), flags.get("region")
+    )
+
+
+@asynccontextmanager
+async def surveying(kube: Kube, namespace: str | None) -> AsyncIterator[Survey]:
+    """The catalog goes on following the cluster until the block ends."""
+    operator = await find_operator(kube, namespace)
+    settings = replace(operator.settings, identity=False, endpoint_slices=False)
+    settings = replace(settings, watch_namespace=(namespace,)) if namespace else settings
+    catalog = Catalog(settings.scope)
+    watcher = Watcher(
+        subjects_for(settings, catalog, Slices(), Tables()), settings.watch_namespace, kube
+    )
+    await watcher.check()
+    store = await RecordStore.load(kube, operator.installation.state_namespace)
+    surveyor = asyncio.current_task()
+    assert surveyor
+    async with asyncio.TaskGroup() as tasks:
+        watching = tasks.create_task(watcher.run(stop=surveyor.cancel))
+        await watcher.catch_up(0)
+        recall(catalog, annotation_records(store, operator.installation.cluster_uid))
+        yield Survey(kube, operator, catalog, store)
+        watching.cancel()

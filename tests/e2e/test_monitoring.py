@@ -1,0 +1,68 @@
+"""The alerts and the dashboard, in real Prometheus."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+import requests
+import yaml
+
+from rollcall.sandbox.controlplane import answers
+from rollcall.sandbox.processes import free_ports
+from rollcall.sandbox.programs import install
+from tests.harness.cluster import CHART, ROOT
+from tests.harness.waiting import eventually
+
+ALERTS = Path(CHART, "files/alerts.yaml")
+RULES = yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]
+PANELS = json.loads(Path(CHART, "files/dashboard.json").read_text())["panels"]
+
+
+@pytest.fixture
+def prometheus(cluster, operator, tmp_path):
+    scrape = {"job_name": "rollcall", "static_configs": [{"targets": [operator.url[7:]]}]}
+    timing = {"scrape_interval": "500ms", "evaluation_interval": "500ms"}
+    config = {"global": timing, "rule_files": [str(ALERTS)], "scrape_configs": [scrape]}
+    (tmp_path / "config").write_text(json.dumps(config))
+    listen, processes = f"127.0.0.1:{free_ports(1)[0]}", cluster.sandbox.processes
+    options = [
+        f"--config.file={tmp_path}/config",
+        f"--storage.tsdb.path={tmp_path}",
+        f"--web.listen-address={listen}",
+    ]
+    processes.start("prometheus", [install(["prometheus"], print) / "bin/prometheus", *options])
+    processes.wait_for("Prometheus", lambda: answers(f"http://{listen}/-/ready"))
+
+    def ask(path, **params):
+        reply = requests.get(f"http://{listen}/api/v1/{path}", params=params, timeout=10)
+        assert reply.ok, reply.text
+        return reply.json()["data"]
+
+    yield ask
+    processes.stop("prometheus")
+
+
+def test_every_rule_and_panel_evaluates_on_metrics_that_exist(space, prometheus):
+    space.fault("throttle", operation="RegisterInstance", times=1)
+    space.pod("web-0")
+    space.virtual_node()
+    space.virtual_node("lost", cloud_map={"namespaceName": "missing"})
+
+    for panel in PANELS:
+        query = panel["targets"][0]["expr"].replace("$__rate_interval", "1m")
+        eventually(lambda query=query: prometheus("query", query=query)["result"])
+    for name in {name for rule in RULES for name in re.findall(r"rollcall_\w+", rule["expr"])}:
+        assert prometheus("query", query=name)["result"], name
+
+    def rules():
+        return {rule["name"]: rule for rule in prometheus("rules")["groups"][0]["rules"]}
+
+    eventually(lambda: [rule["health"] for rule in rules().values()], ["ok"] * len(RULES))
+    eventually(lambda: rules()["RollcallSourcesNotReady"]["state"], "pending")
+    eventually(lambda: rules()["RollcallNoLeader"]["state"], "inactive")
+
+
+def test_each_alert_has_its_paragraph():
+    headings = re.findall(r"^### (\w+)", (ROOT / "docs/monitoring.md").read_text(), re.MULTILINE)
+    assert headings == [rule["alert"] for rule in RULES]

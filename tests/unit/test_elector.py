@@ -1,0 +1,87 @@
+"""The election's timing, exactly, on a virtual clock. The end-to-end tests use the real Lease."""
+
+import asyncio
+import copy
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from rollcall.clients import elector
+from rollcall.clients.kube import KubeError
+from rollcall.model.problems import RollcallError
+from rollcall.runtime.pacing import now
+
+pytestmark = pytest.mark.looptime
+
+
+class Replica:
+    def __init__(self, server):
+        self.server, self.cut_off, self.terms = server, False, []
+        self.task = asyncio.create_task(elector.Elector(self, "default", 15, {}).run(self.lead))
+
+    async def lead(self, term):
+        self.terms.append(term)
+
+    async def get(self, path):
+        await asyncio.sleep(3600 if self.cut_off else 0)
+        return copy.deepcopy(self.server.lease)
+
+    async def replace(self, path, body):
+        if body["metadata"].get("resourceVersion", 0) != self.server.version:
+            raise KubeError(409, "conflict")
+        self.server.version += 1
+        self.server.lease = {
+            **body,
+            "metadata": {**body["metadata"], "resourceVersion": self.server.version},
+        }
+        return self.server.lease
+
+    create = replace
+
+
+@pytest.fixture(params=[0.1, 1.0, 1.9])
+async def replicas(request, monkeypatch):
+    """A leader and a standby, whose polls are out of step by each of these."""
+    clock = SimpleNamespace(monotonic=now, time=lambda: time.time() + now())
+    monkeypatch.setattr(elector, "time", clock)
+
+    async def start():
+        server = SimpleNamespace(lease=None, version=0)
+        both.append(Replica(server))
+        await asyncio.sleep(request.param)
+        both.append(Replica(server))
+        await asyncio.sleep(60.05)
+        assert [len(each.terms) for each in both] == [1, 0]
+        return both
+
+    both = []
+    return start
+
+
+async def stop(*replicas):
+    for each in replicas:
+        each.task.cancel()
+    await asyncio.wait([each.task for each in replicas])
+
+
+async def test_after_sigterm_the_standby_leads_within_one_retry_period(replicas):
+    leader, standby = await replicas()
+    await stop(leader)
+    await asyncio.sleep(2)
+    assert len(standby.terms) == 1
+    await stop(standby)
+
+
+async def test_after_sigkill_it_leads_within_the_lease_and_one_period_and_never_too_soon(replicas):
+    leader, standby = await replicas()
+    leader.cut_off = True
+
+    await asyncio.sleep(10)
+    with pytest.raises(RollcallError, match="no longer holds"):
+        leader.terms[0].check()
+    assert standby.terms == []
+    await asyncio.sleep(15 + 2 - 10)
+
+    standby.terms[0].check()
+    await stop(leader, standby)
