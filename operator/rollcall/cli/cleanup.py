@@ -38,45 +38,40 @@ def cleanup(
     context: Context = None,
 ) -> None:
     """Remove what a cluster has published, after uninstalling. Shows its plan and asks first."""
-    from rollcall.diagnose import cleanup as planning
-    from rollcall.diagnose.cloudmap import cloud_map_of
-    from rollcall.diagnose.survey import Operator, find_operator
-
-    async def bury(uid: str) -> None:
-        with cloud_map_of(None) as cloud_map:
-            if _agreed(actions := await planning.plan_for_dead_cluster(cloud_map, uid), yes):
-                await _carry_out(actions)
-
-    async def uninstall(kube: "Kube") -> None:
-        async def stopped() -> Operator:
-            if (operator := await find_operator(kube, None, state_namespace)).leader:
-                raise RollcallError(
-                    "StillRunning",
-                    f"{operator.leader} is leading, and would put it all back. "
-                    "Run `helm uninstall` first.",
-                )
-            return operator
-
-        operator = await stopped()
-        actions = await planning.plan_for_cluster(kube, operator)
-        if not keep_instances:
-            actions += await planning.plan_for_annotations(kube, operator)
-        with contextlib.ExitStack() as stack:
-            if operator.settings.cloud_map and not keep_instances:
-                cloud_map = stack.enter_context(cloud_map_of(operator.region))
-                actions += await planning.plan_for_cloud_map(kube, operator, cloud_map)
-            if _agreed(actions, yes):
-                await stopped()
-                await _carry_out(actions)
-
     if cluster_uid is None:
-        with_cluster(context, uninstall)
+        with_cluster(context, lambda kube: _uninstall(kube, state_namespace, keep_instances, yes))
     elif keep_instances or not cluster_uid.strip():
         raise typer.BadParameter(
             "needs a UID, and excludes --keep-instances", param_hint="--cluster-uid"
         )
     else:
-        asyncio.run(bury(cluster_uid.strip()))
+        asyncio.run(_bury(cluster_uid.strip(), yes))
+
+
+async def _bury(cluster_uid: str, yes: bool) -> None:
+    from rollcall.diagnose.cleanup import plan_for_dead_cluster
+    from rollcall.diagnose.cloudmap import cloud_map_of
+
+    with cloud_map_of(None) as cloud_map:
+        if _agreed(actions := await plan_for_dead_cluster(cloud_map, cluster_uid), yes):
+            await _carry_out(actions)
+
+
+async def _uninstall(kube: "Kube", state_namespace: str | None, keep: bool, yes: bool) -> None:
+    from rollcall.diagnose import cleanup as planning
+    from rollcall.diagnose.cloudmap import cloud_map_of
+
+    operator = await planning.stopped_operator(kube, state_namespace)
+    actions = await planning.plan_for_cluster(kube, operator)
+    with contextlib.ExitStack() as stack:
+        if not keep:
+            actions += await planning.plan_for_annotations(kube, operator)
+        if operator.settings.cloud_map and not keep:
+            cloud_map = stack.enter_context(cloud_map_of(operator.region))
+            actions += await planning.plan_for_cloud_map(kube, operator, cloud_map)
+        if _agreed(actions, yes):
+            await planning.stopped_operator(kube, state_namespace)  # the answer may have been slow
+            await _carry_out(actions)
 
 
 def _agreed(actions: list["Action"], yes: bool) -> bool:

@@ -43,7 +43,8 @@ def print_table(
         max(map(len, column)) + 2
         for column in list(zip(*filter(None, [header, *cells]), strict=True))[:-1]
     )
-    _print(Padding.indent(table, indent), at_least=indent + fixed + 8)
+    longest_word = min(max(len(word) for row in cells for word in row[-1].split(" ")), 24)
+    _print(Padding.indent(table, indent), at_least=indent + fixed + longest_word)
 
 
 def _print(renderable: Padding, at_least: int = 0) -> None:

@@ -1,6 +1,7 @@
 """Running a command's coroutine against the cluster."""
 
 import asyncio
+import os
 import sys
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, TypeVar
@@ -28,5 +29,8 @@ def with_cluster(
     except* RollcallError as errors:
         print(f"rollcall: {errors.exceptions[0]}", file=sys.stderr)
         raise SystemExit(failure) from None
+    except* BrokenPipeError:  # as with `| head`, which is no error
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise SystemExit(0) from None
     except* (asyncio.CancelledError, KeyboardInterrupt):
         raise SystemExit(130) from None

@@ -116,11 +116,8 @@ def _sources(survey: Survey) -> Verdict:
     troubles = {name: message for name, message in named.items() if message}
     if not troubles:
         return "ok", f"{count_of(len(sources), 'source')}, none in trouble."
-    (first, message), *rest = troubles.items()
-    return (
-        "failed",
-        f"{first}: {message}" + f" And {len(rest)} more; see `rollcall status`." * bool(rest),
-    )
+    first, message = next(iter(troubles.items()))
+    return "failed", f"{len(troubles)} in trouble; see `rollcall status`. {first}: {message}"
 
 
 def _trouble(source: Body) -> str:

@@ -10,7 +10,7 @@ from rollcall.clients.cloudmap import Attributes, CloudMap, Service
 from rollcall.clients.kube import Kube
 from rollcall.diagnose.cloudmap import Inspector
 from rollcall.diagnose.leftovers import controller_is_live
-from rollcall.diagnose.survey import Operator
+from rollcall.diagnose.survey import Operator, find_operator
 from rollcall.model import bodies
 from rollcall.model.bodies import Body, Kind
 from rollcall.model.problems import RollcallError
@@ -31,6 +31,14 @@ class Action(NamedTuple):
     verb: str
     subject: str
     run: Callable[[], Awaitable[object]]
+
+
+async def stopped_operator(kube: Kube, state_namespace: str | None) -> Operator:
+    operator = await find_operator(kube, None, state_namespace)
+    if operator.leader:
+        message = f"{operator.leader} is leading, and would put it all back."
+        raise RollcallError("StillRunning", f"{message} Run `helm uninstall` first.")
+    return operator
 
 
 async def plan_for_dead_cluster(cloud_map: CloudMap, cluster_uid: str) -> list[Action]:

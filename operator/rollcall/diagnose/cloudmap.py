@@ -142,9 +142,7 @@ def _differences(
     found.listing.adopt(adoptable(found.target, found.instances, claims, only_cluster=only_cluster))
     desired, instances = _desire(found.service, spellings, claims, survey), found.instances
     for problems in desired.problems.values():
-        yield from (
-            Difference(name, "", "missing", problem.message) for problem in problems.values()
-        )
+        yield from (Difference(name, i, "missing", each.message) for i, each in problems.items())
     for each in sorted({*desired.wishes, *instances}):
         wishes, there = desired.wishes.get(each, ()), instances.get(each)
         if there is not None and not attributes.is_ours(

@@ -12,7 +12,7 @@ class State(enum.Enum):
     TERMINATING = "is being deleted"
     UNREADY = "has a container or a readiness gate that is not ready"
     STRANDED = "was fine when last heard of, but its Node has been lost"
-    REGISTRABLE = "can take traffic"
+    REGISTRABLE = "is ready"
 
 
 class Member(NamedTuple):

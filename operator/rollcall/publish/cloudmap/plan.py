@@ -64,7 +64,7 @@ class Desired:
     wishes: dict[str, list[Wish]] = field(default_factory=dict)
     """By instance ID, the strongest first."""
     problems: dict[SourceKey, dict[str, Problem]] = field(default_factory=dict)
-    """By source, then by pod name; under "" if about the service as a whole."""
+    """By source, then by instance ID; under "" if about the service as a whole."""
     dropped_labels: dict[SourceKey, set[str]] = field(default_factory=dict)
 
 
@@ -120,7 +120,7 @@ def _describe(
     try:
         description = attributes.describe(member, spec, marks, service)
     except RollcallError as error:
-        desired.problems.setdefault(key, {})[member.pod.name] = error.problem
+        desired.problems.setdefault(key, {})[instance_id(member.pod)] = error.problem
         return None
     if description.dropped:
         desired.dropped_labels.setdefault(key, set()).update(description.dropped)

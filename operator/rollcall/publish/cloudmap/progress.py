@@ -63,7 +63,7 @@ def verdict(key: SourceKey, member: Member, registry: Registry, target: Target) 
     """How one registrable pod stands, for its readiness gate."""
     each, problems = instance_id(member.pod), registry.desired().problems.get(key, {})
     wishes = registry.desired().wishes.get(each)
-    if problem := problems.get("") or problems.get(member.pod.name) or registry.problem(each):
+    if problem := problems.get("") or problems.get(each) or registry.problem(each):
         return problem
     if registry.is_foreign(each):
         return _clash(target, [each])
