@@ -34,6 +34,9 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(items):
-    """The quick suites first, so that a plain mistake shows in seconds."""
+    """The quick suites first, so that a plain mistake shows in seconds. In a file, the tests that
+    can share a running operator go before those that start their own."""
     suites = ["unit", "contract", "e2e"]
-    items.sort(key=lambda item: suites.index(item.path.parent.name))
+    items.sort(
+        key=lambda i: (suites.index(i.path.parent.name), i.path, "operator" not in i.fixturenames)
+    )

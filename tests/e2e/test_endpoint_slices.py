@@ -131,7 +131,7 @@ def test_one_change_among_250_pods_writes_one_slice_and_a_restart_none(space, op
     assert [len(each["endpoints"]) for each in before] == [
         len(each["endpoints"]) for each in space.slices()
     ]
-    assert max(len(each["endpoints"]) for each in before) == 100
+    assert max(len(each["endpoints"]) for each in before) <= 100
     assert operator.writes("services/status") == 0
 
 

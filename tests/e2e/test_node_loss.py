@@ -29,7 +29,7 @@ def test_one_node_lost_and_then_all(space, cluster, operator, nodes):
     assert operator.metric("rollcall_cloud_map_withdrawals_held") == 1
     space.retarget(serviceName="new")  # which cannot be filled, so the old one must stay
     operator.restart()
-    operator.wait_a_while(7)  # longer than --node-loss-delay
+    operator.wait_a_while(5)  # longer than --node-loss-delay
     assert set(space.instances()) == set(survivors)
 
     space.retarget(serviceName="web")

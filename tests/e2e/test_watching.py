@@ -159,9 +159,10 @@ def test_a_standby_whose_watch_was_black_holed_withdraws_nothing(space, operator
     standby.stop()
 
 
-def test_a_rotated_token_is_picked_up(space, cluster, any_operator, proxy, tmp_path):
+def test_a_rotated_token_is_picked_up_from_a_plugin_and_from_a_file(
+    space, cluster, any_operator, standby, proxy, tmp_path
+):
     token = tmp_path / "token"
-    token.write_text(cluster.token())
     plugin = tmp_path / "plugin.py"
     plugin.write_text(
         "import json, sys\n"
@@ -174,20 +175,22 @@ def test_a_rotated_token_is_picked_up(space, cluster, any_operator, proxy, tmp_p
         "command": sys.executable,
         "args": [str(plugin), str(token)],
     }
+    # A token that is bound to a Secret stops working when the Secret is deleted.
+    cluster.kubectl("-n", STATE_NAMESPACE, "create", "secret", "generic", "bond")
+    token.write_text(cluster.token("--bound-object-kind=Secret", "--bound-object-name=bond"))
+    old = {"Authorization": f"Bearer {token.read_text()}"}
+    any_operator.restart(KUBECONFIG=str(cluster.kubeconfig("exec", {"exec": by_plugin}, proxy.url)))
+    standby.launch(KUBECONFIG=str(cluster.kubeconfig("file", {"tokenFile": str(token)}, proxy.url)))
+    standby.wait_until_ready()
     space.virtual_node()
-    ips = []
-    for name, user in {"file": {"tokenFile": str(token)}, "exec": {"exec": by_plugin}}.items():
-        # A token that is bound to a Secret stops working when the Secret is deleted.
-        cluster.kubectl("-n", STATE_NAMESPACE, "create", "secret", "generic", name)
-        token.write_text(cluster.token("--bound-object-kind=Secret", f"--bound-object-name={name}"))
-        any_operator.restart(KUBECONFIG=str(cluster.kubeconfig(name, user, proxy.url)))
 
-        old = {"Authorization": f"Bearer {token.read_text()}"}
-        token.write_text(cluster.token())
-        cluster.kubectl("-n", STATE_NAMESPACE, "delete", "secret", name)
-        eventually(lambda old=old: requests.get(f"{proxy.url}/api", headers=old).status_code, 401)
-        proxy.cut()
+    token.write_text(cluster.token())
+    cluster.kubectl("-n", STATE_NAMESPACE, "delete", "secret", "bond")
+    eventually(lambda: requests.get(f"{proxy.url}/api", headers=old).status_code, 401)
+    proxy.cut()
 
-        ips.append(space.pod(name))
-        space.wait_for_instances(*ips)
-        eventually(lambda: space.status()["cloudMap"]["registeredInstances"], len(ips))
+    first = space.pod("first")
+    space.wait_for_instances(first)
+    any_operator.stop()
+    space.wait_for_instances(first, space.pod("second"))
+    standby.stop()

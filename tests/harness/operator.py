@@ -19,7 +19,7 @@ QUICK = (
     "--cloud-map-settle-time=1s",
     "--cloud-map-rate=ListNamespaces=20:20",
     "--cloud-map-rate=ListServices=50:50",
-    "--node-loss-delay=7s",
+    "--node-loss-delay=5s",
     "--lease-duration=7.5s",  # renewed each second
 )
 

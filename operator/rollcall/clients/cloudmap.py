@@ -48,7 +48,7 @@ class Service(NamedTuple):
     """What an update would delete if it did not repeat it."""
 
     def __str__(self) -> str:
-        return f"{self.namespace}/{self.name}"
+        return f"{self.namespace}/{self.name}" if self.namespace else f"{self.name} ({self.id})"
 
 
 class NewService(NamedTuple):
@@ -80,6 +80,11 @@ class CloudMap:
             async for page in pages
             for raw in page["Services"]
         ]
+
+    async def every_service(self) -> list[Service]:
+        """In far fewer calls than one listing for each namespace, which these do not name."""
+        pages = self._aws.pages("ListServices")
+        return [_service(raw, "", None) async for page in pages for raw in page["Services"]]
 
     async def create_service(self, namespace: Namespace, new: NewService) -> Service:
         request: dict[str, object] = {"Name": new.name, "NamespaceId": namespace.id}

@@ -45,11 +45,16 @@ async def plan_for_dead_cluster(cloud_map: CloudMap, cluster_uid: str) -> list[A
     """Its records died with it, so every service in the region is searched."""
 
     async def search(service: Service) -> list[Action]:
-        instances = await cloud_map.instances(service)
+        try:
+            instances = await cloud_map.instances(service)
+        except AwsError as error:
+            if error.code != "ServiceNotFound":  # deleted meanwhile, or in a shared namespace
+                raise
+            return []
         theirs = {each: found for each, found in instances.items() if is_ours(found, cluster_uid)}
         return list(_deregistrations(cloud_map, service, theirs))
 
-    services = [s for n in await cloud_map.namespaces() for s in await cloud_map.services(n)]
+    services = await cloud_map.every_service()
     return [action for found in await asyncio.gather(*map(search, services)) for action in found]
 
 

@@ -11,7 +11,10 @@ from rollcall.model.sources import APP_MESH, FINALIZERS, Source, SourceKey, Stor
 from rollcall.publish import conditions
 from rollcall.publish.events import Events
 from rollcall.runtime import metrics
+from rollcall.runtime.pacing import now
 from rollcall.runtime.queue import WorkQueue
+
+_PATIENCE = 0.7
 
 
 class StatusPublisher:
@@ -24,6 +27,7 @@ class StatusPublisher:
         self._events = Events(kube)
         self._finalizer_timeout = finalizer_timeout
         self._queue = WorkQueue("status", self._reconcile, workers=8, rest=1.0)
+        self._first_look: dict[SourceKey, float] = {}
         self._counted: dict[SourceKey, tuple[str, str]] = {}
         self._written: dict[SourceKey, Stored] = {}  # until the watch has caught up with it
 
@@ -95,6 +99,7 @@ class StatusPublisher:
     async def _keep_status(self, key: SourceKey) -> bool:
         if (entry := self._catalog.entries.get(key)) is None:
             self._written.pop(key, None)
+            self._first_look.pop(key, None)
             self._count(key, None)
             return False
         source, stored = entry.source, self._stored(entry.source)
@@ -102,14 +107,28 @@ class StatusPublisher:
             return False
         status = conditions.status_of(entry, self._board.read(key), stored.status, time.time())
         self._count(key, conditions.summary_of(source, status))
-        if status == stored.status:
+        if status == stored.status or self._may_wait(source, stored.status, status):
             return False
+        self._first_look.pop(key, None)
         cleared = dict.fromkeys(stored.status.keys() - status.keys())
         await self._patch(source, stored, "/status", status={**status, **cleared})
         if news := conditions.transition(source, stored.status, status):
             warning = news["reason"] not in conditions.PASSING_REASONS
             await self._events.post(source, news["reason"], news["message"], warning=warning)
         return True
+
+    def _may_wait(self, source: Source, before: Body, after: Body) -> bool:
+        """A spec that has had no verdict yet gets a moment to succeed before "Syncing" is written,
+        since the good news would then have to wait a second."""
+        old, new = conditions.summary_of(source, before), conditions.summary_of(source, after)
+        if old and before.get("observedGeneration", 0) == source.generation:
+            return False
+        if not new or new["status"] == "True" or new["reason"] not in conditions.PASSING_REASONS:
+            return False
+        remaining = self._first_look.setdefault(source.key, now()) + _PATIENCE - now()
+        if remaining > 0:
+            self._queue.add_after(source.key, remaining)
+        return remaining > 0
 
     def _count(self, key: SourceKey, summary: Body | None) -> None:
         if before := self._counted.pop(key, None):

@@ -32,7 +32,7 @@ class ControlPlane:
         client = [f"--kubeconfig={self.kubeconfig}", "--leader-elect=false", "--secure-port=0"]
         client += ["--kube-api-qps=200", "--kube-api-burst=400"]
         # A real cluster waits 50 s before it calls a Node lost, which is long to sit through.
-        monitor = ["--node-monitor-period=2s", "--node-monitor-grace-period=16s"]
+        monitor = ["--node-monitor-period=1s", "--node-monitor-grace-period=12s"]
         self._start("kube-controller-manager", *client, *monitor)
         self._start("kube-scheduler", *client)
 

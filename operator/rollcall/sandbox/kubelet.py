@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 REGION = "us-east-1"
 ZONES = {"node-1": "a", "node-2": "b", "node-3": "c", "node-4": "a"}
 _SIMULATED = PREFIX + "simulated"
-_RENEW_EVERY = 3.0
+_RENEW_EVERY = 2.0
 _CAPACITY = {"cpu": "64", "memory": "256Gi", "pods": "250"}
 # Ranges set aside for benchmarks and documentation: nothing is ever sent to them.
 _POOLS = {"ipv4": "198.18.0.0", "ipv6": "2001:db8::", "loopback": "127.18.0.0"}
