@@ -6,7 +6,7 @@ PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint const
 VERSION = $(shell $(BIN)/python -c "import rollcall; print(rollcall.__version__)")
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo sandbox lint format generate unit test test-aws release clean
+.PHONY: help install demo sandbox lint format generate unit test test-aws bench release clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -41,6 +41,9 @@ test: .venv/.dev ## Run every test
 
 test-aws: .venv/.dev ## Run the Cloud Map contract tests against your own AWS account
 	$(BIN)/pytest -v tests/contract/test_cloud_map.py --real-aws
+
+bench: .venv/.dev ## Compare DNS with CoreDNS (needs dnsperf; takes minutes)
+	$(BIN)/python benchmarks/dns_speed.py
 
 release: .venv/.installed ## Build and push the image and the chart: make release REGISTRY=HOST/PATH
 	@test -n "$(REGISTRY)" || { echo "Say where to push: make release REGISTRY=HOST/PATH" >&2; exit 1; }

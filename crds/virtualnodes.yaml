@@ -139,8 +139,7 @@ spec:
                             default: tcp
                 hostnames:
                   description: >-
-                    Extra DNS names for these pods. Stored but not served: this version has no DNS
-                    server.
+                    Extra DNS names for these pods, each inside a zone that --dns-zone names.
                   type: array
                   maxItems: 32
                   x-kubernetes-list-type: set

@@ -46,6 +46,16 @@ identity:
   # --identity
   enabled: true
 
+dns:
+  # --dns-listen. Use a high port, such as ":5353"; the Service has port 53.
+  listen: ""
+  # --dns-zone
+  zones: []
+  # --dns-ttl
+  ttl: 5
+  # A fixed address for the DNS Service, which CoreDNS needs to forward to it.
+  clusterIP: ""
+
 appMesh:
   # --app-mesh
   enabled: false
@@ -60,6 +70,8 @@ dryRun:
 
 # --cluster-name
 clusterName: ""
+# --cluster-domain
+clusterDomain: cluster.local
 # --state-namespace
 stateNamespace: ""
 # --watch-namespace
@@ -132,7 +144,7 @@ grafanaDashboard:
   labels: {grafana_dashboard: "1"}
 
 networkPolicy:
-  # Admit only the admin port, and let out only what `egress` allows.
+  # Admit only the admin and DNS ports, and let out only what `egress` allows.
   enabled: false
   # Who may reach the admin port, as NetworkPolicy peers. If empty, anyone.
   adminFrom: []

@@ -9,7 +9,9 @@ from collections.abc import Callable, Coroutine
 from functools import partial
 
 from rollcall import __version__
+from rollcall.catalog.names import Names
 from rollcall.catalog.slices import Slices
+from rollcall.catalog.snapshots import Snapshots
 from rollcall.catalog.store import Catalog
 from rollcall.catalog.tables import Tables
 from rollcall.clients.aws import find_region
@@ -18,14 +20,19 @@ from rollcall.clients.elector import Elector, Term
 from rollcall.clients.installation import discover, refuse_second_installation
 from rollcall.clients.kube import Kube
 from rollcall.model.leases import FLAGS_ANNOTATION
+from rollcall.model.names import NameRules
 from rollcall.publish.leader import Leader
 from rollcall.runtime import metrics
 from rollcall.runtime.settings import Settings
 from rollcall.serve.admin import serve_admin
+from rollcall.serve.dns.server import DnsServer
+from rollcall.serve.dns.zones import Config
 from rollcall.watch.handlers import subjects_for
 from rollcall.watch.watcher import Watcher
 
 log = logging.getLogger(__name__)
+
+_Part = Callable[[], Coroutine[None, None, object]]
 
 
 async def run(settings: Settings) -> None:
@@ -35,49 +42,56 @@ async def run(settings: Settings) -> None:
     if region and not settings.cloud_map_allow:
         log.warning("Any namespace may publish to any Cloud Map service; see --cloud-map-allow.")
     catalog, slices, tables = Catalog(settings.scope), Slices(), Tables()
+    names, dns = _name_service(settings, catalog, slices)
     async with Kube.connect() as kube:
-        watcher = Watcher(
-            subjects_for(settings, catalog, slices, tables), settings.watch_namespace, kube
-        )
+        subjects = subjects_for(settings, catalog, slices, tables)
+        watcher = Watcher(subjects, settings.watch_namespace, kube)
         await watcher.check()
         installation = await discover(kube, settings.cluster_name, settings.state_namespace)
-        leader = Leader(settings, installation, region, catalog, slices, tables)
-        async with serve_admin(settings.admin_listen, lambda: watcher.synced):
+        leader = Leader(settings, installation, region, catalog, slices, tables, names)
+        parts: list[_Part] = [partial(dns.run, partial(watcher.catch_up, 0))] if dns else []
+        elector = None if settings.dry_run else await _elector(kube, leader)
+        if elector:
+            parts.append(partial(elector.run, partial(_lead, watcher, leader, kube)))
+        else:
+            parts.append(partial(_rehearse, watcher, leader, kube))
+        async with serve_admin(settings.admin_listen, lambda: dns.ready if dns else watcher.synced):
             log.info("Rollcall %s, in the cluster %s.", __version__, installation.cluster_name)
-            if settings.dry_run:
-                await _supervise(watcher, partial(_rehearse, watcher, leader, kube))
-                return
-            await refuse_second_installation(
-                kube, installation.state_namespace, settings.watch_namespace
-            )
-            elector = Elector(
-                kube.guarded(_count_write),
-                installation.state_namespace,
-                settings.lease_duration,
-                {FLAGS_ANNOTATION: json.dumps({**settings.written, "region": region})},
-            )
-            await _supervise(
-                watcher, partial(elector.run, partial(_lead, watcher, leader, kube)), elector.tried
-            )
+            await _supervise(parts, watcher, elector)
 
 
-async def _supervise(
-    watcher: Watcher,
-    write: Callable[[], Coroutine[None, None, object]],
-    tried: asyncio.Event | None = None,
-) -> None:
+def _name_service(
+    settings: Settings, catalog: Catalog, slices: Slices
+) -> tuple[Names, DnsServer] | tuple[None, None]:
+    if settings.dns_listen is None:
+        return None, None
+    names = Names(
+        catalog, NameRules(settings.cluster_domain, settings.dns_zone, settings.cloud_map_allow)
+    )
+    config = Config(settings.cluster_domain, settings.dns_zone, settings.dns_ttl)
+    return names, DnsServer(Snapshots(catalog, slices, names), settings.dns_listen, config)
+
+
+async def _elector(kube: Kube, leader: Leader) -> Elector:
+    settings, home = leader.settings, leader.installation.state_namespace
+    await refuse_second_installation(kube, home, settings.watch_namespace)
+    published = {FLAGS_ANNOTATION: json.dumps({**settings.written, "region": leader.region})}
+    return Elector(kube.guarded(_count_write), home, settings.lease_duration, published)
+
+
+async def _supervise(parts: list[_Part], watcher: Watcher, elector: Elector | None) -> None:
     stopping = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     async with asyncio.TaskGroup() as tasks:
-        parts = [tasks.create_task(write())]
-        if tried:  # a listing from before the Lease was won would have to be taken again
-            await tried.wait()
-        parts.append(tasks.create_task(watcher.run(stopping.set)))
+        running = [tasks.create_task(part()) for part in parts]
+        if elector:  # a listing from before the Lease was won would have to be taken again
+            await elector.tried.wait()
+        running.append(tasks.create_task(watcher.run(stopping.set)))
         await stopping.wait()
         log.info("Stopping.")
-        for part in parts:
-            part.cancel()
+        for task in running:
+            task.cancel()
 
 
 async def _lead(watcher: Watcher, leader: Leader, kube: Kube, term: Term) -> None:

@@ -38,6 +38,7 @@ def test_every_flag_has_a_value_with_the_same_default(cluster):
     given = {
         "clusterName": "prod",
         "watchNamespaces": ["shop"],
+        "dns": {"listen": ":5353", "zones": ["a.b"]},
         "cloudMap": {"allow": ["*"], "rate": ["GetService=1:1"]},
     }
     rendered = {}
@@ -48,7 +49,15 @@ def test_every_flag_has_a_value_with_the_same_default(cluster):
 
     assert rendered.keys() == FLAGS.keys()
     differing = {name for name, value in rendered.items() if value != getattr(Settings(), name)}
-    set_above = {"cluster_name", "cloud_map_allow", "cloud_map_rate", "watch_namespace", "identity"}
+    set_above = {
+        "cluster_name",
+        "cloud_map_allow",
+        "cloud_map_rate",
+        "watch_namespace",
+        "dns_listen",
+        "dns_zone",
+        "identity",
+    }
     assert differing == set_above | {"admin_listen", "log_format", "state_namespace"}
 
 
@@ -156,7 +165,7 @@ def test_uninstalling_keeps_virtual_nodes_and_reinstalling_takes_them_back(
 
 def test_the_optional_objects_are_valid(cluster):
     switches = ("serviceMonitor", "prometheusRule", "grafanaDashboard", "networkPolicy")
-    options = [f"--set={name}.enabled=true" for name in switches]
+    options = [f"--set={name}.enabled=true" for name in switches] + ["--set=dns.listen=:5353"]
     rendered = list(
         yaml.safe_load_all(
             cluster.helm("template", "extra", CHART, "--set=cloudMap.allow={*}", *options)
@@ -167,6 +176,7 @@ def test_the_optional_objects_are_valid(cluster):
     cluster.kubectl("apply", "--dry-run=server", "-f", "-", stdin=yaml.safe_dump_all(built_in))
 
     by_kind = {each["kind"]: each for each in rendered}
+    assert "extra-rollcall-dns" in (each["metadata"]["name"] for each in rendered)
     assert by_kind["NetworkPolicy"]["spec"]["egress"]
     assert json.loads(by_kind["ConfigMap"]["data"]["rollcall.json"])["panels"]
     assert by_kind["PrometheusRule"]["spec"]["groups"][0]["rules"]

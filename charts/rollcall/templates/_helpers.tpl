@@ -63,9 +63,13 @@ labels:
   "cloud-map-rate" $v.cloudMap.rate
   "cloud-map-resync" $v.cloudMap.resync
   "cloud-map-settle-time" $v.cloudMap.settleTime
+  "cluster-domain" $v.clusterDomain
   "cluster-name" $v.clusterName
   "default-health-check" $v.defaultHealthCheck
   "default-ttl" (int64 $v.defaultTtl)
+  "dns-listen" $v.dns.listen
+  "dns-ttl" (int64 $v.dns.ttl)
+  "dns-zone" $v.dns.zones
   "finalizer-timeout" $v.finalizerTimeout
   "gate-timeout" $v.gateTimeout
   "lease-duration" $v.leaseDuration

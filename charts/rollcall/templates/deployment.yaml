@@ -36,6 +36,14 @@ spec:
           ports:
             - name: admin
               containerPort: {{ splitList ":" .Values.adminListen | last | int }}
+            {{- with .Values.dns.listen }}
+            - {name: dns, containerPort: {{ splitList ":" . | last | int }}, protocol: UDP}
+            - {name: dns-tcp, containerPort: {{ splitList ":" . | last | int }}, protocol: TCP}
+          # Queries keep arriving until every kube-proxy has heard that the pod is going.
+          lifecycle:
+            preStop:
+              sleep: {seconds: 5}
+            {{- end }}
           startupProbe:
             httpGet: {path: /healthz, port: admin}
             periodSeconds: 2

@@ -12,6 +12,9 @@ spec:
   ingress:
     - ports: [{port: admin}]
       from: {{ toJson .adminFrom }}
+    {{- if $.Values.dns.listen }}
+    - ports: [{port: dns, protocol: UDP}, {port: dns-tcp}]
+    {{- end }}
   egress:
     {{- range .egress }}
     - {{ toJson . }}

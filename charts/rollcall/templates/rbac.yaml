@@ -85,6 +85,10 @@ rules:
   - apiGroups: [""]
     resources: [services/finalizers]
     verbs: [update]
+  {{- else if .Values.dns.listen }}
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,6 +1,6 @@
-"""The EndpointSlices that Rollcall manages, as the watch has shown them."""
+"""The EndpointSlices that Rollcall manages or answers DNS from, as the watch has shown them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from rollcall.model.slices import Slice
 from rollcall.model.sources import SourceKey
@@ -15,11 +15,14 @@ class Slices:
         self._by_service: MultiMap[SourceKey, str] = MultiMap()
 
     def services(self) -> set[SourceKey]:
-        return {each.service for each in self._slices.values()}
+        return {each.service for each in self._slices.values() if each.is_ours}
 
     def of(self, service: SourceKey) -> Mapping[str, Slice]:
-        """By UID."""
-        return {uid: self._slices[uid] for uid in self._by_service[service]}
+        """Ours, by UID."""
+        return {each.uid: each for each in self.of_any_manager(service) if each.is_ours}
+
+    def of_any_manager(self, service: SourceKey) -> Iterable[Slice]:
+        return (self._slices[uid] for uid in self._by_service[service])
 
     def put(self, new: Slice) -> None:
         old = self._slices.get(new.uid)

@@ -34,6 +34,9 @@ def up(
     with contextlib.suppress(KeyboardInterrupt), open_sandbox(directory) as sandbox:
         if operator:
             say(f"Rollcall is running; its metrics are at {sandbox.start_operator()}/metrics")
+            say(
+                f"It answers DNS: dig @127.0.0.1 -p {sandbox.dns_port} web.default.vn.cluster.local"
+            )
         env = sandbox.write_env()
         say(f"Ready. Logs are in {directory / 'logs'}; Ctrl-C stops it all. In another terminal:")
         say(f"\n  source {env}\n  kubectl get nodes\n")
@@ -73,7 +76,7 @@ def discover(
 
 @contextlib.contextmanager
 def open_sandbox(directory: Path) -> Iterator["Sandbox"]:
-    if not all(map(importlib.util.find_spec, ("rattler", "cryptography"))):
+    if not all(map(importlib.util.find_spec, ("rattler", "cryptography", "dns"))):
         raise RollcallError(
             "NoSandbox",
             "The sandbox needs the `sandbox` extra. In a checkout: pip install '.[sandbox]'",

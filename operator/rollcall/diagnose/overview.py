@@ -5,7 +5,11 @@ from rollcall.diagnose.survey import Survey
 from rollcall.model.bodies import Body, conditions_of
 from rollcall.model.members import State
 
-OUTPUTS = {"cloudMap": "CloudMapSynced", "endpointSlices": "EndpointSlicesSynced"}
+OUTPUTS = {
+    "cloudMap": "CloudMapSynced",
+    "endpointSlices": "EndpointSlicesSynced",
+    "names": "NamesGranted",
+}
 
 
 def overview(survey: Survey) -> Body:
@@ -27,7 +31,7 @@ def _source(survey: Survey, entry: Entry) -> Body:
     outputs = {
         name: {key: conditions.get(kind, unreported)[key] for key in unreported}
         for name, kind in OUTPUTS.items()
-        if used[name] or kind in conditions
+        if used.get(name) or kind in conditions
     }
     problem = source.complaint or source.problem
 

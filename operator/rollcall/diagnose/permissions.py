@@ -65,7 +65,7 @@ async def missing_permissions(kube: Kube, operator: Operator) -> tuple[str | Non
             ]
         )
 
-    needs = list(_needs(operator.settings, home))
+    needs = list(dict.fromkeys(_needs(operator.settings, home)))
     verdicts = await asyncio.gather(*map(is_allowed, needs))
     return user, [str(need) for need, allowed in zip(needs, verdicts, strict=True) if not allowed]
 
@@ -97,5 +97,7 @@ def _needs(settings: Settings, home: str) -> Iterator[_Need]:
             )
         if settings.cloud_map:
             yield from each("patch", bodies.POD, "status", namespace)
+        if settings.dns_listen:
+            yield from each("list watch", bodies.ENDPOINT_SLICE, "", namespace)
         if settings.endpoint_slices:
             yield from each("list watch create update delete", bodies.ENDPOINT_SLICE, "", namespace)

@@ -169,8 +169,8 @@ def _backend(text: str, namespace: str) -> SourceKey:
 
 
 def _misplaced_backends(service: Service) -> Problem | None:
-    if service.selector or service.external:
-        why = "is an ExternalName" if service.external else "has a selector"
+    if service.selector or service.external_name is not None:
+        why = "has a selector" if service.selector else "is an ExternalName"
         return _invalid(f"{PREFIX}backends cannot be used on a Service that {why}.").problem
     return None
 

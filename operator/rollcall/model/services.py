@@ -29,7 +29,8 @@ class Service(Source):
     ports: tuple[ServicePort, ...]
     families: tuple[Family, ...]
     headless: bool
-    external: bool
+    cluster_ips: tuple[str, ...]
+    external_name: str | None
     publish_not_ready: bool
     traffic_distribution: str | None
     annotations: Mapping[str, str]
@@ -51,7 +52,8 @@ def parse_service(body: Body) -> Service:
         ports=tuple(map(_port, spec.get("ports") or ())),
         families=tuple(spec.get("ipFamilies") or ()),
         headless=spec.get("clusterIP") == "None",
-        external=external,
+        cluster_ips=tuple(ip for ip in spec.get("clusterIPs") or () if ip != "None"),
+        external_name=spec.get("externalName", "").rstrip(".") if external else None,
         publish_not_ready=bool(spec.get("publishNotReadyAddresses")),
         traffic_distribution=None if auto else spec.get("trafficDistribution"),
         annotations={

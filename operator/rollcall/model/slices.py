@@ -88,6 +88,10 @@ class Slice(NamedTuple):
     carried: Body = MappingProxyType({})
     """Metadata that is not ours to decide, and that an update must carry over."""
 
+    @property
+    def is_ours(self) -> bool:
+        return self.content.labels.get(MANAGED_BY) == MANAGER
+
 
 def parse_slice(body: Body) -> Slice:
     metadata = body["metadata"]

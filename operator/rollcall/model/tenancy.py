@@ -38,3 +38,7 @@ def refusal(rules: Sequence[AllowRule], namespace: str, target: Target) -> Probl
         f"The namespace {namespace} may not publish to {target}. An administrator can allow it "
         f"with --cloud-map-allow {namespace}={target} (cloudMap.allow in the chart).",
     )
+
+
+def governs(rules: Sequence[AllowRule], cloud_map_namespace: str) -> bool:
+    return any(fnmatchcase(cloud_map_namespace, rule.cloud_map_namespace) for rule in rules)

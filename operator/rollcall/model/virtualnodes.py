@@ -1,24 +1,45 @@
 """Reading a VirtualNode."""
 
+from dataclasses import dataclass
+from typing import NamedTuple
+
 from rollcall.model.bodies import Body
 from rollcall.model.cloudmap import CloudMapSpec, Target
 from rollcall.model.pods import PortRef
 from rollcall.model.sources import Source, identify, specified
 
 
-def parse_virtual_node(body: Body) -> Source:
+class Listener(NamedTuple):
+    name: str
+    port: PortRef
+    protocol: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class VirtualNode(Source):
+    listeners: tuple[Listener, ...]
+    hostnames: tuple[str, ...]
+
+
+def parse_virtual_node(body: Body) -> VirtualNode:
     spec = body.get("spec") or {}
-    return specified(Source(**identify("virtualnode", body)), spec, lambda: _cloud_map(spec))
+    listeners = tuple(map(_listener, spec.get("listeners") or ()))
+    node = VirtualNode(
+        **identify("virtualnode", body),
+        listeners=listeners,
+        hostnames=tuple(spec.get("hostnames") or ()),
+    )
+    return specified(node, spec, lambda: _cloud_map(spec, listeners[0].port if listeners else None))
 
 
-def _cloud_map(spec: Body) -> CloudMapSpec | None:
+def _cloud_map(spec: Body, port: PortRef | None) -> CloudMapSpec | None:
     raw = (spec.get("serviceDiscovery") or {}).get("awsCloudMap")
     if raw is None:
         return None
     dns = raw.get("dns") or {}
     return CloudMapSpec(
         target=Target(raw.get("namespaceName", ""), raw.get("serviceName", "")),
-        port=_first_port(spec),
+        port=port,
         attributes=tuple((each["key"], each["value"]) for each in raw.get("attributes") or ()),
         pod_labels=tuple(raw.get("podLabels") or ()),
         health_check=raw.get("healthCheck"),
@@ -29,8 +50,7 @@ def _cloud_map(spec: Body) -> CloudMapSpec | None:
     )
 
 
-def _first_port(spec: Body) -> PortRef | None:
-    if not spec.get("listeners"):
-        return None
-    mapping = spec["listeners"][0]["portMapping"]
-    return PortRef(mapping["port"], "UDP" if mapping.get("protocol") == "udp" else "TCP")
+def _listener(raw: Body) -> Listener:
+    protocol = raw["portMapping"].get("protocol", "tcp")
+    port = PortRef(raw["portMapping"]["port"], "UDP" if protocol == "udp" else "TCP")
+    return Listener(raw.get("name", ""), port, protocol)

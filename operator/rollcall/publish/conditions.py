@@ -14,8 +14,8 @@ from rollcall.model.sources import Source
 
 # A Service's conditions are shared with other controllers, and tools read a plain Ready as health.
 _SERVICE_SUMMARY = "RollcallReady"
-_SERVICE_CONDITIONS = {"CloudMapSynced", "EndpointSlicesSynced", _SERVICE_SUMMARY}
-_APP_MESH_CONDITIONS = {"CloudMapSynced", "Ready"}
+_SERVICE_CONDITIONS = {"CloudMapSynced", "EndpointSlicesSynced", "NamesGranted", _SERVICE_SUMMARY}
+_APP_MESH_CONDITIONS = {"CloudMapSynced", "NamesGranted", "Ready"}
 _STATUS = {True: "True", False: "False", None: "Unknown"}
 _LONGEST_MESSAGE = 2000
 

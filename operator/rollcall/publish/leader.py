@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from rollcall.catalog.board import Board
+from rollcall.catalog.names import Names
+from rollcall.catalog.names import report_disabled as report_no_names
 from rollcall.catalog.slices import Slices
 from rollcall.catalog.store import Catalog
 from rollcall.catalog.tables import Tables
@@ -46,6 +48,7 @@ class Leader:
     catalog: Catalog
     slices: Slices
     tables: Tables
+    names: Names | None
 
     async def publish(self, kube: Kube, before_aws_call: Callable[[], None]) -> None:
         """Runs until it is cancelled. The catalog must be current."""
@@ -59,9 +62,17 @@ class Leader:
                 *self._outputs(board, kube, cloud_map, store),
                 *self._reporters(board, kube, store),
             ]
-            async with asyncio.TaskGroup() as tasks:
-                for publisher in publishers:
-                    tasks.create_task(publisher.run())
+            with self._reporting_names(board):
+                async with asyncio.TaskGroup() as tasks:
+                    for publisher in publishers:
+                        tasks.create_task(publisher.run())
+
+    def _reporting_names(self, board: Board) -> contextlib.AbstractContextManager[None]:
+        if self.names is None:
+            board.attach(lambda key: report_no_names(self.catalog, key))
+            return contextlib.nullcontext()
+        board.attach(self.names.report)
+        return self.names.changed.subscribed(board.changed.emit)
 
     def _outputs(
         self, board: Board, kube: Kube, cloud_map: CloudMap, store: RecordStore

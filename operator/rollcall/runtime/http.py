@@ -18,10 +18,12 @@ async def listening(app: web.Application, address: Address, flag: str) -> AsyncI
         try:
             await web.TCPSite(runner, address.host or None, address.port).start()
         except OSError as error:
-            raise RollcallError(
-                "CannotListen",
-                f"Cannot listen on {address}: {error.strerror}. Choose another with {flag}.",
-            ) from error
+            raise cannot_listen(address, flag, error) from error
         yield Address(*runner.addresses[0][:2])
     finally:
         await runner.cleanup()
+
+
+def cannot_listen(address: Address, flag: str, error: OSError) -> RollcallError:
+    message = f"Cannot listen on {address}: {error.strerror}. Choose another with {flag}."
+    return RollcallError("CannotListen", message)

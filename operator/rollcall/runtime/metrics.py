@@ -69,3 +69,5 @@ GATES_WAITING = Gauge("rollcall_gates_waiting", "Pods whose readiness gate waits
 DRY_RUN_CHANGES = Counter(
     "rollcall_dry_run_changes_total", "Writes that --dry-run held back.", ["operation"]
 )
+SNAPSHOT_REVISION = Gauge("rollcall_snapshot_revision", "Rises with each change that is served.")
+DNS_RESPONSES = Counter("rollcall_dns_responses_total", "DNS answers, by rcode.", ["rcode"])

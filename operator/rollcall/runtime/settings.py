@@ -99,6 +99,22 @@ class Settings:
     )
     endpoint_slices: bool = _flag("Keep EndpointSlices for Services that name backends.", True)
     identity: bool = _flag("Keep a table of pod IPs for each Node.", True)
+    dns_listen: Address | None = _flag(
+        "Answer DNS here, over UDP and TCP. With no host, on IPv4 and IPv6. Default: off.",
+        None,
+        "HOST:PORT",
+        Address.parse,
+    )
+    cluster_domain: str = _flag(
+        "The zone of Services' and VirtualNodes' names.", "cluster.local", "ZONE", values.zone
+    )
+    dns_zone: tuple[str, ...] = _flag(
+        "Another zone to answer for: of hostnames, of Cloud Map names, or reverse. Repeatable.",
+        (),
+        "ZONE",
+        values.zone,
+    )
+    dns_ttl: int = _flag("The TTL of DNS answers, negative ones too.", "5", "SECONDS", values.ttl)
     default_health_check: HealthCheck = _flag(
         "None or Custom, for services that Rollcall creates.",
         "None",

@@ -77,6 +77,14 @@ def dns_label(text: str) -> str:
     return text
 
 
+def zone(text: str) -> str:
+    name = text.strip().lower().removesuffix(".")
+    # Short enough for a negative answer to fit in 512 bytes, whatever was asked.
+    if not re.fullmatch(r"(?=.{1,90}$)[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*", name):
+        raise ValueError("expected a domain name of up to 90 characters, such as shop.internal")
+    return name
+
+
 def cluster_name(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][-\w.]{0,99}", text, re.ASCII):
         raise ValueError("expected up to 100 letters, digits, dots, dashes and underscores")

@@ -4,6 +4,8 @@ import contextlib
 import json
 import shlex
 
+import dns.message
+import dns.query
 from rich.console import Console
 
 from rollcall.model.bodies import TRIGGER_TIME, Body, conditions_of, is_true
@@ -26,13 +28,15 @@ class Demo:
         self._kubectl("wait --for=condition=Ready rvn/web")
         self._show_cloud_map("web", pods=2)
 
-        self._step("Cloud Map follows a scale-up")
+        self._step("Cloud Map and DNS follow a scale-up")
         self._kubectl("scale deployment/web --replicas=4")
         pods = self._show_cloud_map("web", pods=4)
+        self._show_dns("web.default.vn.cluster.local")
 
         self._step("A pod that fails its readiness probe is withdrawn")
         self._kubectl(f"annotate pod {pods[0]} sandbox.rollcall.dev/unready=true")
         self._show_cloud_map("web", pods=3)
+        self._show_dns("web.default.vn.cluster.local")
 
         self._step("A rolling restart replaces every instance")
         self._kubectl("rollout restart deployment/web")
@@ -87,6 +91,18 @@ class Demo:
         self._console.print(f"DiscoverInstances {CLOUD_MAP_NAMESPACE}/{service}", style="green")
         self._console.print(describe_instances(found))
         return sorted(attributes["k8s.io/pod"] for attributes in found.values())
+
+    def _show_dns(self, name: str) -> None:
+        def addresses() -> list[str]:
+            query = dns.message.make_query(name, "A")
+            reply = dns.query.udp(query, "127.0.0.1", port=self._sandbox.dns_port, timeout=5)
+            return sorted(str(record) for records in reply.answer for record in records)
+
+        self._sandbox.processes.wait_for(
+            name, lambda: addresses() == sorted(self._ready_pods()), timeout=30
+        )
+        self._console.print(f"DNS A {name}", style="green")
+        self._console.print("  " + "  ".join(addresses()))
 
     def _show_trigger_time(self, source: str) -> None:
         def metadata() -> Body:

@@ -30,6 +30,9 @@ class Processes:
     def log(self, name: str) -> Path:
         return self._logs / f"{name}.log"
 
+    def pid(self, name: str) -> int:
+        return self._running[name].pid
+
     def start(
         self, name: str, command: Sequence[object], **environment: str
     ) -> subprocess.Popen[bytes]:

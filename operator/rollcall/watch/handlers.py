@@ -34,14 +34,15 @@ def subjects_for(
         _source_subject(catalog, bodies.SERVICE, parse_service),
         _source_subject(catalog, bodies.VIRTUAL_NODE, parse_virtual_node),
     ]
-    if settings.endpoint_slices:
-        ours = f"{MANAGED_BY}={MANAGER}"
+    if settings.endpoint_slices or settings.dns_listen:
+        # Kubernetes' own are by far the most, and say nothing that the pods do not.
+        wanted = "!=endpointslice-controller.k8s.io" if settings.dns_listen else f"={MANAGER}"
         subjects.append(
             Subject(
                 bodies.ENDPOINT_SLICE,
                 lambda b: slices.put(parse_slice(b)),
                 slices.drop,
-                label_selector=ours,
+                label_selector=MANAGED_BY + wanted,
             )
         )
     if settings.identity:

@@ -1,0 +1,103 @@
+"""Who owns each name. A name has one owner, and a claim that is refused affects nobody else."""
+
+from rollcall.catalog.board import Report
+from rollcall.catalog.store import Catalog
+from rollcall.model.contracts import contract_of
+from rollcall.model.names import NameClaim, NameRules, refused
+from rollcall.model.problems import Problem, RollcallError, some_of
+from rollcall.model.services import Service
+from rollcall.model.sources import Source, SourceKey
+from rollcall.model.virtualnodes import VirtualNode
+from rollcall.runtime.multimap import MultiMap
+from rollcall.runtime.signals import Signal
+
+CONDITION = "NamesGranted"
+
+
+class Names:
+    def __init__(self, catalog: Catalog, rules: NameRules) -> None:
+        self.rules = rules
+        self.changed: Signal[SourceKey] = Signal()
+        """A source has won or lost a name because of another."""
+        self._catalog = catalog
+        self._asked: dict[SourceKey, tuple[Source, list[NameClaim], list[Problem]]] = {}
+        self._families: MultiMap[str, NameClaim] = MultiMap()
+        self._outranked: dict[NameClaim, NameClaim] = {}
+        catalog.entry_changed.subscribe(self._on_entry)
+
+    def granted(self, key: SourceKey) -> list[NameClaim]:
+        claims = self._asked[key][1] if key in self._asked else ()
+        return [claim for claim in claims if claim not in self._outranked]
+
+    def report(self, key: SourceKey) -> Report | None:
+        """Only for a source that asks for more than its own name, or has a fault."""
+        if key not in self._asked:
+            return None
+        source, claims, objections = self._asked[key]
+        lost = (
+            _held(claim, self._outranked[claim]) for claim in claims if claim in self._outranked
+        )
+        if problems := [*objections, *lost, *_faults(source)]:
+            return Report(
+                CONDITION, False, problems[0].reason, " ".join(p.message for p in problems)
+            )
+        extra = sorted({claim.name for claim in claims if claim.extra})
+        return (
+            Report(CONDITION, True, "Synced", f"It answers to {some_of(extra)}.") if extra else None
+        )
+
+    def _on_entry(self, key: SourceKey) -> None:
+        entry = self._catalog.entries.get(key)
+        source = entry.source if entry and _is_served(entry.source) else None
+        before, old, _ = self._asked.get(key, (None, [], []))
+        if source is before:
+            return
+        self._asked.pop(key, None)
+        asked = list(self.rules.claims(source)) if source else []
+        new = [each for each in asked if isinstance(each, NameClaim)]
+        if source:
+            self._asked[key] = source, new, [each for each in asked if isinstance(each, Problem)]
+        for claim in set(old).difference(new):
+            self._families.discard(self.rules.family(claim.name), claim)
+            self._outranked.pop(claim, None)
+        for claim in new:
+            self._families.add(self.rules.family(claim.name), claim)
+        for family in {self.rules.family(claim.name) for claim in set(old) ^ set(new)}:
+            self._settle(family)
+
+    def _settle(self, family: str) -> None:
+        winners: list[NameClaim] = []
+        for claim in sorted(self._families[family]):
+            before = self._outranked.pop(claim, None)
+            if rival := next((each for each in winners if each.excludes(claim)), None):
+                self._outranked[claim] = rival
+            else:
+                winners.append(claim)
+            if rival != before:
+                self.changed.emit(claim.key)
+
+
+def report_disabled(catalog: Catalog, key: SourceKey) -> Report | None:
+    source = catalog.entries[key].source
+    message = "Its hostnames are not served without --dns-listen (dns.listen in the chart)."
+    wanted = isinstance(source, VirtualNode) and source.hostnames
+    return Report(CONDITION, False, "Disabled", message) if wanted else None
+
+
+def _is_served(source: Source) -> bool:
+    """A Service that is being deleted keeps its address, and its name, until it has gone."""
+    return source.deleted is None or isinstance(source, Service)
+
+
+def _held(claim: NameClaim, rival: NameClaim) -> Problem:
+    return refused(
+        claim.name, f"{rival.key} holds {'it' if rival.name == claim.name else rival.name}"
+    )
+
+
+def _faults(source: Source) -> list[Problem]:
+    try:
+        contract_of(source)
+    except RollcallError as error:
+        return [error.problem]
+    return []

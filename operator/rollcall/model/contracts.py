@@ -1,0 +1,62 @@
+"""A contract: what an entry is and which ports it offers, whatever its endpoints are just now."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from rollcall.model.pods import PortRef
+from rollcall.model.problems import RollcallError
+from rollcall.model.services import Service
+from rollcall.model.sources import Source, SourceKey
+from rollcall.model.virtualnodes import VirtualNode
+
+
+class ContractPort(NamedTuple):
+    name: str
+    port: PortRef
+    """As callers write it: a Service's `port`, or a listener's."""
+    app_protocol: str
+
+
+@dataclass(frozen=True, slots=True)
+class Contract:
+    """Valid by construction."""
+
+    key: SourceKey
+    ports: tuple[ContractPort, ...]
+
+    def __post_init__(self) -> None:
+        if not all(self.key):
+            raise _invalid("its kind, namespace and name must not be empty")
+        for each in self.ports:
+            if isinstance(each.port.port, int) and not 0 < each.port.port < 65536:
+                raise _invalid(f"{each.port.port} is not a port from 1 to 65535")
+        names = [each.name for each in self.ports if each.name]
+        numbers = [f"{each.port.port}/{each.port.protocol}" for each in self.ports]
+        for values in (names, numbers):
+            if repeated := next((each for each in values if values.count(each) > 1), None):
+                raise _invalid(f"the port {repeated} is given twice")
+
+    @property
+    def digest(self) -> str:
+        """The same in every process, and whatever the order of the ports."""
+        ports = sorted(json.dumps(each) for each in self.ports)
+        return hashlib.sha512(json.dumps([self.key, ports]).encode()).hexdigest()
+
+
+def _invalid(cause: str) -> RollcallError:
+    return RollcallError("InvalidContract", f"Its ports are not served by name: {cause}.")
+
+
+def contract_of(source: Source) -> Contract:
+    ports: Iterable[ContractPort] = ()
+    if isinstance(source, Service):
+        ports = (
+            ContractPort(p.name, p.target._replace(port=p.port), p.app_protocol or "")
+            for p in source.ports
+        )
+    elif isinstance(source, VirtualNode):
+        ports = (ContractPort(*listener) for listener in source.listeners)
+    return Contract(source.key, tuple(ports))

@@ -1,0 +1,92 @@
+"""The names that a source may ask for, and which of two claims to a name yields. No state."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from rollcall.model.cloudmap import Target
+from rollcall.model.problems import Problem
+from rollcall.model.sources import Source, SourceKey
+from rollcall.model.tenancy import AllowRule, governs, refusal
+from rollcall.model.virtualnodes import VirtualNode
+
+_SUBDOMAINS = {"service": "svc", "virtualnode": "vn"}
+_NAME = re.compile(r"(?=.{1,253}$)[\w-]{1,63}(\.[\w-]{1,63})*", re.ASCII)
+
+
+class NameClaim(NamedTuple):
+    """Claims sort by precedence: a source's own name, then the oldest."""
+
+    extra: bool
+    created: float
+    key: SourceKey
+    name: str
+    shared: bool
+    """It is a Cloud Map name, which all the sources of that service have together."""
+
+    def excludes(self, other: "NameClaim") -> bool:
+        if self.name == other.name:
+            return not (self.key == other.key or (self.shared and other.shared))
+        nested = is_under(self.name, other.name) or is_under(other.name, self.name)
+        # Each pod has a name under its source's, which a stranger must not be able to answer for.
+        strangers = self.key.namespace != other.key.namespace or not self.extra
+        return nested and strangers and not (self.shared and other.shared)
+
+
+class NameRules(NamedTuple):
+    cluster_domain: str
+    zones: Sequence[str]
+    allow: Sequence[AllowRule]
+
+    def own_name(self, key: SourceKey) -> str | None:
+        name = f"{key.name}.{key.namespace}.{_SUBDOMAINS.get(key.kind)}.{self.cluster_domain}"
+        return name if key.kind in _SUBDOMAINS and is_name(name) else None
+
+    def claims(self, source: Source) -> Iterator[NameClaim | Problem]:
+        def claim(name: str, *, extra: bool = True, shared: bool = False) -> NameClaim:
+            return NameClaim(extra, source.created, source.key, name, shared)
+
+        if own := self.own_name(source.key):
+            yield claim(own, extra=False)
+        for hostname in source.hostnames if isinstance(source, VirtualNode) else ():
+            yield self._objection(source.key, hostname, is_hostname=True) or claim(hostname)
+        if spec := source.cloud_map:
+            name = f"{spec.target.service}.{spec.target.namespace}".lower()
+            if self.zone_of(name) and is_name(name):
+                objection = refusal(self.allow, source.key.namespace, spec.target)
+                yield objection or self._objection(source.key, name) or claim(name, shared=True)
+
+    def zone_of(self, name: str) -> str | None:
+        return max((zone for zone in self.zones if is_under(name, zone)), key=len, default=None)
+
+    def family(self, name: str) -> str:
+        """Two claims can exclude each other only if they have this in common."""
+        if is_under(name, self.cluster_domain):
+            zone, depth = self.cluster_domain, 3
+        else:
+            zone, depth = min((z for z in self.zones if is_under(name, z)), key=len), 1
+        return ".".join(name.split(".")[-(zone.count(".") + 1 + depth) :])
+
+    def _objection(self, key: SourceKey, name: str, *, is_hostname: bool = False) -> Problem | None:
+        if (zone := self.zone_of(name)) is None or name.endswith(".arpa") or name in self.zones:
+            return refused(name, "it is not inside a zone that --dns-zone names")
+        ours = (f"{key.namespace}.{each}.{self.cluster_domain}" for each in _SUBDOMAINS.values())
+        if is_under(f"x.{name}", self.cluster_domain) and not any(is_under(name, o) for o in ours):
+            return refused(name, f"in {self.cluster_domain} it may use only its namespace's names")
+        if is_hostname and governs(
+            self.allow, zone
+        ):  # or a hostname would be a way round the rules
+            return refusal(self.allow, key.namespace, Target(zone, name.removesuffix(f".{zone}")))
+        return None
+
+
+def is_name(text: str) -> bool:
+    return _NAME.fullmatch(text) is not None
+
+
+def is_under(name: str, ancestor: str) -> bool:
+    return name.endswith(f".{ancestor}")
+
+
+def refused(name: str, why: str) -> Problem:
+    return Problem("NameRefused", f"The name {name} is refused: {why}.")

@@ -1,0 +1,101 @@
+"""From a query's bytes to its answer's. There is no slow path, and nothing is kept per query."""
+
+import itertools
+import struct
+from collections import Counter
+
+from rollcall.serve.dns import wire
+from rollcall.serve.dns.zones import Node, Zones
+
+MAX_UDP = 1232
+MAX_TCP = 65535
+_MOST_ALIASES = 8
+_RESPONSE, _AUTHORITATIVE, _TRUNCATED, _OPCODE = 0x8000, 0x0400, 0x0200, 0x7800
+_ECHOED = 0x0110  # RD and CD
+
+_read_header = struct.Struct("!HHHHHH").unpack_from
+_header = struct.Struct("!HHHHHH").pack
+_read_question = struct.Struct("!HH").unpack_from
+_opt = struct.Struct("!xHHBBHH").pack
+
+# The flags and rcode (one too large for the header is shifted above them), how many answer and
+# authority records there are, and those records.
+_Answer = tuple[int, int, int, bytes]
+
+
+class Responder:
+    def __init__(self, zones: Zones) -> None:
+        self.counts: Counter[int] = Counter()
+        self._zones = zones
+
+    def respond(self, query: bytes, *, tcp: bool = False) -> bytes | None:
+        if len(query) < 12 or query[2] & 0x80:  # answering a response could start a loop
+            return None
+        identifier, flags, questions, answers, authorities, extras = _read_header(query)
+        end = wire.name_end(query, 12)
+        opt = query[end + 4 :]
+        sound = end > 0 and len(query) >= end + 4 and (questions, answers, authorities) == (1, 0, 0)
+        if not (sound and (extras == 1 and wire.is_opt(opt) if opt else not extras)):
+            rcode = wire.NOTIMP if flags & _OPCODE else wire.FORMERR
+            self.counts[rcode] += 1
+            return _header(identifier, _RESPONSE | flags & (_OPCODE | _ECHOED) | rcode, 0, 0, 0, 0)
+
+        size = MAX_TCP if tcp else min(max(opt[3] << 8 | opt[4], 512), MAX_UDP) if opt else 512
+        if opt and opt[6]:
+            outcome, answers, authorities, records = wire.BADVERS << 16, 0, 0, b""
+        elif flags & _OPCODE:
+            outcome, answers, authorities, records = wire.NOTIMP, 0, 0, b""
+        else:
+            room = size - (end + 4) - 11 * extras
+            outcome, answers, authorities, records = self._look_up(query, end, room)
+        self.counts[outcome >> 16 or outcome & 15] += 1
+        flags = _RESPONSE | flags & (_OPCODE | _ECHOED) | outcome & 0xFFFF
+        reply = (
+            _header(identifier, flags, 1, answers, authorities, extras)
+            + query[12 : end + 4]
+            + records
+        )
+        return (
+            reply + _opt(41, MAX_UDP, outcome >> 20, 0, (opt[7] & 0x80) << 8, 0) if opt else reply
+        )
+
+    def _look_up(self, query: bytes, end: int, room: int) -> _Answer:
+        zones, name = self._zones, query[12:end].lower()  # no label's length is a capital letter
+        kind, family = _read_question(query, end)
+        node = zones.nodes.get(name) if family in (1, wire.ANY) else None
+        if node and (kind in node.data or (kind == wire.ANY and node.data)):
+            kind = min(node.data) if kind == wire.ANY else kind  # one set will do: RFC 8482
+            ring = node.rings.get(kind) or zones.ring(node, kind)
+            count, records = ring.take(room)
+            return _AUTHORITATIVE | _TRUNCATED * (count < ring.size), count, 0, records
+        zone = zones.zone_of(name)
+        if not zone or family not in (1, wire.ANY) or kind in (wire.AXFR, wire.IXFR):
+            return wire.REFUSED, 0, 0, b""
+        if not zones.loaded:
+            return wire.SERVFAIL, 0, 0, b""
+        if node and wire.CNAME in node.data:
+            return self._follow(node, kind, room)
+        soa = (0xC000 | end - zone).to_bytes(2) + zones.soa
+        return _AUTHORITATIVE | (wire.NOERROR if node else wire.NXDOMAIN), 0, 1, soa
+
+    def _follow(self, start: Node, kind: int, room: int) -> _Answer:
+        """An alias answers every type, with what it leads to as far as that is in our zones."""
+        zones, owner, records = self._zones, wire.QUESTION, []
+        seen: set[Node] = set()
+        node: Node | None = start
+        while node and wire.CNAME in node.data and node not in seen and len(seen) < _MOST_ALIASES:
+            seen.add(node)
+            target = next(iter(node.data[wire.CNAME]))
+            records.append(owner + wire.after_name(wire.CNAME, zones.ttl, target))
+            owner, node = target, zones.nodes.get(target)
+        if node:
+            records += (
+                owner + wire.after_name(kind, zones.ttl, d) for d in node.data.get(kind, ())
+            )
+        count = sum(size <= room for size in itertools.accumulate(map(len, records)))
+        return (
+            _AUTHORITATIVE | _TRUNCATED * (count < len(records)),
+            count,
+            0,
+            b"".join(records[:count]),
+        )

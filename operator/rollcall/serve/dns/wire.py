@@ -1,0 +1,63 @@
+"""The few parts of DNS's wire format that an authoritative server needs."""
+
+import struct
+from typing import NamedTuple
+
+A, NS, CNAME, SOA, PTR, TXT, AAAA, SRV, IXFR, AXFR, ANY = 1, 2, 5, 6, 12, 16, 28, 33, 251, 252, 255
+NOERROR, FORMERR, SERVFAIL, NXDOMAIN, NOTIMP, REFUSED, BADVERS = 0, 1, 2, 3, 4, 5, 16
+RCODES = {
+    NOERROR: "NOERROR",
+    FORMERR: "FORMERR",
+    SERVFAIL: "SERVFAIL",
+    NXDOMAIN: "NXDOMAIN",
+    NOTIMP: "NOTIMP",
+    REFUSED: "REFUSED",
+    BADVERS: "BADVERS",
+}
+
+QUESTION = b"\xc0\x0c"
+"""A pointer to the name in the question, which so keeps its case."""
+MAX_NAME = 255
+
+
+class Record(NamedTuple):
+    name: bytes
+    type: int
+    data: bytes
+
+
+def name(text: str) -> bytes:
+    return (
+        b"".join(bytes([len(label)]) + label for label in text.lower().encode().split(b".")) + b"\0"
+    )
+
+
+def parent(encoded: bytes) -> bytes:
+    return encoded[encoded[0] + 1 :]
+
+
+def after_name(kind: int, ttl: int, data: bytes) -> bytes:
+    """All of a resource record but its owner."""
+    return struct.pack("!HHIH", kind, 1, ttl, len(data)) + data
+
+
+def name_end(packet: bytes, start: int) -> int:
+    """Where an uncompressed name ends, or -1 if it is malformed."""
+    at, limit = start, min(len(packet), start + MAX_NAME)
+    while at < limit:
+        if not (length := packet[at]):
+            return at + 1
+        if length > 63:
+            break
+        at += length + 1
+    return -1
+
+
+def is_opt(record: bytes) -> bool:
+    """Whether this is exactly one well-formed OPT record. What its options say is ignored."""
+    size, at = len(record), 11
+    if size < at or record[:3] != b"\0\0\x29" or record[9] << 8 | record[10] != size - at:
+        return False
+    while at + 4 <= size:
+        at += 4 + (record[at + 2] << 8 | record[at + 3])
+    return at == size

@@ -1,0 +1,126 @@
+"""The names that exist, and their answers as bytes that are ready to send."""
+
+import itertools
+import struct
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping
+from typing import NamedTuple
+
+from rollcall.serve.dns import wire
+from rollcall.serve.dns.wire import Record
+
+
+class Config(NamedTuple):
+    cluster_domain: str
+    zones: tuple[str, ...]
+    ttl: int
+
+
+class Ring:
+    """A set of records laid end to end twice, so that any rotation of it is one slice."""
+
+    __slots__ = ("_bytes", "_offsets", "_turn", "size")
+
+    def __init__(self, records: list[bytes]) -> None:
+        self.size = len(records)
+        self._bytes = b"".join(records) * 2
+        self._offsets = [0, *itertools.accumulate(map(len, records * 2))]
+        self._turn = 0
+
+    def take(self, room: int) -> tuple[int, bytes]:
+        """As many records as fit, starting one further on than last time."""
+        first = self._turn = (self._turn + 1) % self.size
+        offsets, last = self._offsets, first + self.size
+        if offsets[last] - offsets[first] > room:
+            last = max(bisect_right(offsets, offsets[first] + room) - 1, first)
+        return last - first, self._bytes[offsets[first] : offsets[last]]
+
+
+class Node:
+    """A name that has records, or has names below it."""
+
+    __slots__ = ("data", "rings", "users")
+
+    def __init__(self) -> None:
+        self.data: dict[int, Counter[bytes]] = {}  # several entries can give the same record
+        self.rings: dict[int, Ring] = {}  # made when first asked for
+        self.users = 0
+
+
+class Zones:
+    def __init__(self, config: Config) -> None:
+        self.loaded = False
+        self.nodes: dict[bytes, Node] = {}
+        self.ttl = config.ttl
+        self.soa = b""
+        """All but its owner, which is the zone."""
+        self._domain = config.cluster_domain
+        self._apexes = {wire.name(zone) for zone in (config.cluster_domain, *config.zones)}
+        self._owned: dict[Hashable, frozenset[Record]] = {}
+
+    def update(self, changes: Mapping[Hashable, Iterable[Record]], serial: int) -> None:
+        """Replace the records of some owners. No query is answered in between."""
+        for owner, records in {**changes, None: self._fixed_records(serial)}.items():
+            old = self._owned.pop(owner, frozenset())
+            new = frozenset(each for each in records if self.zone_of(each.name))
+            for record in new - old:
+                self._add(record)
+            for record in old - new:
+                self._remove(record)
+            self._owned.update({owner: new} if new else {})
+        self.loaded = True
+
+    def zone_of(self, name: bytes) -> int:
+        """The length of the closest zone's name, or 0 if the name is in none."""
+        apexes = self._apexes
+        while name not in apexes:
+            if not name[0]:
+                return 0
+            name = name[name[0] + 1 :]
+        return len(name)
+
+    def ring(self, node: Node, kind: int) -> Ring:
+        records = [
+            wire.QUESTION + wire.after_name(kind, self.ttl, data) for data in node.data[kind]
+        ]
+        ring = node.rings[kind] = Ring(records)
+        return ring
+
+    def _fixed_records(self, serial: int) -> Iterable[Record]:
+        server, timers = wire.name(f"ns.dns.{self._domain}"), (7200, 1800, 86400, self.ttl)
+        soa = server + wire.name(f"hostmaster.{self._domain}") + struct.pack("!5I", serial, *timers)
+        self.soa = wire.after_name(wire.SOA, self.ttl, soa)
+        yield Record(wire.name(f"dns-version.{self._domain}"), wire.TXT, b"\x051.1.0")
+        for apex in self._apexes:
+            yield from (Record(apex, wire.SOA, soa), Record(apex, wire.NS, server))
+
+    def _add(self, record: Record) -> None:
+        for name in self._lineage(record.name):
+            (self.nodes.get(name) or self.nodes.setdefault(name, Node())).users += 1
+        node = self.nodes[record.name]
+        node.data.setdefault(record.type, Counter())[record.data] += 1
+        node.rings.pop(record.type, None)
+
+    def _remove(self, record: Record) -> None:
+        node = self.nodes[record.name]
+        data = node.data[record.type]
+        data[record.data] -= 1
+        if not data[record.data]:
+            del data[record.data]
+        if not data:
+            del node.data[record.type]
+        node.rings.pop(record.type, None)
+        for name in self._lineage(record.name):
+            self.nodes[name].users -= 1
+            if not self.nodes[name].users:
+                del self.nodes[name]
+
+    def _lineage(self, name: bytes) -> Iterable[bytes]:
+        """The name and its ancestors up to its zone, all of which exist because of it."""
+        while name not in self._apexes:
+            yield name
+            name = wire.parent(name)
+        yield name
+        if self.zone_of(above := wire.parent(name)):  # one zone inside another
+            yield from self._lineage(above)

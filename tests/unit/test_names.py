@@ -1,0 +1,117 @@
+import itertools
+
+import pytest
+
+from rollcall.catalog.names import Names
+from rollcall.catalog.slices import Slices
+from rollcall.catalog.snapshots import Snapshots
+from rollcall.catalog.store import Catalog
+from rollcall.model.contracts import contract_of
+from rollcall.model.names import NameRules
+from rollcall.model.problems import RollcallError
+from rollcall.model.tenancy import AllowRule
+from tests.harness.records import pod, service, virtual_node
+
+RULES = NameRules(
+    "cluster.local",
+    ["apps.internal", "shop.internal", "cluster.local", "in-addr.arpa"],
+    [AllowRule.parse("shop=shop.internal/*")],
+)
+ELSEWHERE = {"namespaceName": "unserved"}
+
+
+def catalog_of(*sources):
+    catalog = Catalog()
+    names = Names(catalog, RULES)
+    for source in sources:
+        catalog.put_source(*source)
+    return catalog, names, Snapshots(catalog, Slices(), names)
+
+
+def claimant(name, *hostnames, **options):
+    return virtual_node(name, ELSEWHERE, hostnames=list(hostnames), uid=name, **options)
+
+
+@pytest.mark.parametrize(
+    ("hostname", "why"),
+    [
+        ("web.example.com", "not inside a zone"),
+        ("apps.internal", "not inside a zone"),
+        ("1.0.0.10.in-addr.arpa", "not inside a zone"),
+        ("db.shop.svc.cluster.local", "only its namespace's names"),
+        ("dns-version.cluster.local", "only its namespace's names"),
+        ("db.team.svc.cluster.local", "service/team/db holds it"),
+        ("pod.db.team.svc.cluster.local", "service/team/db holds db.team"),
+        ("elder.apps.internal", "virtualnode/shop/elder holds it"),
+        ("pod.elder.apps.internal", "virtualnode/shop/elder holds elder.apps"),
+        ("web.shop.internal", "may not publish"),
+    ],
+)
+def test_a_refused_name_is_reported_and_affects_nothing_else_in_any_order(hostname, why):
+    elder, newcomer = (
+        claimant("elder", "elder.apps.internal", created=1),
+        claimant("new", hostname, "fine.apps.internal", namespace="team", created=2),
+    )
+    for order in itertools.permutations(
+        [elder, newcomer, service("db", namespace="team", created=3)]
+    ):
+        _, names, _ = catalog_of(*order)
+        assert why in names.report(newcomer[0].key).message
+        assert [claim.name for claim in names.granted(newcomer[0].key)] == [
+            "new.team.vn.cluster.local",
+            "fine.apps.internal",
+        ]
+        assert names.report(elder[0].key).synced
+
+
+def test_a_name_passes_to_the_next_claimant_within_one_snapshot():
+    elder, heir = (
+        claimant(name, "web.apps.internal", created=n) for n, name in enumerate(["elder", "heir"])
+    )
+    catalog, _, snapshots = catalog_of(elder, heir, claimant("bystander"))
+    first = snapshots.publish()
+
+    catalog.drop_source("elder")
+    assert elder[0].key in snapshots.entries
+    second = snapshots.publish()
+
+    assert second.changed.keys() == {elder[0].key, heir[0].key}
+    assert "web.apps.internal" in snapshots.entries[heir[0].key].backends
+    assert (first.revision, second.revision, snapshots.publish().revision) == (1, 2, 2)
+
+
+def test_sources_of_one_cloud_map_service_share_its_name_if_they_may_publish_there():
+    sources = [
+        virtual_node(name, uid=name, namespace=namespace)
+        for name, namespace in (("a", "shop"), ("b", "shop"), ("c", "team"))
+    ]
+    _, names, _ = catalog_of(*sources)
+    assert [names.report(source.key).reason for source, _ in sources] == [
+        "Synced",
+        "Synced",
+        "Forbidden",
+    ]
+
+
+def test_an_invalid_selector_keeps_the_pods_that_it_had():
+    catalog, _, snapshots = catalog_of(claimant("web"))
+    catalog.put_pod(pod())
+    before = snapshots.publish().revision
+
+    catalog.put_source(*claimant("web", labels={"not a key": "x"}))
+    catalog.put_pod(pod("stranger", ips=["10.0.0.2"]))
+
+    assert snapshots.publish().revision == before
+
+
+def test_a_digest_follows_the_ports_and_nothing_else():
+    def digest(*ports, **options):
+        return contract_of(
+            virtual_node(listeners=[{"portMapping": {"port": p}} for p in ports], **options)[0]
+        ).digest
+
+    assert digest(80, "http") == digest("http", 80, labels={"other": "pods"}, uid="another")
+    assert len({digest(80), digest(81), digest(80, name="other")}) == 3
+    assert digest(80).startswith("2747c81047dbffe03c55b2a9f4b9b1be"), "it must never change"
+    with pytest.raises(RollcallError, match="80/TCP is given twice"):
+        digest(80, 80)
