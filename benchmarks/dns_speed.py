@@ -3,6 +3,7 @@
 import asyncio
 import re
 import shutil
+import signal
 import statistics
 import subprocess
 import sys
@@ -21,7 +22,6 @@ from rollcall.sandbox.programs import install
 from rollcall.sandbox.sandbox import Sandbox, running_sandbox
 
 PODS, SERVICES, NAMES, ROUNDS, SECONDS = 10_000, 200, 100, 3, 4
-RELIST_SECONDS = 12
 
 
 class Run(NamedTuple):
@@ -71,12 +71,16 @@ def start_coredns(sandbox: Sandbox) -> int:
 
 
 def dnsperf(
-    port: int, queries: Path, expected: str, *options: str, meanwhile: Callable[[], object] = tuple
+    port: int, queries: Path, expected: str, *options: str, until: Callable[[], None] | None = None
 ) -> Run:
     with tempfile.TemporaryFile("w+") as output:
         command = ["dnsperf", "-s", "127.0.0.1", "-p", str(port), "-d", str(queries), *options]
-        with subprocess.Popen(command, stdout=output):
-            meanwhile()
+        with subprocess.Popen(command, stdout=output) as process:
+            if until:
+                try:
+                    until()
+                finally:
+                    process.send_signal(signal.SIGINT)
         output.seek(0)
         text = output.read()
     summary = dict(re.findall(r"^ +([A-Z][\w ]+): +(.*)$", text, re.MULTILINE))
@@ -111,20 +115,19 @@ def during_a_relist(sandbox: Sandbox, admin: str, queries: Path, rate: float) ->
     listings = 'rollcall_watch_listings_total{kind="Pod"}'
     before = metric(admin, listings)
 
-    def take_the_lease_for_a_second() -> None:
-        """The operator lists everything again when it wins the Lease back."""
+    def relisted() -> None:
+        """The operator lists everything again when it wins its Lease back."""
         patch = '{"spec": {"holderIdentity": "benchmark", "leaseDurationSeconds": 1}}'
         sandbox.kubectl("patch", LEASE.plural, "rollcall", "--type=merge", "-p", patch)
+        while metric(admin, listings) == before:
+            time.sleep(0.5)
 
-    options = "-l", str(RELIST_SECONDS), "-Q", str(round(rate)), "-q", "2000", "-v"
-    run = dnsperf(
-        sandbox.dns_port, queries, "NOERROR", *options, meanwhile=take_the_lease_for_a_second
-    )
-    if metric(admin, listings) != before + 1:
-        sys.exit("The relist did not fall inside the run.")
+    options = "-l", "120", "-Q", str(round(rate)), "-q", "2000", "-v"
+    run = dnsperf(sandbox.dns_port, queries, "NOERROR", *options, until=relisted)
     p99, worst = run.latencies[len(run.latencies) * 99 // 100], run.latencies[-1]
     print(
-        f"While relisting {PODS:,} pods: asked {rate:,.0f}/s, achieved {run.rate:,.0f}/s, "
+        f"While relisting {PODS:,} pods, {len(run.latencies) / run.rate:.0f} s: "
+        f"asked {rate:,.0f}/s, achieved {run.rate:,.0f}/s, "
         f"{run.lost} lost, p99 {p99 * 1000:.1f} ms, maximum {worst * 1000:.1f} ms"
     )
 

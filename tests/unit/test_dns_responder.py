@@ -157,6 +157,7 @@ def queries(draw):
     name = dns.name.Name(draw(st.lists(labels, max_size=2))).concatenate(
         dns.name.from_text(draw(suffixes))
     )
+    name = draw(st.sampled_from([name, name, dns.name.from_text(WEB.title())]))
     options = draw(
         st.sampled_from(
             [[], [dns.edns.GenericOption(10, b"8 bytes!")], [dns.edns.GenericOption(65001, b"")]]
@@ -192,9 +193,10 @@ def test_every_valid_query_gets_what_dnspython_would_build(query):
             )
     before = len(ZONES.nodes)
 
-    reply = dns.message.from_wire(Responder(ZONES).respond(query.to_wire()))
+    # Twice, since records that have been asked for before take a shorter way.
+    first, reply = (dns.message.from_wire(Responder(ZONES).respond(query.to_wire())) for _ in "12")
 
-    assert reply == expected
+    assert first == reply == expected
     assert (reply.edns, reply.ednsflags, len(ZONES.nodes)) == (
         expected.edns,
         expected.ednsflags,

@@ -1,8 +1,7 @@
-"""From a query's bytes to its answer's. There is no slow path, and nothing is kept per query."""
+"""From a query's bytes to its answer's. Nothing is kept for a query, so no flood grows memory."""
 
 import itertools
 import struct
-from collections import Counter
 
 from rollcall.serve.dns import wire
 from rollcall.serve.dns.zones import Node, Zones
@@ -18,6 +17,20 @@ _header = struct.Struct("!HHHHHH").pack
 _read_question = struct.Struct("!HH").unpack_from
 _opt = struct.Struct("!xHHBBHH").pack
 
+_ALWAYS_FITS = 512 - 4 - 11  # less the question's type and class, and an OPT record
+_OPTS = [_opt(41, MAX_UDP, 0, 0, dnssec_ok << 15, 0) for dnssec_ok in (0, 1)]
+# For each header of an ordinary query, past its ID: whether it has an OPT record, and the parts
+# of the reply's header before and after the count of answers.
+_ORDINARY = {
+    _header(0, flags, 1, 0, 0, extras)[2:]: (
+        extras,
+        struct.pack("!HH", _RESPONSE | _AUTHORITATIVE | flags & _ECHOED, 1),
+        struct.pack("!HH", 0, extras),
+    )
+    for flags in map(sum, itertools.product((0, 0x100), (0, 0x20), (0, 0x10)))  # RD, AD and CD
+    for extras in (0, 1)
+}
+
 # The flags and rcode (one too large for the header is shifted above them), how many answer and
 # authority records there are, and those records.
 _Answer = tuple[int, int, int, bytes]
@@ -25,10 +38,24 @@ _Answer = tuple[int, int, int, bytes]
 
 class Responder:
     def __init__(self, zones: Zones) -> None:
-        self.counts: Counter[int] = Counter()
+        self.counts = [0] * (wire.BADVERS + 1)
         self._zones = zones
+        self._nodes = zones.nodes
 
     def respond(self, query: bytes, *, tcp: bool = False) -> bytes | None:
+        """An ordinary query for records that have been asked for before is answered right here."""
+        end = query.find(0, 12) + 1  # only a well-formed name can be a known one
+        node, head = self._nodes.get(query[12:end].lower()), _ORDINARY.get(query[2:12])
+        if node and head and (ring := node.rings.get(query[end : end + 4])):
+            opt, (has_opt, flags, counts) = query[end + 4 :], head
+            sound = wire.is_opt(opt) and not opt[6] if has_opt else not opt
+            if sound and end + ring.span <= _ALWAYS_FITS:
+                self.counts[wire.NOERROR] += 1
+                reply = query[:2] + flags + ring.count + counts + query[12 : end + 4] + ring.turn()
+                return reply + _OPTS[opt[7] >> 7] if has_opt else reply
+        return self._respond(query, tcp)
+
+    def _respond(self, query: bytes, tcp: bool) -> bytes | None:
         if len(query) < 12 or query[2] & 0x80:  # answering a response could start a loop
             return None
         identifier, flags, questions, answers, authorities, extras = _read_header(query)
@@ -65,7 +92,7 @@ class Responder:
         node = zones.nodes.get(name) if family in (1, wire.ANY) else None
         if node and (kind in node.data or (kind == wire.ANY and node.data)):
             kind = min(node.data) if kind == wire.ANY else kind  # one set will do: RFC 8482
-            ring = node.rings.get(kind) or zones.ring(node, kind)
+            ring = zones.ring(node, kind)
             count, records = ring.take(room)
             return _AUTHORITATIVE | _TRUNCATED * (count < ring.size), count, 0, records
         zone = zones.zone_of(name)

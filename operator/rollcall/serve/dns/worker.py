@@ -82,9 +82,11 @@ async def _read(updates: asyncio.StreamReader) -> Any:
 async def _report(responder: Responder) -> None:
     while True:
         await asyncio.sleep(1)
-        if responder.counts:
-            print(json.dumps({wire.RCODES[r]: n for r, n in responder.counts.items()}), flush=True)
-            responder.counts.clear()
+        counts, responder.counts = responder.counts, [0] * len(responder.counts)
+        if any(counts):
+            print(
+                json.dumps({name: counts[rcode] for rcode, name in wire.RCODES.items()}), flush=True
+            )
 
 
 async def _main(udp: socket.socket, tcp: socket.socket) -> None:

@@ -20,13 +20,21 @@ class Config(NamedTuple):
 class Ring:
     """A set of records laid end to end twice, so that any rotation of it is one slice."""
 
-    __slots__ = ("_bytes", "_offsets", "_turn", "size")
+    __slots__ = ("_bytes", "_offsets", "_turn", "count", "size", "span")
 
     def __init__(self, records: list[bytes]) -> None:
         self.size = len(records)
         self._bytes = b"".join(records) * 2
         self._offsets = [0, *itertools.accumulate(map(len, records * 2))]
         self._turn = 0
+        self.count = self.size.to_bytes(4)[2:]
+        self.span = self._offsets[self.size]
+
+    def turn(self) -> bytes:
+        """All of the records, starting one further on than last time."""
+        self._turn = (self._turn + 1) % self.size
+        start = self._offsets[self._turn]
+        return self._bytes[start : start + self.span]
 
     def take(self, room: int) -> tuple[int, bytes]:
         """As many records as fit, starting one further on than last time."""
@@ -44,7 +52,7 @@ class Node:
 
     def __init__(self) -> None:
         self.data: dict[int, Counter[bytes]] = {}  # several entries can give the same record
-        self.rings: dict[int, Ring] = {}  # made when first asked for
+        self.rings: dict[bytes, Ring] = {}  # by type and class; made when first asked for
         self.users = 0
 
 
@@ -81,11 +89,10 @@ class Zones:
         return len(name)
 
     def ring(self, node: Node, kind: int) -> Ring:
-        records = [
-            wire.QUESTION + wire.after_name(kind, self.ttl, data) for data in node.data[kind]
-        ]
-        ring = node.rings[kind] = Ring(records)
-        return ring
+        if (key := _question(kind)) not in node.rings:
+            records = (wire.after_name(kind, self.ttl, data) for data in node.data[kind])
+            node.rings[key] = Ring([wire.QUESTION + each for each in records])
+        return node.rings[key]
 
     def _fixed_records(self, serial: int) -> Iterable[Record]:
         server, timers = wire.name(f"ns.dns.{self._domain}"), (7200, 1800, 86400, self.ttl)
@@ -100,7 +107,7 @@ class Zones:
             (self.nodes.get(name) or self.nodes.setdefault(name, Node())).users += 1
         node = self.nodes[record.name]
         node.data.setdefault(record.type, Counter())[record.data] += 1
-        node.rings.pop(record.type, None)
+        node.rings.pop(_question(record.type), None)
 
     def _remove(self, record: Record) -> None:
         node = self.nodes[record.name]
@@ -110,7 +117,7 @@ class Zones:
             del data[record.data]
         if not data:
             del node.data[record.type]
-        node.rings.pop(record.type, None)
+        node.rings.pop(_question(record.type), None)
         for name in self._lineage(record.name):
             self.nodes[name].users -= 1
             if not self.nodes[name].users:
@@ -124,3 +131,7 @@ class Zones:
         yield name
         if self.zone_of(above := wire.parent(name)):  # one zone inside another
             yield from self._lineage(above)
+
+
+def _question(kind: int) -> bytes:
+    return struct.pack("!HH", kind, 1)
