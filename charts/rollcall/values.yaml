@@ -153,7 +153,7 @@ networkPolicy:
 
 # One replica writes; the others stand by.
 replicaCount: 2
-# The container's requests and limits.
+# The container's requests and limits. This is enough memory for 10,000 pods.
 resources:
   requests: {cpu: 100m, memory: 256Mi}
 # The pods' securityContext.
