@@ -1,6 +1,7 @@
 """The chart, through real Helm. Every other test here runs under its RBAC."""
 
 import json
+import re
 
 import pytest
 import requests
@@ -139,6 +140,22 @@ def test_narrowing_the_namespaces_deletes_nothing(space, other_space, cluster, o
         )
         other_space.kill("web-0")
         eventually(lambda: len(space.instances()), 1)
+
+        standby.stop()
+        operator.stop()
+        space.register(
+            "198.19.8.9",
+            **{
+                "rollcall.dev/cluster-uid": cluster.uid,
+                "rollcall.dev/owner": "test/service/unwatched/web",
+            },
+        )
+        plan = cluster.rollcall("cleanup", f"--state-namespace={STATE_NAMESPACE}", stdin="n\n")
+        assert f"Leaving 1 instance in {space.name}/web" in plan.stderr
+        assert not re.search(
+            f"record of +({space.name}/web|service/{other_space.name})", plan.stdout
+        )
+        space.deregister("198.19.8.9")
     finally:
         standby.stop()
         operator.stop()
@@ -165,7 +182,10 @@ def test_uninstalling_keeps_virtual_nodes_and_reinstalling_takes_them_back(
 
 def test_the_optional_objects_are_valid(cluster):
     switches = ("serviceMonitor", "prometheusRule", "grafanaDashboard", "networkPolicy")
-    options = [f"--set={name}.enabled=true" for name in switches] + ["--set=dns.listen=:5353"]
+    clash = '--set-json=commonLabels={"app.kubernetes.io/name": "other"}'
+    options = (
+        [clash] + [f"--set={name}.enabled=true" for name in switches] + ["--set=dns.listen=:5353"]
+    )
     rendered = list(
         yaml.safe_load_all(
             cluster.helm("template", "extra", CHART, "--set=cloudMap.allow={*}", *options)

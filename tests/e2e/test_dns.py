@@ -228,7 +228,13 @@ def test_another_managers_slices_answer_for_a_service_with_no_selector(space, po
     ]
     metadata = {"name": "theirs", "labels": {SERVICE_NAME: "web"}}
     created = space.create(
-        ENDPOINT_SLICE, ENDPOINT_SLICE.body(metadata, addressType="IPv4", endpoints=endpoints)
+        ENDPOINT_SLICE,
+        ENDPOINT_SLICE.body(
+            metadata,
+            addressType="IPv4",
+            endpoints=endpoints,
+            ports=[{"name": "odd", "port": 70000}],
+        ),
     )
 
     eventually(

@@ -167,7 +167,8 @@ def test_cleanup_refuses_asks_and_then_removes_only_ours(space, cluster, operato
     for name in ("web", "shared"):
         space.wait_for("Synced", name)
     theirs = {"198.19.8.3": space.register("198.19.8.3", "shared")}
-    assert "helm uninstall" in cluster.rollcall("cleanup", "--yes").stderr
+    for options in ([], ["--state-namespace=default"]):
+        assert "helm uninstall" in cluster.rollcall("cleanup", "--yes", *options).stderr
     operator.stop()
 
     declined = cluster.rollcall("cleanup", stdin="n\n")

@@ -33,6 +33,7 @@ def alias(name, target):
 def loaded():
     zones = Zones(Config("cluster.local", ("apps.internal", "a.b.apps.internal"), 5))
     aliases = [alias("in", WEB), alias("out", "example.com"), alias("loop", "loop.apps.internal")]
+    aliases.append(alias("gone", f"x.{WEB}"))
     owners = {"web": addresses(WEB, 3), "twin": addresses(WEB, 2), "aliases": aliases}
     zones.update(owners | {"big": addresses(BIG, 1000), "huge": addresses(HUGE, 5000)}, 1)
     return zones
@@ -60,6 +61,7 @@ def ask(name, kind="A", *, tcp=False, zones=ZONES, **options):
     [
         (WEB, "AAAA", "NOERROR", "cluster.local."),
         ("shop.svc.cluster.local", "A", "NOERROR", "cluster.local."),
+        ("vn.cluster.local", "SOA", "NOERROR", "cluster.local."),
         ("b.apps.internal", "A", "NOERROR", "apps.internal."),
         (f"x.{WEB}", "A", "NXDOMAIN", "cluster.local."),
         ("x.a.b.apps.internal", "A", "NXDOMAIN", "a.b.apps.internal."),
@@ -114,6 +116,13 @@ def test_an_alias_answers_every_type_and_is_followed_inside_our_zones():
     assert gist(ask("out.apps.internal", "TXT")) == ("NOERROR", ["example.com."])
     assert gist(ask("in.apps.internal")) == ("NOERROR", [*THREE, f"{WEB}."])
     assert gist(ask("loop.apps.internal")) == ("NOERROR", ["loop.apps.internal."])
+
+
+def test_an_alias_that_leads_to_nothing_has_the_targets_negative_answer():
+    for name, kind, rcode in (("gone", "A", "NXDOMAIN"), ("in", "AAAA", "NOERROR")):
+        reply = ask(f"{name}.apps.internal", kind)
+        assert (gist(reply)[0], len(reply.answer)) == (rcode, 1)
+        assert str(reply.authority[0].name) == "cluster.local."
 
 
 def test_what_is_not_ours_to_answer():

@@ -7,8 +7,8 @@ from rollcall.catalog.slices import Slices
 from rollcall.catalog.snapshots import Snapshots
 from rollcall.catalog.store import Catalog
 from rollcall.model.contracts import contract_of
-from rollcall.model.names import NameRules
-from rollcall.model.problems import RollcallError
+from rollcall.model.names import NameClaim, NameRules
+from rollcall.model.problems import Problem, RollcallError
 from rollcall.model.tenancy import AllowRule
 from tests.harness.records import pod, service, virtual_node
 
@@ -115,3 +115,18 @@ def test_a_digest_follows_the_ports_and_nothing_else():
     assert digest(80).startswith("2747c81047dbffe03c55b2a9f4b9b1be"), "it must never change"
     with pytest.raises(RollcallError, match="80/TCP is given twice"):
         digest(80, 80)
+
+
+@pytest.mark.parametrize(
+    ("zone", "rule"),
+    [("internal", "shop=shop.internal/*"), ("shop.internal", "shop=Shop.Internal/*")],
+)
+def test_a_hostname_is_no_way_round_the_rules_however_the_zone_is_written(zone, rule):
+    rules = NameRules("cluster.local", [zone], [AllowRule.parse(rule)])
+    for namespace, outcome in {"shop": NameClaim, "team": Problem}.items():
+        source, _ = claimant("web", "web.shop.internal", namespace=namespace)
+        assert isinstance(list(rules.claims(source))[-1], outcome)
+
+
+def test_a_cluster_ip_with_leading_zeros_is_read_as_decimal():
+    assert service(clusterIPs=["10.096.0.5"])[0].cluster_ips == ("10.96.0.5",)

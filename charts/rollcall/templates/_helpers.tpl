@@ -14,12 +14,8 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
 {{- define "rollcall.labels" -}}
-{{ include "rollcall.selectorLabels" . }}
-app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
-app.kubernetes.io/managed-by: {{ .Release.Service }}
-{{- with .Values.commonLabels }}
-{{ toYaml . }}
-{{- end }}
+{{- $ours := dict "app.kubernetes.io/version" .Chart.AppVersion "app.kubernetes.io/managed-by" .Release.Service }}
+{{- mergeOverwrite $ours .Values.commonLabels (include "rollcall.selectorLabels" . | fromYaml) | toYaml }}
 {{- end }}
 
 {{/* The name and labels that nearly every object has. */}}

@@ -26,20 +26,26 @@ async def discover(
     return Installation(uid, cluster_name or uid, namespace)
 
 
-async def refuse_second_installation(
-    kube: Kube, state_namespace: str, watched: Collection[str]
-) -> None:
+async def find_rival(kube: Kube, state_namespace: str, watched: Collection[str]) -> str | None:
+    """The state namespace of another live installation that watches some of these namespaces."""
     for lease in await find_leases(kube):
-        elsewhere = lease["metadata"]["namespace"]
+        elsewhere: str = lease["metadata"]["namespace"]
         theirs = published_flags(lease).get("watch_namespace")
         overlap = not (watched and theirs and set(watched).isdisjoint(theirs))
         if elsewhere != state_namespace and overlap and is_live(lease, time.time()):
-            raise RollcallError(
-                "AlreadyInstalled",
-                f"Rollcall is already running from the namespace {elsewhere}, and two "
-                f"installations would undo each other's work. Stop that one, or join it with "
-                f"--state-namespace {elsewhere}.",
-            )
+            return elsewhere
+    return None
+
+
+async def refuse_second_installation(
+    kube: Kube, state_namespace: str, watched: Collection[str]
+) -> None:
+    if elsewhere := await find_rival(kube, state_namespace, watched):
+        raise RollcallError(
+            "AlreadyInstalled",
+            f"Rollcall is already running from the namespace {elsewhere}, and two installations "
+            f"would undo each other's work. Stop it, or use --state-namespace {elsewhere}.",
+        )
 
 
 async def find_leases(kube: Kube) -> list[Body]:

@@ -1,19 +1,21 @@
 """Planning the removal of everything that a cluster has published."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
 from rollcall.clients.aws import AwsError
 from rollcall.clients.cloudmap import Attributes, CloudMap, Service
+from rollcall.clients.installation import find_rival
 from rollcall.clients.kube import Kube
 from rollcall.diagnose.cloudmap import Inspector
 from rollcall.diagnose.leftovers import controller_is_live
 from rollcall.diagnose.survey import Operator, find_operator
 from rollcall.model import bodies
 from rollcall.model.bodies import Body, Kind
-from rollcall.model.problems import RollcallError
+from rollcall.model.problems import RollcallError, count_of
 from rollcall.model.slices import MANAGED_BY, MANAGER
 from rollcall.model.sources import APP_MESH, FINALIZERS, SourceKey
 from rollcall.publish.cloudmap.attributes import is_ours, owner_of
@@ -22,6 +24,10 @@ from rollcall.publish.cloudmap.record import ServiceRecord, service_records
 from rollcall.publish.conditions import without_our_conditions
 from rollcall.publish.last_valid import annotation_records
 from rollcall.publish.records import RecordStore
+
+log = logging.getLogger(__name__)
+
+_LEFT = "Leaving %s in %s: of namespaces that were not watched, or the App Mesh controller's again."
 
 
 class Action(NamedTuple):
@@ -35,8 +41,9 @@ class Action(NamedTuple):
 
 async def stopped_operator(kube: Kube, state_namespace: str | None) -> Operator:
     operator = await find_operator(kube, None, state_namespace)
-    if operator.leader:
-        message = f"{operator.leader} is leading, and would put it all back."
+    home, watched = operator.installation.state_namespace, operator.settings.watch_namespace
+    if running := home if operator.leader else await find_rival(kube, home, watched):
+        message = f"Rollcall is running in {running}, and would put it all back."
         raise RollcallError("StillRunning", f"{message} Run `helm uninstall` first.")
     return operator
 
@@ -78,14 +85,13 @@ async def plan_for_cloud_map(kube: Kube, operator: Operator, cloud_map: CloudMap
         found = await inspector.look(record)
         if found.problem and not await inspector.is_gone(record, found.problem):
             raise RollcallError(*found.problem)
-        actions = [
-            Action(
-                2,
-                "delete the record of",
-                str(record.target),
-                partial(records.remove, record.target),
-            )
-        ]
+        actions = []
+        left = [a for a in found.instances.values() if is_ours(a, uid) and not is_removable(a)]
+        if left:
+            log.warning(_LEFT, count_of(len(left), "instance"), record.target)
+        else:
+            forget = partial(records.remove, record.target)
+            actions.append(Action(2, "delete the record of", str(record.target), forget))
         if service := found.service:
             ours = {
                 i: attributes
@@ -115,6 +121,7 @@ async def plan_for_annotations(kube: Kube, operator: Operator) -> list[Action]:
     return [
         Action(2, "delete the record of", str(key), partial(records.remove, key))
         for key in records.known
+        if operator.settings.scope.covers(key)
     ]
 
 

@@ -4,10 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from rollcall.model.cloudmap import Target
 from rollcall.model.problems import Problem
 from rollcall.model.sources import Source, SourceKey
-from rollcall.model.tenancy import AllowRule, governs, refusal
+from rollcall.model.tenancy import AllowRule, hostname_refusal, refusal
 from rollcall.model.virtualnodes import VirtualNode
 
 _SUBDOMAINS = {"service": "svc", "virtualnode": "vn"}
@@ -49,7 +48,8 @@ class NameRules(NamedTuple):
         if own := self.own_name(source.key):
             yield claim(own, extra=False)
         for hostname in source.hostnames if isinstance(source, VirtualNode) else ():
-            yield self._objection(source.key, hostname, is_hostname=True) or claim(hostname)
+            forbidden = hostname_refusal(self.allow, source.key.namespace, hostname)
+            yield self._objection(source.key, hostname) or forbidden or claim(hostname)
         if spec := source.cloud_map:
             name = f"{spec.target.service}.{spec.target.namespace}".lower()
             if self.zone_of(name) and is_name(name):
@@ -67,16 +67,12 @@ class NameRules(NamedTuple):
             zone, depth = min((z for z in self.zones if is_under(name, z)), key=len), 1
         return ".".join(name.split(".")[-(zone.count(".") + 1 + depth) :])
 
-    def _objection(self, key: SourceKey, name: str, *, is_hostname: bool = False) -> Problem | None:
-        if (zone := self.zone_of(name)) is None or name.endswith(".arpa") or name in self.zones:
+    def _objection(self, key: SourceKey, name: str) -> Problem | None:
+        if self.zone_of(name) is None or name.endswith(".arpa") or name in self.zones:
             return refused(name, "it is not inside a zone that --dns-zone names")
         ours = (f"{key.namespace}.{each}.{self.cluster_domain}" for each in _SUBDOMAINS.values())
         if is_under(f"x.{name}", self.cluster_domain) and not any(is_under(name, o) for o in ours):
             return refused(name, f"in {self.cluster_domain} it may use only its namespace's names")
-        if is_hostname and governs(
-            self.allow, zone
-        ):  # or a hostname would be a way round the rules
-            return refusal(self.allow, key.namespace, Target(zone, name.removesuffix(f".{zone}")))
         return None
 
 

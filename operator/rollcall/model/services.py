@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rollcall.model.bodies import Body, Labels
-from rollcall.model.pods import Family, PortRef
+from rollcall.model.pods import Family, PortRef, canonical_ip
 from rollcall.model.selectors import Requirement, Selector
 from rollcall.model.sources import Source, identify
 
@@ -52,7 +52,7 @@ def parse_service(body: Body) -> Service:
         ports=tuple(map(_port, spec.get("ports") or ())),
         families=tuple(spec.get("ipFamilies") or ()),
         headless=spec.get("clusterIP") == "None",
-        cluster_ips=tuple(ip for ip in spec.get("clusterIPs") or () if ip != "None"),
+        cluster_ips=tuple(canonical_ip(ip) for ip in spec.get("clusterIPs") or () if ip != "None"),
         external_name=spec.get("externalName", "").rstrip(".") if external else None,
         publish_not_ready=bool(spec.get("publishNotReadyAddresses")),
         traffic_distribution=None if auto else spec.get("trafficDistribution"),

@@ -40,5 +40,14 @@ def refusal(rules: Sequence[AllowRule], namespace: str, target: Target) -> Probl
     )
 
 
-def governs(rules: Sequence[AllowRule], cloud_map_namespace: str) -> bool:
-    return any(fnmatchcase(cloud_map_namespace, rule.cloud_map_namespace) for rule in rules)
+def hostname_refusal(rules: Sequence[AllowRule], namespace: str, hostname: str) -> Problem | None:
+    """A hostname that reads as a Cloud Map name must not be a way round the rules."""
+    rules = [AllowRule(*map(str.lower, rule)) for rule in rules]
+    dots = (at for at, character in enumerate(hostname) if character == ".")
+    readings = (Target(hostname[at + 1 :], hostname[:at]) for at in dots)
+    refusals = [
+        refusal(rules, namespace, target)
+        for target in readings
+        if any(fnmatchcase(target.namespace, rule.cloud_map_namespace) for rule in rules)
+    ]
+    return refusals[0] if refusals and all(refusals) else None

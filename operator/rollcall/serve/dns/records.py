@@ -49,7 +49,7 @@ def _pointer(name: str, ip: str) -> Record:
 
 
 def _location(name: str, port_name: str, protocol: str, port: int, target: str) -> Iterator[Record]:
-    if port_name and port and is_name(owner := f"_{port_name}._{protocol}.{name}"):
+    if port_name and 0 < port < 65536 and is_name(owner := f"_{port_name}._{protocol}.{name}"):
         yield Record(
             wire.name(owner), wire.SRV, struct.pack("!HHH", 0, 100, port) + wire.name(target)
         )

@@ -115,14 +115,12 @@ class Responder:
             target = next(iter(node.data[wire.CNAME]))
             records.append(owner + wire.after_name(wire.CNAME, zones.ttl, target))
             owner, node = target, zones.nodes.get(target)
-        if node:
-            records += (
-                owner + wire.after_name(kind, zones.ttl, d) for d in node.data.get(kind, ())
-            )
-        count = sum(size <= room for size in itertools.accumulate(map(len, records)))
-        return (
-            _AUTHORITATIVE | _TRUNCATED * (count < len(records)),
-            count,
-            0,
-            b"".join(records[:count]),
-        )
+        found = node.data.get(kind, ()) if node else ()
+        records += (owner + wire.after_name(kind, zones.ttl, data) for data in found)
+        zone = 0 if found or (node and wire.CNAME in node.data) else zones.zone_of(owner)
+        soa = owner[-zone:] + zones.soa if zone else b""
+        count = sum(size <= room - len(soa) for size in itertools.accumulate(map(len, records)))
+        rcode = wire.NXDOMAIN if zone and not node else wire.NOERROR
+        outcome = _AUTHORITATIVE | _TRUNCATED * (count < len(records)) | rcode
+        soa = soa if count == len(records) else b""
+        return outcome, count, bool(soa), b"".join(records[:count]) + soa

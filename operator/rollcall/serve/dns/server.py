@@ -3,20 +3,24 @@
 import asyncio
 import contextlib
 import json
+import logging
 import socket
 import sys
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from typing import NoReturn
 
-from rollcall.catalog.snapshots import Snapshots
+from rollcall.catalog.snapshots import Snapshot, Snapshots
 from rollcall.model.problems import RollcallError
 from rollcall.runtime import metrics
 from rollcall.runtime.http import cannot_listen
 from rollcall.runtime.values import Address
 from rollcall.serve.dns import worker
 from rollcall.serve.dns.records import records_of
+from rollcall.serve.dns.wire import Record
 from rollcall.serve.dns.zones import Config
+
+log = logging.getLogger(__name__)
 
 _REST = 0.02  # a lone change goes at once, and a burst is batched
 _RECEIVE_BUFFER = 4 * 2**20  # the kernel caps this at net.core.rmem_max
@@ -65,10 +69,7 @@ class DnsServer:
                 outdated.clear()
                 snapshot = self._snapshots.publish()
                 if snapshot.changed or first:
-                    changes = {
-                        str(key): list(records_of(new)) if new else []
-                        for key, new in snapshot.changed.items()
-                    }
+                    changes = _encode(snapshot)
                     pipe.write(worker.frame((changes, int(time.time()))))
                     metrics.SNAPSHOT_REVISION.set(snapshot.revision)
                     first = False
@@ -83,6 +84,16 @@ class DnsServer:
                 continue
             for rcode, count in message.items():
                 metrics.DNS_RESPONSES.labels(rcode).inc(count)
+
+
+def _encode(snapshot: Snapshot) -> dict[str, list[Record]]:
+    changes = {}
+    for key, publication in snapshot.changed.items():
+        try:
+            changes[str(key)] = list(records_of(publication)) if publication else []
+        except Exception:  # or one odd object would end every replica, at each start
+            log.exception("%s keeps its old DNS records; please report this.", key)
+    return changes
 
 
 @contextlib.contextmanager

@@ -66,6 +66,8 @@ class Zones:
         self._domain = config.cluster_domain
         self._apexes = {wire.name(zone) for zone in (config.cluster_domain, *config.zones)}
         self._owned: dict[Hashable, frozenset[Record]] = {}
+        for subdomain in ("svc", "vn"):  # CoreDNS forwards these as zones, so they always exist
+            self.nodes.setdefault(wire.name(f"{subdomain}.{self._domain}"), Node()).users += 1
 
     def update(self, changes: Mapping[Hashable, Iterable[Record]], serial: int) -> None:
         """Replace the records of some owners. No query is answered in between."""
