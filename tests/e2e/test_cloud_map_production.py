@@ -222,6 +222,8 @@ def test_600_services_converge_from_cold_and_a_death_does_not_wait_for_them(spac
     space.emulator.tune(instances_per_namespace=10_000)
     for operation in ("CreateService", "RegisterInstance"):
         space.fault("throttle", service="s*", operation=operation, above=50)
+        # A slow machine may never reach that rate.
+        space.fault("throttle", service="s*", operation=operation, times=10)
     hurry = [
         f"--cloud-map-rate={call}=100:100"
         for call in ("CreateService", "GetService", "DeleteService", "ListInstances")
