@@ -5,6 +5,9 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 VERSION = $(shell $(BIN)/python -c "import rollcall; print(rollcall.__version__)")
 
+# The tests start hundreds of processes, each of which would compile every module that it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
 .DEFAULT_GOAL := help
 .PHONY: help install demo sandbox lint format generate unit test test-aws bench release clean
 
@@ -37,13 +40,14 @@ unit: .venv/.dev ## Run the tests that need no control plane (seconds)
 	$(BIN)/pytest -q tests/unit
 
 test: .venv/.dev ## Run every test
-	$(BIN)/pytest -q --durations=10
+	$(BIN)/pytest -q --durations=10 --numprocesses=2 --dist=loadfile
 
 test-aws: .venv/.dev ## Run the Cloud Map contract tests against your own AWS account
 	$(BIN)/pytest -v tests/contract/test_cloud_map.py --real-aws
 
 bench: .venv/.dev ## Compare DNS with CoreDNS (needs dnsperf; takes minutes)
-	$(BIN)/python benchmarks/dns_speed.py
+	$(BIN)/python -m benchmarks.dns_speed
+	$(BIN)/python -m benchmarks.xds_push
 
 release: .venv/.installed ## Build and push the image and the chart: make release REGISTRY=HOST/PATH
 	@test -n "$(REGISTRY)" || { echo "Say where to push: make release REGISTRY=HOST/PATH" >&2; exit 1; }

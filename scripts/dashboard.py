@@ -52,6 +52,9 @@ PANELS = [
     ),
     ("Stale watches", "none", "sum by (kind) (rollcall_watch_stale)", "{{kind}}"),
     ("Listings", "reqps", _rate("rollcall_watch_listings_total", "kind"), "{{kind}}"),
+    ("xDS streams", "none", "sum by (instance) (rollcall_xds_streams)", "{{instance}}"),
+    ("xDS responses", "reqps", _rate("rollcall_xds_responses_total", "type"), "{{type}}"),
+    ("xDS rejections", "reqps", _rate("rollcall_xds_nacks_total", "type"), "{{type}}"),
     ("Memory", "bytes", "process_resident_memory_bytes and rollcall_leader", "{{instance}}"),
 ]
 

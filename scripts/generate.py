@@ -3,12 +3,14 @@
 import json
 import re
 import sys
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import yaml
 from dashboard import dashboard
+from grpc_tools import protoc
 from prometheus_client.metrics import MetricWrapperBase
 
 from rollcall.runtime import metrics
@@ -17,6 +19,7 @@ from rollcall.runtime.settings import FLAGS
 ROOT = Path(__file__).parents[1]
 CHART = ROOT / "charts/rollcall"
 CRDS = sorted((ROOT / "crds").glob("*.yaml"))
+WELL_KNOWN_PROTOS = Path(protoc.__file__).parent / "_proto"
 JSON_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", list: "array"}
 
 
@@ -128,6 +131,16 @@ def values_schema() -> str:
     return json.dumps(schema, indent=2) + "\n"
 
 
+def compiled_protos() -> dict[Path, str]:
+    source = ROOT / "operator"
+    with tempfile.TemporaryDirectory() as out:
+        options = f"--proto_path={source}", f"--python_out={out}", f"--pyi_out={out}"
+        protos = sorted(map(str, source.glob("rollcall/wire/*.proto")))
+        if protoc.main(["protoc", *options, f"--proto_path={WELL_KNOWN_PROTOS}", *protos]):
+            sys.exit("A .proto file does not compile.")
+        return {source / p.relative_to(out): p.read_text() for p in Path(out).rglob("*_pb2.py*")}
+
+
 def generated() -> dict[Path, str]:
     notice = "# Copied from crds/ by `make generate`.\n"
     return {
@@ -138,6 +151,7 @@ def generated() -> dict[Path, str]:
         CHART / "files/dashboard.json": dashboard(),
         CHART / "values.schema.json": values_schema(),
         **{CHART / "files/crds" / path.name: notice + path.read_text() for path in CRDS},
+        **compiled_protos(),
     }
 
 

@@ -56,6 +56,30 @@ dns:
   # A fixed address for the DNS Service, which CoreDNS needs to forward to it.
   clusterIP: ""
 
+xds:
+  # --xds-listen, such as ":15010". The Service has the same port.
+  listen: ""
+  # A Secret with the server's certificate, as cert-manager makes. Required unless xdsPlaintext is enabled.
+  tlsSecret: ""
+  # --xds-tls-cert, as a key of that Secret or an absolute path.
+  tlsCert: tls.crt
+  # --xds-tls-key, likewise.
+  tlsKey: tls.key
+  # --xds-tls-ca, likewise. If empty, clients need no certificate.
+  tlsCa: ca.crt
+  # --xds-max-streams
+  maxStreams: 2000
+  # --xds-client-timeout
+  clientTimeout: 60s
+  # The type of the xDS Service.
+  serviceType: ClusterIP
+  # Annotations for that Service, such as those that make a load balancer internal.
+  serviceAnnotations: {}
+
+xdsPlaintext:
+  # --xds-plaintext
+  enabled: false
+
 appMesh:
   # --app-mesh
   enabled: false
@@ -144,10 +168,12 @@ grafanaDashboard:
   labels: {grafana_dashboard: "1"}
 
 networkPolicy:
-  # Admit only the admin and DNS ports, and let out only what `egress` allows.
+  # Admit only the admin, DNS and xDS ports, and let out only what `egress` allows.
   enabled: false
   # Who may reach the admin port, as NetworkPolicy peers. If empty, anyone.
   adminFrom: []
+  # Who may reach the xDS port, likewise.
+  xdsFrom: []
   # If empty: DNS, HTTPS, the API server's port 6443 and the Pod Identity agent.
   egress: []
 

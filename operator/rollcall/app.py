@@ -1,12 +1,12 @@
 """Builds the parts and supervises them. The one place that knows them all."""
 
 import asyncio
-import gc
 import json
 import logging
 import signal
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from functools import partial
+from typing import NoReturn, Protocol
 
 from rollcall import __version__
 from rollcall.catalog.names import Names
@@ -23,8 +23,9 @@ from rollcall.model.leases import FLAGS_ANNOTATION
 from rollcall.model.names import NameRules
 from rollcall.publish.leader import Leader
 from rollcall.runtime import metrics
+from rollcall.runtime.collector import tune_collector
 from rollcall.runtime.settings import Settings
-from rollcall.serve.admin import serve_admin
+from rollcall.serve.admin import Reporter, serve_admin
 from rollcall.serve.dns.server import DnsServer
 from rollcall.serve.dns.zones import Config
 from rollcall.watch.handlers import subjects_for
@@ -35,41 +36,56 @@ log = logging.getLogger(__name__)
 _Part = Callable[[], Coroutine[None, None, object]]
 
 
+class _Server(Protocol):
+    ready: bool
+    reporters: Mapping[str, Reporter]
+
+    async def run(self, synced: Callable[[], Awaitable[None]]) -> NoReturn: ...
+
+
 async def run(settings: Settings) -> None:
     """Run until SIGINT or SIGTERM. If any part fails, they all stop and its error is raised."""
-    _tune_collector()
+    tune_collector()
     region = find_region() if settings.cloud_map else None
     if region and not settings.cloud_map_allow:
         log.warning("Any namespace may publish to any Cloud Map service; see --cloud-map-allow.")
     catalog, slices, tables = Catalog(settings.scope), Slices(), Tables()
-    names, dns = _name_service(settings, catalog, slices)
+    rules = NameRules(settings.cluster_domain, settings.dns_zone, settings.cloud_map_allow)
+    names = Names(catalog, rules) if settings.serves_names else None
+    servers = _servers(settings, catalog, slices, names) if names else []
     async with Kube.connect() as kube:
         subjects = subjects_for(settings, catalog, slices, tables)
         watcher = Watcher(subjects, settings.watch_namespace, kube)
         await watcher.check()
         installation = await discover(kube, settings.cluster_name, settings.state_namespace)
         leader = Leader(settings, installation, region, catalog, slices, tables, names)
-        parts: list[_Part] = [partial(dns.run, partial(watcher.catch_up, 0))] if dns else []
+        parts: list[_Part] = [partial(s.run, partial(watcher.catch_up, 0)) for s in servers]
         elector = None if settings.dry_run else await _elector(kube, leader)
         if elector:
             parts.append(partial(elector.run, partial(_lead, watcher, leader, kube)))
         else:
             parts.append(partial(_rehearse, watcher, leader, kube))
-        async with serve_admin(settings.admin_listen, lambda: dns.ready if dns else watcher.synced):
+        reporters = {path: each for server in servers for path, each in server.reporters.items()}
+        async with serve_admin(
+            settings.admin_listen,
+            lambda: watcher.synced and all(server.ready for server in servers),
+            reporters,
+        ):
             log.info("Rollcall %s, in the cluster %s.", __version__, installation.cluster_name)
             await _supervise(parts, watcher, elector)
 
 
-def _name_service(
-    settings: Settings, catalog: Catalog, slices: Slices
-) -> tuple[Names, DnsServer] | tuple[None, None]:
-    if settings.dns_listen is None:
-        return None, None
-    names = Names(
-        catalog, NameRules(settings.cluster_domain, settings.dns_zone, settings.cloud_map_allow)
-    )
-    config = Config(settings.cluster_domain, settings.dns_zone, settings.dns_ttl)
-    return names, DnsServer(Snapshots(catalog, slices, names), settings.dns_listen, config)
+def _servers(settings: Settings, catalog: Catalog, slices: Slices, names: Names) -> list[_Server]:
+    snapshots = Snapshots(catalog, slices, names, behind_cluster_ips=bool(settings.xds_listen))
+    servers: list[_Server] = []
+    if settings.dns_listen:
+        config = Config(settings.cluster_domain, settings.dns_zone, settings.dns_ttl)
+        servers.append(DnsServer(snapshots, settings.dns_listen, config))
+    if settings.xds_listen:
+        from rollcall.serve.xds.server import XdsServer  # gRPC is large
+
+        servers.append(XdsServer(snapshots, settings.xds_listen, settings))
+    return servers
 
 
 async def _elector(kube: Kube, leader: Leader) -> Elector:
@@ -111,9 +127,3 @@ async def _rehearse(watcher: Watcher, leader: Leader, kube: Kube) -> None:
 
 def _count_write(resource: str) -> None:
     metrics.KUBERNETES_WRITES.labels(resource).inc()
-
-
-def _tune_collector() -> None:
-    # A listing allocates millions of short-lived, acyclic objects; scanning them finds nothing.
-    gc.freeze()
-    gc.set_threshold(50_000, 20, 20)

@@ -40,6 +40,7 @@ def test_every_flag_has_a_value_with_the_same_default(cluster):
         "clusterName": "prod",
         "watchNamespaces": ["shop"],
         "dns": {"listen": ":5353", "zones": ["a.b"]},
+        "xds": {"listen": ":15010", "tlsSecret": "xds"},
         "cloudMap": {"allow": ["*"], "rate": ["GetService=1:1"]},
     }
     rendered = {}
@@ -58,6 +59,7 @@ def test_every_flag_has_a_value_with_the_same_default(cluster):
         "dns_listen",
         "dns_zone",
         "identity",
+        *(f"xds_{each}" for each in ("listen", "tls_cert", "tls_key", "tls_ca")),
     }
     assert differing == set_above | {"admin_listen", "log_format", "state_namespace"}
 
@@ -72,7 +74,11 @@ def test_values_stay_text_and_zero_is_a_value(cluster):
 
 @pytest.mark.parametrize(
     ("options", "complaint"),
-    [([], "cloudMap.allow is required"), (["--set=cloudMap.allow={*},replicas=3"], "replicas")],
+    [
+        ([], "cloudMap.allow is required"),
+        (["--set=cloudMap.allow={*},replicas=3"], "replicas"),
+        (["--set=cloudMap.allow={*},xds.listen=:15010"], "needs xds.tlsSecret"),
+    ],
 )
 def test_a_mistake_in_the_values_is_refused(cluster, options, complaint):
     with pytest.raises(RollcallError, match=complaint):
@@ -183,9 +189,8 @@ def test_uninstalling_keeps_virtual_nodes_and_reinstalling_takes_them_back(
 def test_the_optional_objects_are_valid(cluster):
     switches = ("serviceMonitor", "prometheusRule", "grafanaDashboard", "networkPolicy")
     clash = '--set-json=commonLabels={"app.kubernetes.io/name": "other"}'
-    options = (
-        [clash] + [f"--set={name}.enabled=true" for name in switches] + ["--set=dns.listen=:5353"]
-    )
+    servers = "--set=dns.listen=:5353,xds.listen=:15010,xds.tlsSecret=xds"
+    options = [clash, servers, *(f"--set={name}.enabled=true" for name in switches)]
     rendered = list(
         yaml.safe_load_all(
             cluster.helm("template", "extra", CHART, "--set=cloudMap.allow={*}", *options)
@@ -196,7 +201,7 @@ def test_the_optional_objects_are_valid(cluster):
     cluster.kubectl("apply", "--dry-run=server", "-f", "-", stdin=yaml.safe_dump_all(built_in))
 
     by_kind = {each["kind"]: each for each in rendered}
-    assert "extra-rollcall-dns" in (each["metadata"]["name"] for each in rendered)
+    assert {"extra-rollcall-dns", "extra-rollcall-xds"} < {e["metadata"]["name"] for e in rendered}
     assert by_kind["NetworkPolicy"]["spec"]["egress"]
     assert json.loads(by_kind["ConfigMap"]["data"]["rollcall.json"])["panels"]
     assert by_kind["PrometheusRule"]["spec"]["groups"][0]["rules"]

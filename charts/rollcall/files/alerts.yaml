@@ -52,3 +52,15 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Most Nodes are not Ready, and their pods are being kept in Cloud Map.
+      - alert: RollcallXdsRejected
+        expr: increase(rollcall_xds_nacks_total[10m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: An xDS client of {{ $labels.instance }} rejects {{ $labels.type }} responses.
+      - alert: RollcallXdsRefusing
+        expr: increase(rollcall_xds_refusals_total[5m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps ending xDS streams with {{ $labels.reason }}."

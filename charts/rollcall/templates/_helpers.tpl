@@ -44,6 +44,9 @@ labels:
 {{- if and $v.cloudMap.enabled (not $v.cloudMap.allow) }}
 {{- fail "cloudMap.allow is required. Say who may publish where, such as --set 'cloudMap.allow={shop=shop.internal/*}', or allow everyone with --set 'cloudMap.allow={*}'." }}
 {{- end }}
+{{- if and $v.xds.listen (not (or $v.xds.tlsSecret (isAbs $v.xds.tlsCert) $v.xdsPlaintext.enabled)) }}
+{{- fail "xds.listen needs xds.tlsSecret. To serve xDS without TLS, set xdsPlaintext.enabled." }}
+{{- end }}
 {{- $switches := dict
   "app-mesh" $v.appMesh.enabled
   "app-mesh-only-cluster" $v.appMeshOnlyCluster.enabled
@@ -52,6 +55,7 @@ labels:
   "endpoint-slices" $v.endpointSlices.enabled
   "identity" (and $v.identity.enabled (not $v.watchNamespaces))
   "source-trigger-time" $v.sourceTriggerTime.enabled
+  "xds-plaintext" $v.xdsPlaintext.enabled
 }}
 {{- $options := dict
   "admin-listen" $v.adminListen
@@ -75,7 +79,17 @@ labels:
   "node-loss-threshold" $v.nodeLossThreshold
   "watch-namespace" $v.watchNamespaces
   "state-namespace" (include "rollcall.stateNamespace" .)
+  "xds-client-timeout" $v.xds.clientTimeout
+  "xds-listen" $v.xds.listen
+  "xds-max-streams" (int64 $v.xds.maxStreams)
 }}
+{{- range $flag, $file := dict "xds-tls-ca" $v.xds.tlsCa "xds-tls-cert" $v.xds.tlsCert "xds-tls-key" $v.xds.tlsKey }}
+{{- if isAbs $file }}
+{{- $_ := set $options $flag $file }}
+{{- else if and $file $v.xds.tlsSecret }}
+{{- $_ := set $options $flag (printf "/etc/rollcall/tls/%s" $file) }}
+{{- end }}
+{{- end }}
 {{- $args := list "run" }}
 {{- range $flag, $on := $switches }}
 {{- $args = append $args (printf "--%s%s" (ternary "" "no-" $on) $flag) }}

@@ -1,3 +1,9 @@
+{{- $mounts := .Values.extraVolumeMounts }}
+{{- $volumes := .Values.extraVolumes }}
+{{- with .Values.xds.tlsSecret }}
+{{- $mounts = append $mounts (dict "name" "xds-tls" "mountPath" "/etc/rollcall/tls" "readOnly" true) }}
+{{- $volumes = append $volumes (dict "name" "xds-tls" "secret" (dict "secretName" (toString .))) }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -36,6 +42,9 @@ spec:
           ports:
             - name: admin
               containerPort: {{ splitList ":" .Values.adminListen | last | int }}
+            {{- with .Values.xds.listen }}
+            - {name: xds, containerPort: {{ splitList ":" . | last | int }}}
+            {{- end }}
             {{- with .Values.dns.listen }}
             - {name: dns, containerPort: {{ splitList ":" . | last | int }}, protocol: UDP}
             - {name: dns-tcp, containerPort: {{ splitList ":" . | last | int }}, protocol: TCP}
@@ -58,10 +67,10 @@ spec:
             timeoutSeconds: 5
           resources: {{ toJson .Values.resources }}
           securityContext: {{ toJson .Values.securityContext }}
-          {{- with .Values.extraVolumeMounts }}
+          {{- with $mounts }}
           volumeMounts: {{ toJson . }}
           {{- end }}
-      {{- with .Values.extraVolumes }}
+      {{- with $volumes }}
       volumes: {{ toJson . }}
       {{- end }}
       {{- range $field := list "imagePullSecrets" "nodeSelector" "affinity" "tolerations" "priorityClassName" }}

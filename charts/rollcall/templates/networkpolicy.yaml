@@ -15,6 +15,10 @@ spec:
     {{- if $.Values.dns.listen }}
     - ports: [{port: dns, protocol: UDP}, {port: dns-tcp}]
     {{- end }}
+    {{- if $.Values.xds.listen }}
+    - ports: [{port: xds}]
+      from: {{ toJson .xdsFrom }}
+    {{- end }}
   egress:
     {{- range .egress }}
     - {{ toJson . }}

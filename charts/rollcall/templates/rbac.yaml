@@ -85,7 +85,7 @@ rules:
   - apiGroups: [""]
     resources: [services/finalizers]
     verbs: [update]
-  {{- else if .Values.dns.listen }}
+  {{- else if or .Values.dns.listen .Values.xds.listen }}
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]

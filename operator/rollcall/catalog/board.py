@@ -23,6 +23,8 @@ class Report(NamedTuple):
     """What the output adds to the source's status."""
     holds_source: bool = False
     """The output has something to remove before a deleted source may go."""
+    advisory: bool = False
+    """It concerns an output that the source may not want, so the summary leaves it out."""
 
 
 Reporter = Callable[[SourceKey], Report | None]

@@ -77,9 +77,17 @@ class Names:
                 self.changed.emit(claim.key)
 
 
+def report_istio(catalog: Catalog, key: SourceKey) -> Report | None:
+    source = catalog.entries[key].source
+    if _faults(source) or not (named := contract_of(source).named_ports):
+        return None
+    message = f"Istio needs numbers, so it is not sent the port {some_of(named)}."
+    return Report("SentToIstio", False, "NamedPort", message, advisory=True)
+
+
 def report_disabled(catalog: Catalog, key: SourceKey) -> Report | None:
     source = catalog.entries[key].source
-    message = "Its hostnames are not served without --dns-listen (dns.listen in the chart)."
+    message = "Its hostnames are not served without --dns-listen or --xds-listen."
     wanted = isinstance(source, VirtualNode) and source.hostnames
     return Report(CONDITION, False, "Disabled", message) if wanted else None
 

@@ -23,6 +23,7 @@ from rollcall.cli import (
     sandbox,
     status,
     whois,
+    xds,
 )
 from rollcall.model.problems import RollcallError
 
@@ -42,6 +43,7 @@ _COMMANDS: list[Callable[..., None]] = [
 ]
 for _command in _COMMANDS:
     app.command()(_command)
+app.add_typer(xds.app, name="xds")
 app.add_typer(sandbox.app, name="sandbox")
 
 

@@ -1,7 +1,8 @@
 """The options that several commands share."""
 
 import enum
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
@@ -9,6 +10,9 @@ from rollcall.runtime.values import dns_label
 
 if TYPE_CHECKING:
     from rollcall.clients.kube import Kube
+
+
+T = TypeVar("T")
 
 
 class Format(enum.StrEnum):
@@ -27,6 +31,13 @@ Namespace = Annotated[
     ),
 ]
 AllNamespaces = Annotated[bool, typer.Option("--all-namespaces", "-A", help="Every namespace.")]
+
+
+def parsed(text: str, parse: Callable[[str], T], option: str) -> T:
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise typer.BadParameter(f"{text!r}: {error}", param_hint=option) from error
 
 
 def chosen_namespace(kube: "Kube", namespace: str | None, everywhere: bool) -> str | None:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from rollcall.cli.options import parsed
 from rollcall.model.problems import RollcallError
 from rollcall.runtime.values import Address
 
@@ -37,6 +38,7 @@ def up(
             say(
                 f"It answers DNS: dig @127.0.0.1 -p {sandbox.dns_port} web.default.vn.cluster.local"
             )
+            say(f"It serves xDS at 127.0.0.1:{sandbox.xds_port}: rollcall xds bootstrap envoy")
         env = sandbox.write_env()
         say(f"Ready. Logs are in {directory / 'logs'}; Ctrl-C stops it all. In another terminal:")
         say(f"\n  source {env}\n  kubectl get nodes\n")
@@ -52,10 +54,7 @@ def cloudmap(
     ] = "127.0.0.1:4566",
 ) -> None:
     """Run the Cloud Map emulator alone."""
-    try:
-        address = Address.parse(listen)
-    except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint="--listen") from error
+    address = parsed(listen, Address.parse, "--listen")
     _interrupt_on_termination()
     with contextlib.suppress(KeyboardInterrupt):
         asyncio.run(_serve_emulator(address))

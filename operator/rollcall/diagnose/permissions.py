@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from rollcall.clients.kube import Kube
+from rollcall.diagnose.replicas import CHART_LABEL
 from rollcall.diagnose.survey import Operator
 from rollcall.model import bodies
 from rollcall.model.appmesh import CONTROLLER_LEASE
@@ -33,7 +34,7 @@ class _Need(NamedTuple):
 
 async def missing_permissions(kube: Kube, operator: Operator) -> tuple[str | None, list[str]]:
     """The chart's ServiceAccount and what it lacks; or with no chart, None and what we lack."""
-    found, _ = await kube.list(_DEPLOYMENT, labelSelector="app.kubernetes.io/name=rollcall")
+    found, _ = await kube.list(_DEPLOYMENT, labelSelector=CHART_LABEL)
     home = operator.installation.state_namespace
     deployment = min(found, key=lambda each: each["metadata"]["namespace"] != home, default=None)
     user, who = None, {}
@@ -97,7 +98,7 @@ def _needs(settings: Settings, home: str) -> Iterator[_Need]:
             )
         if settings.cloud_map:
             yield from each("patch", bodies.POD, "status", namespace)
-        if settings.dns_listen:
+        if settings.serves_names:
             yield from each("list watch", bodies.ENDPOINT_SLICE, "", namespace)
         if settings.endpoint_slices:
             yield from each("list watch create update delete", bodies.ENDPOINT_SLICE, "", namespace)

@@ -79,7 +79,9 @@ async def find_operator(
 async def surveying(kube: Kube, namespace: str | None) -> AsyncIterator[Survey]:
     """The catalog goes on following the cluster until the block ends."""
     operator = await find_operator(kube, namespace)
-    settings = replace(operator.settings, identity=False, endpoint_slices=False, dns_listen=None)
+    settings = replace(
+        operator.settings, identity=False, endpoint_slices=False, dns_listen=None, xds_listen=None
+    )
     settings = replace(settings, watch_namespace=(namespace,)) if namespace else settings
     catalog = Catalog(settings.scope)
     watcher = Watcher(

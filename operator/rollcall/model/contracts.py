@@ -12,12 +12,28 @@ from rollcall.model.services import Service
 from rollcall.model.sources import Source, SourceKey
 from rollcall.model.virtualnodes import VirtualNode
 
+_PROTOCOLS = {
+    **dict.fromkeys(("http", "kubernetes.io/ws", "grpc-web"), "http"),
+    **dict.fromkeys(("http2", "h2c", "kubernetes.io/h2c"), "http2"),
+    "grpc": "grpc",
+}
+
 
 class ContractPort(NamedTuple):
     name: str
     port: PortRef
     """As callers write it: a Service's `port`, or a listener's."""
     app_protocol: str
+
+    @property
+    def protocol(self) -> str:
+        """http, http2, grpc, tcp or udp. With no appProtocol, a name such as `grpc-api` tells."""
+        if self.port.protocol != "TCP":
+            return self.port.protocol.lower()
+        said = self.app_protocol.lower() or self.name.partition("-")[0]
+        if not self.app_protocol and self.name.startswith("grpc-web"):
+            return "http"
+        return _PROTOCOLS.get(said, "tcp")
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +54,11 @@ class Contract:
         for values in (names, numbers):
             if repeated := next((each for each in values if values.count(each) > 1), None):
                 raise _invalid(f"the port {repeated} is given twice")
+
+    @property
+    def named_ports(self) -> list[str]:
+        """Those that are a container port's name, which means nothing outside the cluster."""
+        return [each.port.port for each in self.ports if isinstance(each.port.port, str)]
 
     @property
     def digest(self) -> str:

@@ -9,12 +9,20 @@ from rollcall.model.slices import Endpoint, Group, SlicePort
 _ZONE_HINTS = ("PreferClose", "PreferSameZone", "PreferSameNode")
 
 
+def is_listed(member: Member, service: Service) -> bool:
+    return member.state is not State.IGNORED and bool(member.node or service.publish_not_ready)
+
+
+def is_ready(member: Member, service: Service) -> bool:
+    return service.publish_not_ready or (member.pod.ready and not member.pod.terminating)
+
+
 def endpoints_of(member: Member, service: Service) -> Iterator[tuple[Group, Endpoint]]:
     """One for each address family that the pod and the Service share."""
     pod = member.pod
-    if member.state is State.IGNORED or not (member.node or service.publish_not_ready):
+    if not is_listed(member, service):
         return
-    ready = service.publish_not_ready or (pod.ready and not pod.terminating)
+    ready = is_ready(member, service)
     zone = member.node.zone if member.node else None
     hints = service.traffic_distribution if ready else None
     ports = frozenset(

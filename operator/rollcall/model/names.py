@@ -9,6 +9,9 @@ from rollcall.model.sources import Source, SourceKey
 from rollcall.model.tenancy import AllowRule, hostname_refusal, refusal
 from rollcall.model.virtualnodes import VirtualNode
 
+NAMESPACES_KEY = "rollcall.dev/namespaces"
+"""In an xDS client's node metadata: the namespaces whose names its wildcards are to cover."""
+
 _SUBDOMAINS = {"service": "svc", "virtualnode": "vn"}
 _NAME = re.compile(r"(?=.{1,253}$)[\w-]{1,63}(\.[\w-]{1,63})*", re.ASCII)
 

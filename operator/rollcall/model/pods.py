@@ -60,10 +60,13 @@ class Pod(NamedTuple):
         return next((ip for ip in self.ips if family_of(ip) == family), None)
 
     def port(self, ref: PortRef) -> int | None:
-        if isinstance(ref.port, int):
-            return ref.port
-        matching = (each for each in self.named_ports if (each.name, each.protocol) == ref)
-        return next((each.number for each in matching), None)
+        return port_number(self.named_ports, ref)
+
+
+def port_number(named: tuple[NamedPort, ...], ref: PortRef) -> int | None:
+    if isinstance(ref.port, int):
+        return ref.port
+    return next((each.number for each in named if (each.name, each.protocol) == ref), None)
 
 
 def family_of(ip: str) -> Family:

@@ -101,6 +101,7 @@ def _summary(kind: str, problem: Problem | None, reports: Sequence[Report]) -> R
     """True when every output in use matches the desired state, be that zero pods."""
     if problem:
         return Report(kind, False, *problem)
+    reports = [report for report in reports if not report.advisory]
     if unsynced := [report for report in reports if not report.synced]:
         worst = min(unsynced, key=lambda report: report.reason in PASSING_REASONS)
         return Report(kind, worst.synced, worst.reason, worst.message)

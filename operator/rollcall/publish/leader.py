@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from rollcall.catalog.board import Board
-from rollcall.catalog.names import Names
+from rollcall.catalog.names import Names, report_istio
 from rollcall.catalog.names import report_disabled as report_no_names
 from rollcall.catalog.slices import Slices
 from rollcall.catalog.store import Catalog
@@ -72,6 +72,8 @@ class Leader:
             board.attach(lambda key: report_no_names(self.catalog, key))
             return contextlib.nullcontext()
         board.attach(self.names.report)
+        if self.settings.xds_listen:
+            board.attach(lambda key: report_istio(self.catalog, key))
         return self.names.changed.subscribed(board.changed.emit)
 
     def _outputs(

@@ -71,3 +71,12 @@ DRY_RUN_CHANGES = Counter(
 )
 SNAPSHOT_REVISION = Gauge("rollcall_snapshot_revision", "Rises with each change that is served.")
 DNS_RESPONSES = Counter("rollcall_dns_responses_total", "DNS answers, by rcode.", ["rcode"])
+XDS_STREAMS = Gauge("rollcall_xds_streams", "Open xDS streams, by sotw or delta.", ["variant"])
+XDS_RESPONSES = Counter("rollcall_xds_responses_total", "xDS responses sent.", ["type"])
+XDS_NACKS = Counter("rollcall_xds_nacks_total", "xDS responses that a client rejected.", ["type"])
+XDS_REFUSALS = Counter(
+    "rollcall_xds_refusals_total", "xDS streams that Rollcall ended, by why.", ["reason"]
+)
+TLS_RELOADS = Counter(
+    "rollcall_tls_reloads_total", "Changes to certificate files, by success or error.", ["result"]
+)

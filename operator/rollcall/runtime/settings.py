@@ -109,12 +109,37 @@ class Settings:
         "The zone of Services' and VirtualNodes' names.", "cluster.local", "ZONE", values.zone
     )
     dns_zone: tuple[str, ...] = _flag(
-        "Another zone to answer for: of hostnames, of Cloud Map names, or reverse. Repeatable.",
+        "Another zone for DNS and xDS: of hostnames, of Cloud Map names, or reverse. Repeatable.",
         (),
         "ZONE",
         values.zone,
     )
     dns_ttl: int = _flag("The TTL of DNS answers, negative ones too.", "5", "SECONDS", values.ttl)
+    xds_listen: Address | None = _flag(
+        "Serve xDS here. Off loopback it needs TLS or --xds-plaintext. Default: off.",
+        None,
+        "HOST:PORT",
+        Address.parse,
+    )
+    xds_tls_cert: str | None = _flag(
+        "The xDS server's certificate chain, in PEM. It is read again when it changes.",
+        None,
+        "FILE",
+    )
+    xds_tls_key: str | None = _flag("That certificate's private key, in PEM.", None, "FILE")
+    xds_tls_ca: str | None = _flag(
+        "Require each xDS client to have a certificate from one of these authorities.", None, "FILE"
+    )
+    xds_plaintext: bool = _flag("Allow xDS without TLS on an address that is not loopback.", False)
+    xds_max_streams: int = _flag(
+        "How many xDS streams a replica takes.", "2000", "COUNT", values.count
+    )
+    xds_client_timeout: float = _flag(
+        "How long an xDS client may leave a response unanswered before it is dropped.",
+        "60s",
+        "DURATION",
+        values.period,
+    )
     default_health_check: HealthCheck = _flag(
         "None or Custom, for services that Rollcall creates.",
         "None",
@@ -170,6 +195,10 @@ class Settings:
     def scope(self) -> Scope:
         kinds = frozenset(kind for kind in SOURCE_KINDS if kind != APP_MESH or self.app_mesh)
         return Scope(kinds, frozenset(self.watch_namespace))
+
+    @property
+    def serves_names(self) -> bool:
+        return bool(self.dns_listen or self.xds_listen)
 
     @classmethod
     def read(cls, written: Mapping[str, Any]) -> Self:

@@ -1,5 +1,6 @@
 """Parsers for the values of flags. Each raises ValueError with what it expected."""
 
+import ipaddress
 import math
 import re
 from collections.abc import Callable
@@ -17,6 +18,18 @@ class Address(NamedTuple):
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    @property
+    def is_loopback(self) -> bool:
+        return self.host == "localhost" or bool(self.ip and self.ip.is_loopback)
+
+    @property
+    def ip(self) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+        """None if the host is a name."""
+        try:
+            return ipaddress.ip_address(self.host)
+        except ValueError:
+            return None
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -45,6 +58,12 @@ def period(text: str) -> float:
 def ttl(text: str) -> int:
     if not (text.strip().isdecimal() and int(text) <= MAX_TTL):
         raise ValueError(f"expected whole seconds, from 0 to {MAX_TTL}")
+    return int(text)
+
+
+def count(text: str) -> int:
+    if not (text.strip().isdecimal() and int(text) > 0):
+        raise ValueError("expected a whole number above 0")
     return int(text)
 
 

@@ -1,6 +1,8 @@
 """Child processes that cannot outlive their parent."""
 
 import contextlib
+import itertools
+import random
 import signal
 import socket
 import subprocess
@@ -12,6 +14,9 @@ from typing import TypeVar
 from rollcall.model.problems import RollcallError
 
 T = TypeVar("T")
+
+# Below those that the kernel hands out, so that no connection takes one before its server has.
+_PORTS = itertools.cycle(random.sample(range(10_000, 32_768), 5_000))
 
 
 class Processes:
@@ -79,8 +84,16 @@ class Processes:
 
 
 def free_ports(count: int) -> list[int]:
-    with contextlib.ExitStack() as stack:
-        sockets = [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
-        return [each.getsockname()[1] for each in sockets]
+    return list(itertools.islice(filter(_is_free, _PORTS), count))
+
+
+def _is_free(port: int) -> bool:
+    try:
+        with (
+            socket.create_server(("127.0.0.1", port)),
+            socket.socket(type=socket.SOCK_DGRAM) as udp,
+        ):
+            udp.bind(("127.0.0.1", port))
+    except OSError:
+        return False
+    return True

@@ -33,7 +33,7 @@ class Sandbox:
         self.state = state
         self.programs = programs
         self.emulator_url = f"http://127.0.0.1:{free_ports(1)[0]}"
-        [self.dns_port] = free_ports(1)
+        self.dns_port, self.xds_port = free_ports(2)
         self.exports = {
             "KUBECONFIG": str(state / "kubeconfig"),
             "KUBECACHEDIR": str(state / "kubectl-cache"),
@@ -69,6 +69,7 @@ class Sandbox:
         admin = f"127.0.0.1:{free_ports(1)[0]}"
         flags = ["--cluster-name=sandbox", "--cloud-map-allow=*", f"--admin-listen={admin}"]
         flags.append(f"--dns-listen=127.0.0.1:{self.dns_port}")
+        flags.append(f"--xds-listen=127.0.0.1:{self.xds_port}")
         self.processes.start("rollcall", [*ROLLCALL, "run", *flags])
         self.processes.wait_for("Rollcall", lambda: answers(f"http://{admin}/readyz"))
         return f"http://{admin}"

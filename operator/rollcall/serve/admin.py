@@ -1,6 +1,6 @@
-"""/healthz, /readyz and /metrics."""
+"""/healthz, /readyz, /metrics, and the reports that commands read."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 
 from aiohttp import web
@@ -9,9 +9,14 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from rollcall.runtime.http import listening
 from rollcall.runtime.values import Address
 
+Reporter = Callable[[Mapping[str, str]], object]
+"""From a request's query to what is sent as JSON."""
+
 
 @asynccontextmanager
-async def serve_admin(address: Address, synced: Callable[[], bool]) -> AsyncIterator[None]:
+async def serve_admin(
+    address: Address, synced: Callable[[], bool], reporters: Mapping[str, Reporter]
+) -> AsyncIterator[None]:
     async def healthz(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")
 
@@ -25,7 +30,11 @@ async def serve_admin(address: Address, synced: Callable[[], bool]) -> AsyncIter
         headers = {"Content-Type": CONTENT_TYPE_PLAIN_0_0_4}
         return web.Response(body=generate_latest(), headers=headers)
 
+    async def report(request: web.Request) -> web.Response:
+        return web.json_response(reporters[request.path](request.query))
+
     app = web.Application()
+    app.add_routes(web.get(path, report) for path in reporters)
     app.add_routes(web.get(f"/{each.__name__}", each) for each in (healthz, readyz, metrics))
     async with listening(app, address, "--admin-listen"):
         yield

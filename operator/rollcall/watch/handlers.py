@@ -34,9 +34,9 @@ def subjects_for(
         _source_subject(catalog, bodies.SERVICE, parse_service),
         _source_subject(catalog, bodies.VIRTUAL_NODE, parse_virtual_node),
     ]
-    if settings.endpoint_slices or settings.dns_listen:
+    if settings.endpoint_slices or settings.serves_names:
         # Kubernetes' own are by far the most, and say nothing that the pods do not.
-        wanted = "!=endpointslice-controller.k8s.io" if settings.dns_listen else f"={MANAGER}"
+        wanted = "!=endpointslice-controller.k8s.io" if settings.serves_names else f"={MANAGER}"
         subjects.append(
             Subject(
                 bodies.ENDPOINT_SLICE,

@@ -5,7 +5,8 @@ import socket
 import struct
 from collections.abc import Iterable, Iterator
 
-from rollcall.catalog.snapshots import Backend, Publication
+from rollcall.catalog.snapshots import Publication
+from rollcall.model.backends import Backend
 from rollcall.model.names import is_name
 from rollcall.serve.dns import wire
 from rollcall.serve.dns.wire import Record
@@ -15,7 +16,8 @@ def records_of(publication: Publication) -> Iterator[Record]:
     if own := publication.own_name:
         yield from _for_service(own, publication)
     for name, backends in publication.backends.items():
-        yield from _for_backends(name, backends, reverse=name == own)
+        if name != own or not publication.cluster_ips:
+            yield from _for_backends(name, backends, reverse=name == own)
 
 
 def _for_service(name: str, service: Publication) -> Iterator[Record]:
@@ -28,15 +30,15 @@ def _for_service(name: str, service: Publication) -> Iterator[Record]:
 
 
 def _for_backends(name: str, backends: Iterable[Backend], *, reverse: bool) -> Iterator[Record]:
-    for backend in backends:
-        yield _address(name, backend.ip)
-        if not is_name(host := f"{backend.hostname or _label(backend.ip)}.{name}"):
+    for backend, ip in ((each, ip) for each in backends for ip in each.ips):
+        yield _address(name, ip)
+        if not is_name(host := f"{backend.hostname or _label(ip)}.{name}"):
             continue  # too long
-        yield _address(host, backend.ip)
+        yield _address(host, ip)
         if reverse:
-            yield _pointer(host, backend.ip)
-        for port in backend.ports:
-            yield from _location(name, port.name, port.protocol, port.port, host)
+            yield _pointer(host, ip)
+        for offered, number in backend.ports.items():
+            yield from _location(name, offered.name, offered.port.protocol, number, host)
 
 
 def _address(name: str, ip: str) -> Record:

@@ -7,7 +7,7 @@ import logging
 import socket
 import sys
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import NoReturn
 
 from rollcall.catalog.snapshots import Snapshot, Snapshots
@@ -15,6 +15,7 @@ from rollcall.model.problems import RollcallError
 from rollcall.runtime import metrics
 from rollcall.runtime.http import cannot_listen
 from rollcall.runtime.values import Address
+from rollcall.serve.admin import Reporter
 from rollcall.serve.dns import worker
 from rollcall.serve.dns.records import records_of
 from rollcall.serve.dns.wire import Record
@@ -22,13 +23,13 @@ from rollcall.serve.dns.zones import Config
 
 log = logging.getLogger(__name__)
 
-_REST = 0.02  # a lone change goes at once, and a burst is batched
 _RECEIVE_BUFFER = 4 * 2**20  # the kernel caps this at net.core.rmem_max
 
 
 class DnsServer:
     def __init__(self, snapshots: Snapshots, address: Address, config: Config) -> None:
         self.ready = False
+        self.reporters: Mapping[str, Reporter] = {}
         self._snapshots = snapshots
         self._address = address
         self._config = config
@@ -60,22 +61,11 @@ class DnsServer:
     ) -> None:
         pipe.write(worker.frame(self._config))
         await synced()
-        outdated, first = asyncio.Event(), True
-        with (
-            self._snapshots.outdated.subscribed(lambda _: outdated.set()),
-            contextlib.suppress(ConnectionError),
-        ):
-            while True:
-                outdated.clear()
-                snapshot = self._snapshots.publish()
-                if snapshot.changed or first:
-                    changes = _encode(snapshot)
-                    pipe.write(worker.frame((changes, int(time.time()))))
-                    metrics.SNAPSHOT_REVISION.set(snapshot.revision)
-                    first = False
+        with contextlib.suppress(ConnectionError):
+            async with contextlib.aclosing(self._snapshots.follow()) as snapshots:
+                async for snapshot in snapshots:
+                    pipe.write(worker.frame((_encode(snapshot), int(time.time()))))
                     await pipe.drain()
-                    await asyncio.sleep(_REST)
-                await outdated.wait()
 
     async def _listen(self, pipe: asyncio.StreamReader) -> None:
         async for line in pipe:

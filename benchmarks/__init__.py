@@ -1,0 +1,1 @@
+"""Each benchmark runs Rollcall and a baseline alternately, and reports their ratio."""

@@ -1,0 +1,176 @@
+"""How long one endpoint change takes to reach 500 streams, beside a bare grpc.aio server.
+
+Each stream has a connection of its own and, as Envoy does, holds every cluster and its endpoints.
+The bare server is handed Rollcall's own response, ready-made.
+"""
+
+import asyncio
+import contextlib
+import statistics
+import sys
+import time
+from collections.abc import AsyncIterator
+from typing import Any
+
+import grpc
+import uvloop
+from envoy.service.discovery.v3.discovery_pb2 import DiscoveryRequest, DiscoveryResponse
+
+from benchmarks import workload
+from benchmarks.figures import ROUNDS, compare, cpu_seconds
+from rollcall.catalog.names import Names
+from rollcall.catalog.slices import Slices
+from rollcall.catalog.snapshots import Snapshots
+from rollcall.catalog.store import Catalog
+from rollcall.model.names import NameRules
+from rollcall.model.nodes import parse_node
+from rollcall.model.pods import parse_pod
+from rollcall.model.services import parse_service
+from rollcall.model.sources import parse_stored
+from rollcall.runtime.collector import tune_collector
+from rollcall.runtime.settings import Settings
+from rollcall.runtime.values import Address
+from rollcall.sandbox.processes import free_ports
+from rollcall.serve.xds.server import XdsServer
+from rollcall.serve.xds.types import CLUSTERS, ENDPOINTS
+
+STREAMS, SERVICES, CHANGES = 500, 200, 20
+ADS = "envoy.service.discovery.v3.AggregatedDiscoveryService"
+METHOD = "StreamAggregatedResources"
+NAMES = [f"s{number}.default.svc.cluster.local:80" for number in range(SERVICES)]
+
+
+async def orders() -> AsyncIterator[bytes]:
+    """A server's standard input: a line for each change."""
+    reader = asyncio.StreamReader()
+    protocol = asyncio.StreamReaderProtocol(reader)
+    await asyncio.get_running_loop().connect_read_pipe(lambda: protocol, sys.stdin)
+    print("ready", flush=True)
+    async for line in reader:
+        yield line
+
+
+async def serve_rollcall(port: int) -> None:
+    def put_pod(number: int, *, ready: bool) -> None:
+        body = workload.pod(number, f"s{number % SERVICES}")
+        status = workload.pod_status(number, ready=ready)
+        catalog.put_pod(parse_pod(workload.as_stored(body, status=status)))
+
+    catalog = Catalog()
+    names = Names(catalog, NameRules("cluster.local", (), ()))
+    for number in range(workload.NODES):
+        catalog.put_node(parse_node(workload.as_stored(workload.node(number))))
+    for number in range(SERVICES):
+        body = workload.as_stored(workload.service(f"s{number}"))
+        body["spec"]["ipFamilies"] = ["IPv4"]
+        catalog.put_source(parse_service(body), parse_stored(body))
+    for number in range(SERVICES * workload.PODS_PER_SERVICE):
+        put_pod(number, ready=True)
+    snapshots = Snapshots(catalog, Slices(), names, behind_cluster_ips=True)
+    server = XdsServer(snapshots, Address("127.0.0.1", port), Settings())
+    serving, ready = asyncio.create_task(server.run(lambda: asyncio.sleep(0))), True
+    async for _ in orders():
+        put_pod(0, ready=(ready := not ready))
+    serving.cancel()
+
+
+async def serve_bare(port: int, response: bytes) -> None:
+    async def stream(_: object, call: Any) -> None:
+        async def write() -> None:
+            while True:
+                await call.write(await outbox.get())
+
+        outboxes.append(outbox := asyncio.Queue[bytes]())
+        writing = asyncio.create_task(write())
+        while isinstance(await call.read(), bytes):
+            pass
+        writing.cancel()
+
+    outboxes: list[asyncio.Queue[bytes]] = []
+    server = grpc.aio.server()
+    handlers: Any = {METHOD: grpc.stream_stream_rpc_method_handler(stream)}
+    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(ADS, handlers)])
+    server.add_insecure_port(f"127.0.0.1:{port}")
+    await server.start()
+    async for _ in orders():
+        for each in outboxes:
+            each.put_nowait(response)
+    await server.stop(None)
+
+
+def request(url: str, after: bytes = b"") -> bytes:
+    names, nonce = NAMES if url == ENDPOINTS.url else [], DiscoveryResponse.FromString(after).nonce
+    asked = DiscoveryRequest(
+        node={"id": "x"}, type_url=url, resource_names=names, response_nonce=nonce
+    )
+    return bytes(asked.SerializeToString())
+
+
+async def subscribe(channel: grpc.aio.Channel, *, answered: bool) -> Any:
+    call: Any = channel.stream_stream(f"/{ADS}/{METHOD}")(wait_for_ready=True)
+    for url in (CLUSTERS.url, ENDPOINTS.url):
+        await call.write(request(url))
+        await call.write(request(url, await call.read() if answered else b""))
+    return call
+
+
+async def measure(response: bytes | None) -> tuple[float, float, bytes]:
+    """The median time and CPU of a change, and a response. Given one, of the bare server."""
+    [port], own = free_ports(1), [("grpc.use_local_subchannel_pool", 1)]
+    command = (
+        sys.executable,
+        "-m",
+        __spec__.name,
+        str(port),
+        *([response.hex()] if response else []),
+    )
+    pipe = asyncio.subprocess.PIPE
+    server = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe)
+    assert server.stdin
+    assert server.stdout
+    await server.stdout.readline()
+    async with contextlib.AsyncExitStack() as stack:
+        calls, times, costs = [], [], []
+        for _ in range(STREAMS):
+            channel = await stack.enter_async_context(
+                grpc.aio.insecure_channel(f"127.0.0.1:{port}", own)
+            )
+            calls.append(await subscribe(channel, answered=not response))
+        for _ in range(CHANGES):
+            reading = asyncio.gather(*(call.read() for call in calls))
+            await asyncio.sleep(0.3)  # for the last answers to be taken in
+            cpu, began = cpu_seconds(server.pid), time.perf_counter()
+            server.stdin.write(b"\n")
+            responses = await reading
+            times.append(time.perf_counter() - began)
+            costs.append(cpu_seconds(server.pid) - cpu)
+            for call, each in zip(calls, responses, strict=True):
+                assert len(DiscoveryResponse.FromString(each).resources) == 1
+                await call.write(request(ENDPOINTS.url, each))
+    server.kill()
+    await server.wait()
+    return statistics.median(times) * 1000, statistics.median(costs) * 1000, responses[0]
+
+
+async def main() -> None:
+    times: dict[str, list[float]] = {"Rollcall": [], "bare grpc.aio": []}
+    costs: dict[str, list[float]] = {name: [] for name in times}
+    for _ in range(ROUNDS):
+        response = None
+        for name in times:
+            elapsed, cpu, response = await measure(response)
+            times[name].append(elapsed)
+            costs[name].append(cpu)
+    compare(f"One change to {STREAMS} streams", "ms", times, "at most 1.5x")
+    compare("The server's CPU meanwhile", "ms", costs)
+
+
+if __name__ == "__main__":
+    tune_collector()
+    match sys.argv[1:]:
+        case [port]:
+            uvloop.run(serve_rollcall(int(port)))
+        case [port, response]:
+            uvloop.run(serve_bare(int(port), bytes.fromhex(response)))
+        case _:
+            uvloop.run(main())

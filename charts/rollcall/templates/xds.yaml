@@ -1,0 +1,21 @@
+{{- with .Values.xds }}
+{{- if .listen }}
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ printf "%s-xds" (include "rollcall.fullname" $ | trunc 59) | quote }}
+  namespace: {{ $.Release.Namespace | quote }}
+  labels:
+    {{- include "rollcall.labels" $ | nindent 4 }}
+    # `rollcall xds bootstrap` finds the Service by this.
+    rollcall.dev/serves: xds
+  annotations: {{ toJson .serviceAnnotations }}
+spec:
+  type: {{ quote .serviceType }}
+  ipFamilyPolicy: PreferDualStack
+  selector:
+    {{- include "rollcall.selectorLabels" $ | nindent 4 }}
+  ports:
+    - {name: xds, port: {{ splitList ":" .listen | last | int }}, targetPort: xds}
+{{- end }}
+{{- end }}

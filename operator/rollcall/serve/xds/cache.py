@@ -1,0 +1,79 @@
+"""The present resources of each type, and who is to hear when one changes."""
+
+import logging
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from rollcall.catalog.snapshots import Publication
+from rollcall.model.sources import SourceKey
+from rollcall.runtime.multimap import MultiMap
+from rollcall.serve.xds.hosts import Host, Hosts
+from rollcall.serve.xds.resources import Resource, ResourceType
+
+log = logging.getLogger(__name__)
+
+WILDCARD = "*"
+
+Reader = Callable[[str], None]
+
+
+class Shelf:
+    """The resources of one type."""
+
+    def __init__(self, kind: ResourceType) -> None:
+        self.type = kind
+        self.resources: dict[str, Resource] = {}
+        self.readers: MultiMap[str, Reader] = MultiMap()
+        """By the name that each reads, or WILDCARD."""
+        self._names: dict[object, Iterable[str]] = {}
+
+    def replace(self, owner: object, resources: Iterable[Resource]) -> None:
+        """Make these all of the owner's resources."""
+        new = {resource.name: resource for resource in resources}
+        for name in {*self._names.pop(owner, ()), *new}:
+            if new.get(name) != self.resources.get(name):
+                self.resources.pop(name, None)
+                self.resources.update({name: new[name]} if name in new else {})
+                for reader in (*self.readers[name], *self.readers[WILDCARD]):
+                    reader(name)
+        self._names.update({owner: tuple(new)} if new else {})
+
+
+class Cache:
+    """A type costs nothing until some client has asked for it."""
+
+    def __init__(self, types: Sequence[ResourceType]) -> None:
+        self._types = {kind.url: kind for kind in types}
+        self._hosts = Hosts()
+        self._shelves: dict[str, Shelf] = {}
+
+    def rank(self, url: str) -> int:
+        """Additions are sent in this order, and removals in the opposite one."""
+        return [*self._types, url].index(url)
+
+    def shelf(self, url: str) -> Shelf:
+        if url not in self._types:
+            return Shelf(ResourceType(url, "other"))
+        if url not in self._shelves:
+            self._shelves[url] = Shelf(self._types[url])
+            for name, host in self._hosts.by_name.items():
+                _stock(self._shelves[url], name, host)
+        return self._shelves[url]
+
+    def update(self, changed: Mapping[SourceKey, Publication | None]) -> None:
+        for name, old in self._hosts.update(changed).items():
+            new = self._hosts.by_name.get(name)
+            reshaped = not (old and new and old.outline == new.outline)
+            for shelf in self._shelves.values():
+                if reshaped or shelf.type.reads_backends:
+                    _stock(shelf, name, new)
+
+
+def _stock(shelf: Shelf, name: str, host: Host | None) -> None:
+    try:
+        built = (
+            [Resource.of(*each, host.namespaces) for each in shelf.type.build(host)] if host else []
+        )
+    except Exception:  # or one odd object would end every replica, at each start
+        log.exception("%s keeps its old %s; please report this.", name, shelf.type.label)
+    else:
+        shelf.replace(name, built)

@@ -1,0 +1,77 @@
+"""Clusters and their endpoints, for Envoy and for gRPC. No I/O."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from envoy.config.cluster.v3.cluster_pb2 import Cluster
+from envoy.config.endpoint.v3.endpoint_pb2 import ClusterLoadAssignment
+from envoy.extensions.upstreams.http.v3.http_protocol_options_pb2 import HttpProtocolOptions
+from google.protobuf.message import Message
+
+from rollcall.model.contracts import ContractPort
+from rollcall.serve.xds.hosts import Host, target_of
+from rollcall.serve.xds.resources import packed
+
+FROM_ADS = {"ads": {}, "resource_api_version": "V3"}
+
+_HTTP2 = {
+    HttpProtocolOptions.DESCRIPTOR.full_name: packed(
+        HttpProtocolOptions(explicit_http_config={"http2_protocol_options": {}})
+    )
+}
+
+
+class _Locality(NamedTuple):
+    region: str
+    zone: str
+
+
+def clusters(host: Host) -> Iterator[tuple[str, Message]]:
+    for port in host.ports:
+        cluster = Cluster(
+            name=host.name_of(port),
+            type="EDS",
+            eds_cluster_config={"eds_config": FROM_ADS},
+            connect_timeout={"seconds": 5},
+            common_lb_config={"locality_weighted_lb_config": {}},
+            typed_extension_protocol_options=_HTTP2 if port.protocol in ("http2", "grpc") else {},
+        )
+        yield cluster.name, cluster
+
+
+def assignments(host: Host) -> Iterator[tuple[str, Message]]:
+    for port in host.ports:
+        assignment = no_endpoints(host.name_of(port))
+        for locality, endpoints in sorted(_localities(host, port).items()):
+            # Traffic is split between localities first, so each weighs what its endpoints do.
+            group = assignment.endpoints.add(
+                locality=locality._asdict(), load_balancing_weight={"value": len(endpoints)}
+            )
+            for ips, number in endpoints:
+                _add_endpoint(group, ips, number)
+        yield assignment.cluster_name, assignment
+
+
+def no_endpoints(name: str) -> ClusterLoadAssignment:
+    return ClusterLoadAssignment(cluster_name=name)
+
+
+def _localities(host: Host, port: ContractPort) -> dict[_Locality, list[tuple[list[str], int]]]:
+    """gRPC rejects a whole assignment for one repeated address, as two pods on a host's can be."""
+    localities = defaultdict(list)
+    seen: set[tuple[str, int]] = set()
+    for backend in host.backends:
+        number = target_of(backend, port)
+        if number and (ips := [ip for ip in backend.ips if (ip, number) not in seen]):
+            seen.update((ip, number) for ip in ips)
+            localities[_Locality(backend.region, backend.zone)].append((ips, number))
+    return localities
+
+
+def _add_endpoint(group: Any, ips: list[str], number: int) -> None:
+    endpoint = group.lb_endpoints.add(health_status="HEALTHY").endpoint
+    others = [endpoint.additional_addresses.add().address for _ in ips[1:]]
+    for address, ip in zip([endpoint.address, *others], ips, strict=True):
+        address.socket_address.address = ip
+        address.socket_address.port_value = number

@@ -1,0 +1,50 @@
+"""Who a client says it is."""
+
+from typing import Any, NamedTuple
+
+from rollcall.model.names import NAMESPACES_KEY
+from rollcall.serve.xds.limits import check_names, invalid
+
+
+class IstioId(NamedTuple):
+    type: str
+    ip: str
+    workload: str
+    domain: str
+
+
+class Identity(NamedTuple):
+    id: str
+    agent: str
+    istio: IstioId | None
+    namespaces: frozenset[str] | None
+    """Those that its wildcards are limited to."""
+
+
+def identify(node: Any) -> Identity:
+    if not node.id:
+        raise invalid("The first request of a stream must have a node with an ID.")
+    built = node.user_agent_build_version.version
+    version = node.user_agent_version or ".".join(
+        map(
+            str, (built.major_number, built.minor_number, built.patch) if built.major_number else ()
+        )
+    )
+    agent, parts = f"{node.user_agent_name} {version}".strip(), node.id.split("~")
+    check_names([node.id])
+    istio = IstioId(*parts) if len(parts) == len(IstioId._fields) else None
+    return Identity(node.id, agent[:100], istio, _namespaces(node.metadata))
+
+
+def _namespaces(metadata: Any) -> frozenset[str] | None:
+    if NAMESPACES_KEY not in metadata:
+        return None
+    value = metadata.fields[NAMESPACES_KEY]
+    listed = [each.string_value for each in value.list_value.values] or value.string_value.split(
+        ","
+    )
+    namespaces = frozenset(each.strip() for each in listed)
+    if "" in namespaces:  # a typo must not read as "none", and delete every cluster
+        raise invalid(f"The node metadata {NAMESPACES_KEY} must be a list of namespaces.")
+    check_names(namespaces)
+    return namespaces

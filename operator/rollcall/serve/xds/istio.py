@@ -1,0 +1,63 @@
+"""ServiceEntries, as istiod reads them over MCP. It never says when one is invalid. No I/O."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from google.protobuf.message import Message
+
+from rollcall.model.backends import Backend
+from rollcall.model.contracts import ContractPort
+from rollcall.serve.xds.hosts import Host, target_of
+from rollcall.serve.xds.resources import fingerprint_of, packed, version_of
+from rollcall.wire.istio_mcp_pb2 import Metadata, Resource
+from rollcall.wire.istio_networking_pb2 import ServiceEntry, ServicePort, WorkloadEntry
+
+_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_HOST = re.compile(rf"{_LABEL}(\.{_LABEL})*")  # Cloud Map also allows underscores
+
+
+def service_entries(host: Host) -> Iterator[tuple[str, Message]]:
+    """Istio sends every port of an entry to all its endpoints. So if some backends lack a port,
+    they have an entry of their own, for the same host."""
+    ports = tuple(port for port in host.ports if isinstance(port.port.port, int))
+    if host.is_service or not ports or not _HOST.fullmatch(host.name):
+        return
+    groups: dict[tuple[ContractPort, ...], list[Backend]] = {ports: []}
+    for backend in host.backends:
+        if offered := tuple(port for port in ports if target_of(backend, port)):
+            groups.setdefault(offered, []).append(backend)
+    for offered, backends in groups.items():
+        suffix = "" if offered == ports else "".join(f".{each.port.port}" for each in offered)
+        name = f"{min(host.namespaces)}/{host.name}{suffix}"
+        body = packed(_entry(host.name, offered, backends))
+        metadata = Metadata(name=name, version=version_of(fingerprint_of(body.value)))
+        yield name, Resource(metadata=metadata, body=body)
+
+
+def _entry(host: str, ports: Sequence[ContractPort], backends: Iterable[Backend]) -> ServiceEntry:
+    workloads = {(each.ips[0], *(target_of(each, p) for p in ports)): each for each in backends}
+    return ServiceEntry(
+        hosts=[host],
+        ports=[
+            ServicePort(number=int(p.port.port), protocol=p.protocol.upper(), name=_name_of(p))
+            for p in ports
+        ],
+        location=ServiceEntry.MESH_INTERNAL,
+        resolution=ServiceEntry.STATIC,
+        endpoints=[_workload(backend, ports) for backend in workloads.values()],
+    )
+
+
+def _workload(backend: Backend, ports: Sequence[ContractPort]) -> WorkloadEntry:
+    return WorkloadEntry(
+        address=backend.ips[0],
+        ports={_name_of(port): target_of(backend, port) or 0 for port in ports},
+        labels=backend.labels,
+        locality=f"{backend.region}/{backend.zone}".rstrip("/"),
+        service_account=backend.service_account,
+    )
+
+
+def _name_of(port: ContractPort) -> str:
+    """A port's own name may be missing, or used by another source for another port."""
+    return f"{port.protocol}-{port.port.port}"

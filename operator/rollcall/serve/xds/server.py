@@ -1,0 +1,148 @@
+"""Carries each stream's requests and responses, and feeds the cache from the catalog."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from typing import NoReturn
+from urllib.parse import unquote
+
+import grpc
+
+from rollcall.catalog.snapshots import Snapshots
+from rollcall.model.bodies import Body
+from rollcall.runtime import metrics
+from rollcall.runtime.settings import Settings
+from rollcall.runtime.values import Address
+from rollcall.serve.admin import Reporter
+from rollcall.serve.xds.cache import Cache
+from rollcall.serve.xds.limits import Refusal
+from rollcall.serve.xds.listener import bound_server, certificates_for
+from rollcall.serve.xds.stream import Stream
+from rollcall.serve.xds.subscription import Delta, StateOfTheWorld, Subscription
+from rollcall.serve.xds.types import TYPES
+
+log = logging.getLogger(__name__)
+
+_SERVICE = "envoy.service.discovery.v3.AggregatedDiscoveryService"
+_VARIANTS: list[type[Subscription]] = [StateOfTheWorld, Delta]
+_REASONS = "InvalidRequest", "OverLimit", "SlowClient", "TooManyStreams"
+_Call = grpc.aio.ServicerContext[bytes, bytes]
+
+
+class XdsServer:
+    def __init__(self, snapshots: Snapshots, address: Address, settings: Settings) -> None:
+        self.ready = False
+        self.reporters: Mapping[str, Reporter] = {"/xds/clients": self._clients}
+        self._snapshots = snapshots
+        self._address = address
+        self._settings = settings
+        self._certificates = certificates_for(settings, address)
+        self._cache = Cache(TYPES)
+        self._synced = asyncio.Event()
+        self._streams: set[Stream] = set()
+        _zero_metrics()
+
+    async def run(self, synced: Callable[[], Awaitable[None]]) -> NoReturn:
+        """Streams wait until `synced` returns, since an empty response would delete everything."""
+        server = bound_server(self._address, self._certificates)
+        handlers: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
+            variant.method: grpc.stream_stream_rpc_method_handler(partial(self._serve, variant))
+            for variant in _VARIANTS
+        }
+        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(_SERVICE, handlers)])
+        await server.start()
+        try:
+            await synced()
+            async with contextlib.aclosing(self._snapshots.follow()) as snapshots:
+                async for snapshot in snapshots:
+                    self._cache.update(snapshot.changed)
+                    self.ready = True
+                    self._synced.set()
+        finally:
+            await server.stop(grace=None)
+        raise AssertionError("unreachable")
+
+    async def _serve(self, variant: type[Subscription], _: object, call: _Call) -> None:
+        if len(self._streams) >= (most := self._settings.xds_max_streams):
+            metrics.XDS_REFUSALS.labels("TooManyStreams").inc()
+            message = f"This replica has its {most} streams; see --xds-max-streams."
+            await call.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, message)
+        news = asyncio.Event()
+        stream = Stream(self._cache, variant, unquote(call.peer()).partition(":")[2], news.set)
+        self._streams.add(stream)
+        try:
+            with metrics.XDS_STREAMS.labels(variant.variant).track_inprogress():
+                refusal = await self._converse(stream, call, news)
+            if refusal:
+                log.warning("Ending the xDS stream of %s. %s", stream, refusal)
+                metrics.XDS_REFUSALS.labels(refusal.reason).inc()
+                await call.abort(refusal.code, str(refusal))
+        finally:
+            self._streams.remove(stream)
+
+    async def _converse(self, stream: Stream, call: _Call, news: asyncio.Event) -> Refusal | None:
+        await self._synced.wait()
+        refusal = None
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                reading = tasks.create_task(_read(stream, call))
+                reading.add_done_callback(lambda _: news.set())
+                timing = tasks.create_task(_time(stream, self._settings.xds_client_timeout))
+                await _write(stream, call, news, reading.done)
+                timing.cancel()
+        except* Refusal as refusals:
+            refusal = next(each for each in refusals.exceptions if isinstance(each, Refusal))
+        except* grpc.aio.BaseError:
+            pass  # the client has gone
+        finally:
+            stream.close()
+        return refusal
+
+    def _clients(self, query: Mapping[str, str]) -> list[Body]:
+        """Given a node's ID, only its streams, with the resources that they hold."""
+        node = query.get("node")
+        return [
+            stream.describe(resources=node is not None)
+            for stream in self._streams
+            if stream.identity and node in (None, stream.identity.id)
+        ]
+
+
+def _zero_metrics() -> None:
+    """Prometheus sees no increase in a series that starts at 1."""
+    for kind in TYPES:
+        metrics.XDS_RESPONSES.labels(kind.label)
+        metrics.XDS_NACKS.labels(kind.label)
+    for reason in _REASONS:
+        metrics.XDS_REFUSALS.labels(reason)
+    for variant in _VARIANTS:
+        metrics.XDS_STREAMS.labels(variant.variant)
+
+
+async def _read(stream: Stream, call: _Call) -> None:
+    while isinstance(data := await call.read(), bytes):
+        stream.receive(data)
+
+
+async def _write(
+    stream: Stream, call: _Call, news: asyncio.Event, finished: Callable[[], bool]
+) -> None:
+    while not finished() or news.is_set():
+        await news.wait()
+        news.clear()
+        responses = stream.responses()
+        # Every stream makes its responses before any sends: system calls in between would cool the
+        # CPU's caches.
+        await asyncio.sleep(0)
+        for response in responses:
+            await call.write(response)
+
+
+async def _time(stream: Stream, patience: float) -> NoReturn:
+    await asyncio.sleep(patience)
+    while (remaining := patience - stream.silence()) > 0:  # noqa: ASYNC110
+        await asyncio.sleep(remaining)
+    message = f"The client has not answered for {patience:g} s; see --xds-client-timeout."
+    raise Refusal(grpc.StatusCode.DEADLINE_EXCEEDED, "SlowClient", message)

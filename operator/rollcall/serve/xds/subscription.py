@@ -1,0 +1,225 @@
+"""What one client wants and holds of one type, and so what it must be sent. No I/O."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Set
+from functools import lru_cache
+from typing import Any, ClassVar
+
+from envoy.service.discovery.v3 import discovery_pb2
+
+from rollcall.serve.xds.cache import WILDCARD, Shelf
+from rollcall.serve.xds.limits import check_names
+from rollcall.serve.xds.resources import Resource, version_of
+
+
+class Subscription(ABC):
+    """Holds the latest state of each name and never a queue, so a slow client costs no memory."""
+
+    variant: ClassVar[str]
+    method: ClassVar[str]
+    request_type: ClassVar[Any]
+
+    def __init__(self, shelf: Shelf, namespaces: Set[str] | None, wake: Callable[[], None]) -> None:
+        self.type = shelf.type
+        self.names: set[str] = set()
+        """With WILDCARD, if it has one."""
+        self.held: dict[str, Resource] = {}
+        self.updates: dict[str, Resource] = {}
+        self.removals: set[str] = set()
+        self.owes_answer = True
+        """The client has asked for something, as opposed to something having changed."""
+        self._owed: set[str] = set()  # to be answered for, whatever the client seems to hold
+        self._fingerprint = 0
+        self._shelf = shelf
+        self._namespaces = namespaces
+        self._wake = wake
+
+    @property
+    def version(self) -> str:
+        """A hash of all that it holds."""
+        return version_of(self._fingerprint)
+
+    @abstractmethod
+    def receive(self, request: Any, *, first: bool, stale: bool) -> None: ...
+
+    def respond(self, nonce: str, *, remove: bool) -> tuple[bytes, Iterable[str]]:
+        """The response, and the names in it. From now on the client is taken to have it."""
+        updates, self.updates, self.owes_answer = self.updates, {}, False
+        removals = [name for name in self.removals if remove or name in self._owed]
+        self._owed.clear()
+        for name in removals:
+            self.removals.remove(name)
+            self._hold(name, None)
+        for name, resource in updates.items():
+            self._hold(name, resource)
+        return self._encode(nonce, updates.values(), removals), updates
+
+    def resend(self, names: Iterable[str]) -> None:
+        for name in self.names.intersection(names):
+            self._owed.add(name)
+            self.review(name)
+
+    def review(self, name: str) -> None:
+        """Compare what the client holds under a name with what it should."""
+        offer, held = self._offer(name), self.held.get(name)
+        self.updates.pop(name, None)
+        self.removals.discard(name)
+        if name in self._owed or (offer and offer.fingerprint) != (held and held.fingerprint):
+            if offer:
+                self.updates[name] = offer
+            else:
+                self._withdraw(name)
+            self.owes_answer |= name in self._owed
+            self._wake()
+
+    def close(self) -> None:
+        for name in self.names:
+            self._shelf.readers.discard(name, self.review)
+
+    @abstractmethod
+    def _encode(self, nonce: str, updates: Iterable[Resource], removals: list[str]) -> bytes: ...
+
+    @abstractmethod
+    def _stands_in_for(self, name: str) -> bool:
+        """Whether a resource that does not exist is to be sent as an empty one."""
+
+    def _withdraw(self, name: str) -> None:
+        self.removals.add(name)
+
+    def _offer(self, name: str) -> Resource | None:
+        resource = self._shelf.resources.get(name)
+        if name not in self.names:
+            return resource if resource and self._wildcard_covers(resource) else None
+        if not resource and self.type.emptied and self._stands_in_for(name):
+            return Resource.of(name, self.type.emptied(name))
+        return resource
+
+    def _wildcard_covers(self, resource: Resource) -> bool:
+        chosen = self._namespaces is None or not self._namespaces.isdisjoint(resource.namespaces)
+        return chosen and self.type.wildcard and WILDCARD in self.names
+
+    def _subscribe(self, names: Set[str], *, owed: bool) -> None:
+        check_names(names)
+        self.names |= names
+        for name in names:
+            self._shelf.readers.add(name, self.review)
+        self._owed |= names - {WILDCARD} if owed else set()
+        for name in self._expanded(names):
+            self.review(name)
+
+    def _unsubscribe(self, names: Set[str]) -> None:
+        """The client drops these itself."""
+        self.names -= names
+        for name in names:
+            self._shelf.readers.discard(name, self.review)
+        for name in self._expanded(names):
+            if name not in self.names and not self._offer(name):
+                self._owed.discard(name)
+                self._hold(name, None)
+                self.review(name)
+
+    def _expanded(self, names: Set[str]) -> Set[str]:
+        everything = {*self._shelf.resources, *self.held} if WILDCARD in names else set()
+        return everything | (set(names) - {WILDCARD})
+
+    def _hold(self, name: str, resource: Resource | None) -> None:
+        if old := self.held.get(name):
+            self._fingerprint ^= old.fingerprint
+        if resource:
+            self._fingerprint ^= resource.fingerprint
+            self.held[name] = resource
+        elif old:
+            del self.held[name]
+
+
+class StateOfTheWorld(Subscription):
+    variant = "sotw"
+    method = "StreamAggregatedResources"
+    request_type = discovery_pb2.DiscoveryRequest
+    _has_named = False
+
+    def receive(self, request: Any, *, first: bool, stale: bool) -> None:
+        self._has_named |= bool(request.resource_names)
+        names = set(request.resource_names) if self._has_named else {WILDCARD}
+        if names == self.names:
+            return
+        # Even a stale request shows what the client has dropped, and will need again if it asks.
+        added, dropped = set() if stale else names - self.names, self.names - names
+        self._subscribe(added, owed=True)
+        self._unsubscribe(dropped)
+
+    def _stands_in_for(self, name: str) -> bool:
+        return True
+
+    def _withdraw(self, name: str) -> None:
+        if self.type.complete:
+            self.removals.add(name)
+        else:  # there is no way to say it
+            self._owed.discard(name)
+            self._hold(name, None)
+
+    def _encode(self, nonce: str, updates: Iterable[Resource], removals: list[str]) -> bytes:
+        resources = self.held.values() if self.type.complete else updates
+        header = _sotw_header(self.type.url, self._fingerprint)
+        return b"".join([header, _nonce_field(nonce), *[each.sotw for each in resources]])
+
+
+class Delta(Subscription):
+    variant = "delta"
+    method = "DeltaAggregatedResources"
+    request_type = discovery_pb2.DeltaDiscoveryRequest
+
+    def receive(self, request: Any, *, first: bool, stale: bool) -> None:
+        if dropped := self.names.intersection(request.resource_names_unsubscribe):
+            self._unsubscribe(dropped)
+            # It cannot tell whether its wildcard covers these too.
+            for name in dropped if WILDCARD in self.names and self.type.wildcard else ():
+                self._owed.add(name)
+                self.review(name)
+        added = set(request.resource_names_subscribe)
+        if first:
+            self._resume(added or {WILDCARD}, request.initial_resource_versions)
+        elif added:
+            self._subscribe(added, owed=True)
+
+    def respond(self, nonce: str, *, remove: bool) -> tuple[bytes, Iterable[str]]:
+        response, names = super().respond(nonce, remove=remove)
+        for name in names:
+            if name not in self._shelf.resources:  # now that it is empty, it can be removed
+                self.review(name)
+        return response, names
+
+    def _resume(self, names: set[str], versions: Any) -> None:
+        check_names(versions)
+        for name, version in versions.items():
+            present = self._shelf.resources.get(name)
+            same = present and present.version == version
+            self._hold(name, present if same else Resource(name, 0))
+        # A client that has restarted its clusters waits for their endpoints, changed or not.
+        self._owed |= {n for n in names if self.type.follows or n not in versions} - {WILDCARD}
+        self._subscribe(names, owed=False)
+        for name in versions:
+            self.review(name)
+
+    def _stands_in_for(self, name: str) -> bool:
+        """Envoy keeps the endpoints of a removed assignment, so it is emptied first."""
+        assert self.type.emptied
+        held = self.held.get(name)
+        return held is not None and held != Resource.of(name, self.type.emptied(name))
+
+    def _encode(self, nonce: str, updates: Iterable[Resource], removals: list[str]) -> bytes:
+        header = discovery_pb2.DeltaDiscoveryResponse(
+            type_url=self.type.url, nonce=nonce, removed_resources=sorted(removals)
+        )
+        return b"".join([header.SerializeToString(), *[each.delta for each in updates]])
+
+
+@lru_cache(maxsize=256)  # clients that hold the same have the same
+def _sotw_header(url: str, fingerprint: int) -> bytes:
+    header = discovery_pb2.DiscoveryResponse(version_info=version_of(fingerprint), type_url=url)
+    return bytes(header.SerializeToString())
+
+
+def _nonce_field(nonce: str) -> bytes:
+    """Field 5, which is a string of under 128 bytes."""
+    return b"\x2a%c%s" % (len(nonce), nonce.encode())

@@ -1,0 +1,6 @@
+"""The protos and the TLS that gRPC servers and clients share."""
+
+import os
+
+# Read when gRPC loads. Every child of ours execs at once, and gRPC would warn about each.
+os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")

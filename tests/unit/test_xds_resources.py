@@ -1,0 +1,134 @@
+"""What each kind of client is told of a name."""
+
+import pytest
+from envoy.service.discovery.v3.discovery_pb2 import DiscoveryResponse
+
+from rollcall.model.slices import parse_slice
+from rollcall.wire.istio_mcp_pb2 import Resource
+from rollcall.wire.istio_networking_pb2 import ServiceEntry
+from tests.harness.records import served
+from tests.harness.world import World
+from tests.harness.xds import CDS, EDS, addresses, unpacked
+
+WEB = "web.shop.vn.cluster.local:8080"
+SHARED = {"namespaceName": "apps.internal", "serviceName": "shared"}
+
+
+@pytest.fixture
+def world():
+    return World()
+
+
+def bodies(world, url):
+    world.settle()
+    resources = world.cache.shelf(url).resources.items()
+    return {name: DiscoveryResponse.FromString(r.sotw).resources[0] for name, r in resources}
+
+
+def messages(world, url):
+    return {name: unpacked(body) for name, body in bodies(world, url).items()}
+
+
+def entries(world):
+    found = bodies(world, "networking.istio.io/v1/ServiceEntry").items()
+    return {n: ServiceEntry.FromString(Resource.FromString(b.value).body.value) for n, b in found}
+
+
+def listeners(*ports, protocol="http"):
+    return [{"portMapping": {"port": port, "protocol": protocol}} for port in ports]
+
+
+def test_every_tcp_port_of_every_name_is_a_cluster_as_its_port_is_written(world):
+    ports = listeners(8080, "admin") + listeners(53, protocol="udp")
+    world.node("web", listeners=ports, hostnames=["www.apps.internal"])
+    world.service("web")
+    world.service("outside", type="ExternalName", externalName="example.com", clusterIPs=[])
+    world.pod("web-0", "web", ports={"admin": 9901})
+    world.pod("plain", "web")
+    assert {name: addresses(each) for name, each in messages(world, EDS).items()} == {
+        "web.shop.svc.cluster.local:80": ["10.0.0.1:8080", "10.0.0.2:8080"],
+        **dict.fromkeys([WEB, "www.apps.internal:8080"], ["10.0.0.1:8080", "10.0.0.2:8080"]),  # noqa: RUF024
+        "web.shop.vn.cluster.local:admin": ["10.0.0.1:9901"],
+        "www.apps.internal:admin": ["10.0.0.1:9901"],
+    }
+    assert messages(world, CDS).keys() == messages(world, EDS).keys()
+
+
+@pytest.mark.parametrize(
+    ("name", "app_protocol", "http2"),
+    [
+        ("api", "kubernetes.io/h2c", True),
+        ("api", "GRPC", True),
+        ("grpc-api", None, True),
+        ("grpc-web", None, False),
+        ("grpc", "http", False),
+        ("api", None, False),
+    ],
+)
+def test_http2_is_used_where_the_protocol_says_so(world, name, app_protocol, http2):
+    world.service("web", ports=[{"name": name, "port": 80, "appProtocol": app_protocol}])
+    [cluster] = messages(world, CDS).values()
+    assert bool(cluster.typed_extension_protocol_options) == http2
+
+
+def test_localities_weigh_their_ready_endpoints_and_no_address_repeats(world):
+    world.node("web")
+    world.pod("a", "web")
+    world.pod("b", "web", ips=["10.0.0.2", "2001:db8::2"])
+    world.pod("c", "web", node="node-2")
+    world.pod("same-address", "web", "10.0.0.1", node="node-2")
+    world.pod("nowhere", "web", node="unknown")
+    world.pod("unready", "web", ready=False)
+    world.pod("leaving", "web", terminating=True)
+    groups = messages(world, EDS)[WEB].endpoints
+    assert [
+        (g.locality.zone, g.load_balancing_weight.value, len(g.lb_endpoints)) for g in groups
+    ] == [
+        ("", 1, 1),
+        ("a", 2, 2),
+        ("b", 1, 1),
+    ]
+    assert groups[0].HasField("locality")
+    [second] = groups[1].lb_endpoints[1].endpoint.additional_addresses
+    assert second.address.socket_address.address == "2001:db8::2"
+
+
+def test_a_service_without_a_selector_is_served_from_its_slices(world):
+    world.service("web", selector=None)
+    for family, ip in (("IPv6", "2001:db8::1"), ("IPv4", "10.1.0.1"), ("FQDN", "example.com")):
+        metadata = {"name": family, "labels": {"kubernetes.io/service-name": "web"}}
+        body = {
+            "metadata": metadata,
+            "addressType": family,
+            "ports": [{"name": "http", "port": 9000, "protocol": "TCP"}],
+            "endpoints": [{"addresses": [ip], "targetRef": {"uid": "one"}}],
+        }
+        world.slices.put(parse_slice(served(body)))
+    assert list(map(addresses, messages(world, EDS).values())) == [["10.1.0.1:9000"]]
+
+
+def test_the_sources_of_a_shared_name_are_merged_port_by_port(world):
+    world.node("blue", SHARED, listeners=listeners(80))
+    world.node("green", SHARED, listeners=listeners(80, 81))
+    world.pod("blue-0", "blue")
+    world.pod("green-0", "green")
+    found = messages(world, EDS)
+    assert addresses(found["shared.apps.internal:80"]) == ["10.0.0.1:80", "10.0.0.2:80"]
+    assert addresses(found["shared.apps.internal:81"]) == ["10.0.0.2:81"]
+    shared = {
+        name: ([port.number for port in each.ports], [e.address for e in each.endpoints])
+        for name, each in entries(world).items()
+        if each.hosts == ["shared.apps.internal"]
+    }
+    assert shared == {
+        "shop/shared.apps.internal": ([80, 81], ["10.0.0.2"]),
+        "shop/shared.apps.internal.80": ([80], ["10.0.0.1"]),
+    }
+
+
+def test_istio_is_sent_nothing_that_it_has_or_would_skip(world):
+    world.service("web")
+    world.node("named", listeners=listeners("http"))
+    world.node("web", SHARED | {"serviceName": "under_score"}, listeners=listeners("http", 80))
+    [(name, entry)] = entries(world).items()
+    assert (name, [port.number for port in entry.ports]) == ("shop/web.shop.vn.cluster.local", [80])
