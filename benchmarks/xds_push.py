@@ -19,9 +19,8 @@ from envoy.service.discovery.v3.discovery_pb2 import DiscoveryRequest, Discovery
 from benchmarks import workload
 from benchmarks.figures import ROUNDS, compare, cpu_seconds
 from rollcall.catalog.names import Names
-from rollcall.catalog.slices import Slices
 from rollcall.catalog.snapshots import Snapshots
-from rollcall.catalog.store import Catalog
+from rollcall.catalog.state import State
 from rollcall.model.names import NameRules
 from rollcall.model.nodes import parse_node
 from rollcall.model.pods import parse_pod
@@ -33,9 +32,9 @@ from rollcall.runtime.values import Address
 from rollcall.sandbox.processes import free_ports
 from rollcall.serve.xds.server import XdsServer
 from rollcall.serve.xds.types import CLUSTERS, ENDPOINTS
+from rollcall.wire.peering import ADS
 
 STREAMS, SERVICES, CHANGES = 500, 200, 20
-ADS = "envoy.service.discovery.v3.AggregatedDiscoveryService"
 METHOD = "StreamAggregatedResources"
 NAMES = [f"s{number}.default.svc.cluster.local:80" for number in range(SERVICES)]
 
@@ -56,7 +55,8 @@ async def serve_rollcall(port: int) -> None:
         status = workload.pod_status(number, ready=ready)
         catalog.put_pod(parse_pod(workload.as_stored(body, status=status)))
 
-    catalog = Catalog()
+    state = State(Settings(), "benchmark")
+    catalog = state.catalog
     names = Names(catalog, NameRules("cluster.local", (), ()))
     for number in range(workload.NODES):
         catalog.put_node(parse_node(workload.as_stored(workload.node(number))))
@@ -66,7 +66,7 @@ async def serve_rollcall(port: int) -> None:
         catalog.put_source(parse_service(body), parse_stored(body))
     for number in range(SERVICES * workload.PODS_PER_SERVICE):
         put_pod(number, ready=True)
-    snapshots = Snapshots(catalog, Slices(), names, behind_cluster_ips=True)
+    snapshots = Snapshots(state, names, behind_cluster_ips=True)
     server = XdsServer(snapshots, Address("127.0.0.1", port), Settings())
     serving, ready = asyncio.create_task(server.run(lambda: asyncio.sleep(0))), True
     async for _ in orders():

@@ -55,6 +55,9 @@ PANELS = [
     ("xDS streams", "none", "sum by (instance) (rollcall_xds_streams)", "{{instance}}"),
     ("xDS responses", "reqps", _rate("rollcall_xds_responses_total", "type"), "{{type}}"),
     ("xDS rejections", "reqps", _rate("rollcall_xds_nacks_total", "type"), "{{type}}"),
+    ("Peers' leases", "s", "min by (peer) (rollcall_peer_lease_seconds)", "{{peer}}"),
+    ("Peers' endpoints", "none", "min by (peer) (rollcall_peer_endpoints)", "{{peer}}"),
+    ("Imports", "none", "max by (state) (rollcall_imports)", "{{state}}"),
     ("Memory", "bytes", "process_resident_memory_bytes and rollcall_leader", "{{instance}}"),
 ]
 

@@ -80,6 +80,26 @@ xdsPlaintext:
   # --xds-plaintext
   enabled: false
 
+peers:
+  # --peer, each as NAME=HOST:PORT.
+  addresses: []
+  # --peer-cidr, each as NAME=CIDR.
+  cidrs: []
+  # --peer-lease
+  lease: 35s
+
+exports:
+  # --export-stale-limit
+  staleLimit: 10m
+  # Have every peer withdraw this cluster's endpoints. It restarts nothing.
+  draining: false
+
+imports:
+  # --import-interval
+  interval: 5s
+  # --import-cidr
+  cidrs: []
+
 appMesh:
   # --app-mesh
   enabled: false
@@ -174,7 +194,7 @@ networkPolicy:
   adminFrom: []
   # Who may reach the xDS port, likewise.
   xdsFrom: []
-  # If empty: DNS, HTTPS, the API server's port 6443 and the Pod Identity agent.
+  # If empty: DNS, HTTPS, the API server's port 6443, the peers' ports and the Pod Identity agent.
   egress: []
 
 # One replica writes; the others stand by.

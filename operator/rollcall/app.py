@@ -4,16 +4,14 @@ import asyncio
 import json
 import logging
 import signal
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from functools import partial
-from typing import NoReturn, Protocol
+from typing import Protocol
 
 from rollcall import __version__
 from rollcall.catalog.names import Names
-from rollcall.catalog.slices import Slices
 from rollcall.catalog.snapshots import Snapshots
-from rollcall.catalog.store import Catalog
-from rollcall.catalog.tables import Tables
+from rollcall.catalog.state import State
 from rollcall.clients.aws import find_region
 from rollcall.clients.dryrun import DryRunKube
 from rollcall.clients.elector import Elector, Term
@@ -22,6 +20,7 @@ from rollcall.clients.kube import Kube
 from rollcall.model.leases import FLAGS_ANNOTATION
 from rollcall.model.names import NameRules
 from rollcall.publish.leader import Leader
+from rollcall.remote.imports import Importer
 from rollcall.runtime import metrics
 from rollcall.runtime.collector import tune_collector
 from rollcall.runtime.settings import Settings
@@ -36,11 +35,14 @@ log = logging.getLogger(__name__)
 _Part = Callable[[], Coroutine[None, None, object]]
 
 
-class _Server(Protocol):
-    ready: bool
-    reporters: Mapping[str, Reporter]
+class _Service(Protocol):
+    """What runs on every replica."""
 
-    async def run(self, synced: Callable[[], Awaitable[None]]) -> NoReturn: ...
+    @property
+    def ready(self) -> bool: ...
+    @property
+    def reporters(self) -> Mapping[str, Reporter]: ...
+    async def run(self, synced: Callable[[], Awaitable[None]], /) -> None: ...
 
 
 async def run(settings: Settings) -> None:
@@ -49,43 +51,59 @@ async def run(settings: Settings) -> None:
     region = find_region() if settings.cloud_map else None
     if region and not settings.cloud_map_allow:
         log.warning("Any namespace may publish to any Cloud Map service; see --cloud-map-allow.")
-    catalog, slices, tables = Catalog(settings.scope), Slices(), Tables()
-    rules = NameRules(settings.cluster_domain, settings.dns_zone, settings.cloud_map_allow)
-    names = Names(catalog, rules) if settings.serves_names else None
-    servers = _servers(settings, catalog, slices, names) if names else []
     async with Kube.connect() as kube:
-        subjects = subjects_for(settings, catalog, slices, tables)
+        installation = await discover(kube, settings.cluster_name, settings.state_namespace)
+        state = State(settings, installation.cluster_name)
+        rules = NameRules(settings.cluster_domain, settings.dns_zone, settings.cloud_map_allow)
+        names = Names(state.catalog, rules) if settings.serves_names else None
+        leader = Leader(settings, installation, region, state, names)
+        subjects = subjects_for(settings, state, installation.state_namespace)
         watcher = Watcher(subjects, settings.watch_namespace, kube)
         await watcher.check()
-        installation = await discover(kube, settings.cluster_name, settings.state_namespace)
-        leader = Leader(settings, installation, region, catalog, slices, tables, names)
-        parts: list[_Part] = [partial(s.run, partial(watcher.catch_up, 0)) for s in servers]
+        importer = Importer(state.shards.imports, settings, region)
+        services = [importer, *_optional_services(leader, watcher)]
+        parts: list[_Part] = [partial(s.run, partial(_synced, watcher, importer)) for s in services]
         elector = None if settings.dry_run else await _elector(kube, leader)
         if elector:
             parts.append(partial(elector.run, partial(_lead, watcher, leader, kube)))
         else:
             parts.append(partial(_rehearse, watcher, leader, kube))
-        reporters = {path: each for server in servers for path, each in server.reporters.items()}
         async with serve_admin(
             settings.admin_listen,
-            lambda: watcher.synced and all(server.ready for server in servers),
-            reporters,
+            lambda: watcher.synced and all(each.ready for each in services),
+            {path: reporter for each in services for path, reporter in each.reporters.items()},
         ):
             log.info("Rollcall %s, in the cluster %s.", __version__, installation.cluster_name)
             await _supervise(parts, watcher, elector)
 
 
-def _servers(settings: Settings, catalog: Catalog, slices: Slices, names: Names) -> list[_Server]:
-    snapshots = Snapshots(catalog, slices, names, behind_cluster_ips=bool(settings.xds_listen))
-    servers: list[_Server] = []
+def _optional_services(leader: Leader, watcher: Watcher) -> Iterator[_Service]:
+    """gRPC is large, so it is imported only if it is needed."""
+    settings, state, installation = leader.settings, leader.state, leader.installation
+    if settings.peer:
+        from rollcall.remote.peers import Peers
+
+        yield Peers(settings, installation.cluster_name, state.shards.cluster_set)
+    if leader.names is None:
+        return
+    snapshots = Snapshots(state, leader.names, behind_cluster_ips=bool(settings.xds_listen))
     if settings.dns_listen:
         config = Config(settings.cluster_domain, settings.dns_zone, settings.dns_ttl)
-        servers.append(DnsServer(snapshots, settings.dns_listen, config))
+        yield DnsServer(snapshots, settings.dns_listen, config)
     if settings.xds_listen:
-        from rollcall.serve.xds.server import XdsServer  # gRPC is large
+        from rollcall.serve.xds.offers import Offers
+        from rollcall.serve.xds.server import XdsServer
 
-        servers.append(XdsServer(snapshots, settings.xds_listen, settings))
-    return servers
+        limit = settings.export_stale_limit
+        offers = Offers(state.shards.exports, installation.cluster_uid, watcher.staleness, limit)
+        yield XdsServer(
+            snapshots, settings.xds_listen, settings, None if settings.export_obstacle else offers
+        )
+
+
+async def _synced(watcher: Watcher, importer: Importer) -> None:
+    await watcher.catch_up(0)
+    await importer.first_polls()
 
 
 async def _elector(kube: Kube, leader: Leader) -> Elector:

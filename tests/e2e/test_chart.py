@@ -41,6 +41,8 @@ def test_every_flag_has_a_value_with_the_same_default(cluster):
         "watchNamespaces": ["shop"],
         "dns": {"listen": ":5353", "zones": ["a.b"]},
         "xds": {"listen": ":15010", "tlsSecret": "xds"},
+        "peers": {"addresses": ["west=west:1"], "cidrs": ["west=10.0.0.0/8"]},
+        "imports": {"cidrs": ["10.0.0.0/8"]},
         "cloudMap": {"allow": ["*"], "rate": ["GetService=1:1"]},
     }
     rendered = {}
@@ -59,6 +61,9 @@ def test_every_flag_has_a_value_with_the_same_default(cluster):
         "dns_listen",
         "dns_zone",
         "identity",
+        "peer",
+        "peer_cidr",
+        "import_cidr",
         *(f"xds_{each}" for each in ("listen", "tls_cert", "tls_key", "tls_ca")),
     }
     assert differing == set_above | {"admin_listen", "log_format", "state_namespace"}
@@ -78,6 +83,7 @@ def test_values_stay_text_and_zero_is_a_value(cluster):
         ([], "cloudMap.allow is required"),
         (["--set=cloudMap.allow={*},replicas=3"], "replicas"),
         (["--set=cloudMap.allow={*},xds.listen=:15010"], "needs xds.tlsSecret"),
+        (["--set=cloudMap.allow={*},xds.tlsCert=/a,xds.tlsKey=/b"], "ca.crt must be an absolute"),
     ],
 )
 def test_a_mistake_in_the_values_is_refused(cluster, options, complaint):
@@ -190,6 +196,7 @@ def test_the_optional_objects_are_valid(cluster):
     switches = ("serviceMonitor", "prometheusRule", "grafanaDashboard", "networkPolicy")
     clash = '--set-json=commonLabels={"app.kubernetes.io/name": "other"}'
     servers = "--set=dns.listen=:5353,xds.listen=:15010,xds.tlsSecret=xds"
+    servers += ",exports.draining=true,peers.addresses={a=b:1}"
     options = [clash, servers, *(f"--set={name}.enabled=true" for name in switches)]
     rendered = list(
         yaml.safe_load_all(

@@ -7,7 +7,7 @@ from tests.harness.waiting import eventually
 
 
 def test_a_slow_or_failing_operation_holds_up_no_other(space, operator):
-    space.fault("slow", instance="198.19.2.1", seconds=600)
+    space.fault("slow", instance="198.19.2.1", seconds=20)
     space.fault("fail", instance="198.19.2.2", code="ACCESS_DENIED")
     space.pod("slow", sandbox={"ips": "198.19.2.1"})
     space.pod("failing", sandbox={"ips": "198.19.2.2"})

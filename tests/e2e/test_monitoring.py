@@ -22,7 +22,8 @@ PANELS = json.loads(Path(CHART, "files/dashboard.json").read_text())["panels"]
 @pytest.fixture
 def prometheus(cluster, any_operator, tmp_path):
     operator = any_operator
-    operator.ensure(f"--xds-listen=127.0.0.1:{free_ports(1)[0]}")
+    own, dead = (f"127.0.0.1:{port}" for port in free_ports(2))
+    operator.ensure(f"--xds-listen={own}", f"--peer=west={dead}", "--peer-cidr=west=10.0.0.0/8")
     scrape = {"job_name": "rollcall", "static_configs": [{"targets": [operator.url[7:]]}]}
     timing = {"scrape_interval": "500ms", "evaluation_interval": "500ms"}
     config = {"global": timing, "rule_files": [str(ALERTS)], "scrape_configs": [scrape]}

@@ -1,5 +1,6 @@
 """Rollcall beside the real EndpointSlice controller, on the same pods."""
 
+import itertools
 import json
 import random
 
@@ -150,7 +151,7 @@ def test_the_slices_are_equal_after_each_step(space, operator, seed, pods):
     space.service({"backends": "virtualnode/web"}, name="twin", selector=None, **spec)
     for name in ("builtin", "twin"):
         space.patch(SERVICE, name, metadata={"labels": {"team": "shop"}})
-    history = History(space, seed)
+    history, checks = History(space, seed), itertools.count()
 
     def check():
         def difference():
@@ -163,6 +164,8 @@ def test_the_slices_are_equal_after_each_step(space, operator, seed, pods):
             )
 
         eventually(history.kubelet_is_done)
+        # Kubernetes' controller overlooks a pod that fails while it is not ready, until this.
+        space.annotate(SERVICE, "builtin", {"checked": str(next(checks))})
         eventually(difference, None)
 
     check()

@@ -170,6 +170,11 @@ def test_cleanup_refuses_asks_and_then_removes_only_ours(space, cluster, operato
     for options in ([], ["--state-namespace=default"]):
         assert "helm uninstall" in cluster.rollcall("cleanup", "--yes", *options).stderr
     operator.stop()
+    unfinished = [{"Name": "STATUS", "Values": ["SUBMITTED", "PENDING"], "Condition": "IN"}]
+    unfinished.append({"Name": "TYPE", "Values": ["REGISTER_INSTANCE"], "Condition": "EQ"})
+    eventually(
+        lambda: space.emulator.listed("list_operations", "Operations", Filters=unfinished), []
+    )
 
     declined = cluster.rollcall("cleanup", stdin="n\n")
     assert re.search(f"deregister +{ip} from {space.name}/web", declined.stdout)

@@ -14,14 +14,16 @@ def pod(name, labels=WEB, *, node="node-1", sandbox=None, ports=None, **spec):
     return POD.body(metadata, spec={"nodeName": node, "containers": [container], **spec})
 
 
-def virtual_node(name, cloud_map=None, *, labels=WEB, port=8080, **spec):
+def virtual_node(name, cloud_map=None, *, labels=WEB, port=8080, export=None, **spec):
     spec = {
         "podSelector": {"matchLabels": labels},
         "listeners": [{"portMapping": {"port": port, "protocol": "http"}}] if port else [],
         **({"serviceDiscovery": {"awsCloudMap": cloud_map}} if cloud_map else {}),
         **spec,
     }
-    return VIRTUAL_NODE.body({"name": name}, spec=spec)
+    return VIRTUAL_NODE.body(
+        {"name": name, "annotations": ours({"export": export} if export else {})}, spec=spec
+    )
 
 
 def ours(annotations):

@@ -4,6 +4,7 @@ import itertools
 import json
 
 from rollcall.model.bodies import (
+    CLOUD_MAP_IMPORT,
     CONFIG_MAP,
     ENDPOINT_SLICE,
     EVENT,
@@ -39,7 +40,7 @@ class Space:
 
     def close(self):
         # Deleting the namespace itself would cost the controller-manager seconds each time.
-        for kind in (VIRTUAL_NODE, SERVICE, DEPLOYMENT):
+        for kind in (VIRTUAL_NODE, SERVICE, CLOUD_MAP_IMPORT, DEPLOYMENT):
             self.api.delete(kind.path(self.name))
         self.api.delete(POD.path(self.name), gracePeriodSeconds=0)
 

@@ -3,20 +3,26 @@
 import itertools
 
 from rollcall.catalog.names import Names
-from rollcall.catalog.slices import Slices
 from rollcall.catalog.snapshots import Snapshots
-from rollcall.catalog.store import Catalog
+from rollcall.catalog.state import State
 from rollcall.model.names import NameRules
+from rollcall.runtime.settings import Settings
 from rollcall.serve.xds.cache import Cache
 from rollcall.serve.xds.types import TYPES
 from tests.harness import records
 
 
 class World:
-    def __init__(self):
-        self.catalog, self.slices, self.ips = Catalog(), Slices(), {}
+    def __init__(self, name="here", **flags):
+        self.settings = Settings.read({"xds_listen": "127.0.0.1:0", **flags})
+        self.state, self.ips = State(self.settings, name), {}
+        self.catalog, self.slices, self.shards = (
+            self.state.catalog,
+            self.state.slices,
+            self.state.shards,
+        )
         names = Names(self.catalog, NameRules("cluster.local", ["apps.internal"], []))
-        self.snapshots = Snapshots(self.catalog, self.slices, names, behind_cluster_ips=True)
+        self.snapshots = Snapshots(self.state, names, behind_cluster_ips=True)
         self.cache = Cache(TYPES)
         self._hosts = itertools.count(1)
         for number, zone in ((1, "a"), (2, "b")):
@@ -39,4 +45,4 @@ class World:
         )
 
     def settle(self):
-        self.cache.update(self.snapshots.publish().changed)
+        self.cache.update(self.snapshots.publish())

@@ -3,29 +3,30 @@ import itertools
 import pytest
 
 from rollcall.catalog.names import Names
-from rollcall.catalog.slices import Slices
 from rollcall.catalog.snapshots import Snapshots
-from rollcall.catalog.store import Catalog
+from rollcall.catalog.state import State
 from rollcall.model.contracts import contract_of
 from rollcall.model.names import NameClaim, NameRules
 from rollcall.model.problems import Problem, RollcallError
 from rollcall.model.tenancy import AllowRule
+from rollcall.runtime.settings import Settings
 from tests.harness.records import pod, service, virtual_node
 
 RULES = NameRules(
     "cluster.local",
-    ["apps.internal", "shop.internal", "cluster.local", "in-addr.arpa"],
+    ["apps.internal", "shop.internal", "cluster.local", "clusterset.local", "in-addr.arpa"],
     [AllowRule.parse("shop=shop.internal/*")],
 )
 ELSEWHERE = {"namespaceName": "unserved"}
 
 
 def catalog_of(*sources):
-    catalog = Catalog()
+    state = State(Settings(), "here")
+    catalog = state.catalog
     names = Names(catalog, RULES)
     for source in sources:
         catalog.put_source(*source)
-    return catalog, names, Snapshots(catalog, Slices(), names)
+    return catalog, names, Snapshots(state, names)
 
 
 def claimant(name, *hostnames, **options):
@@ -38,6 +39,7 @@ def claimant(name, *hostnames, **options):
         ("web.example.com", "not inside a zone"),
         ("apps.internal", "not inside a zone"),
         ("1.0.0.10.in-addr.arpa", "not inside a zone"),
+        ("db.team.svc.clusterset.local", "is for exports"),
         ("db.shop.svc.cluster.local", "only its namespace's names"),
         ("dns-version.cluster.local", "only its namespace's names"),
         ("db.team.svc.cluster.local", "service/team/db holds it"),

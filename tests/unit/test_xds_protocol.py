@@ -246,6 +246,39 @@ def test_delta_empties_an_assignment_and_then_removes_it(delta, world):
     assert delta.ack(EDS) == []
 
 
+def test_delta_removes_an_assignment_that_was_empty_already(delta, world):
+    world.catalog.drop_pod("web-0")
+    delta.follow(EDS, WEB)
+    world.catalog.drop_source("web")
+    assert (delta.read() + delta.ack(EDS))[-1] == (EDS, [], [WEB])
+
+
+def test_a_client_that_wants_nothing_need_not_answer(sotw):
+    sotw.send(EDS)
+    assert sotw.stream.silence() == 0
+
+
+def test_a_port_that_is_given_twice_costs_no_cluster(client, world):
+    client.follow(CDS, WEB)
+    client.follow(EDS, WEB)
+    world.node("web", listeners=[{"portMapping": {"port": port}} for port in (8080, 9090, 9090)])
+    assert client.read() == []
+
+
+def test_unknown_backends_replace_nothing_and_keep_no_new_client_waiting(client, world):
+    world.node("late", podSelector={"matchLabels": {"not a key": "x"}})
+    world.settle()
+    held = (
+        {"version_info": "1"}
+        if type(client) is Sotw
+        else {"initial_resource_versions": {LATE: "1"}}
+    )
+    assert client.follow(EDS, WEB, LATE, **held) == [(EDS, [(WEB, 1)])]
+    assert type(client)(world).send(EDS, LATE) == [(EDS, [(LATE, 0)])]
+    world.node("late")
+    assert client.read() == [(EDS, [(LATE, 0)])]
+
+
 def test_delta_applies_a_stale_request_and_sends_what_is_subscribed_again(delta):
     delta.send(EDS, WEB)
     assert delta.send(EDS, WEB, DB, drop=[LATE], response_nonce="old") == [
@@ -318,7 +351,7 @@ def test_an_istio_id_is_parsed_and_any_other_accepted(client, node, istio):
 def test_names_are_limited_over_the_whole_stream(client):
     half = [str(number) for number in range(limits.MAX_NAMES // 2 + 1)]
     client.send(LDS, *half)
-    with pytest.raises(limits.Refusal, match="may name 50000"):
+    with pytest.raises(limits.Refusal, match="may name 20000"):
         client.send(RDS, *half)
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import queue
 import socket
 import threading
 
@@ -19,7 +20,7 @@ from tests.harness.certificates import Authority
 from tests.harness.relay import Relay
 from tests.harness.waiting import eventually
 from tests.harness.world import World
-from tests.harness.xds import CDS, EDS, Client, addresses, channel, request, unpacked
+from tests.harness.xds import ADS, CDS, EDS, Client, addresses, channel, request, unpacked
 
 WEB = "web.shop.vn.cluster.local:8080"
 
@@ -90,7 +91,7 @@ def test_nothing_is_sent_before_the_catalog_is_synced(serve):
             "list of namespaces",
         ),
         (request(EDS, "x" * 513), StatusCode.RESOURCE_EXHAUSTED, "512 characters"),
-        (request(EDS, *map(str, range(50_001))), StatusCode.RESOURCE_EXHAUSTED, "50000"),
+        (request(EDS, *map(str, range(20_001))), StatusCode.RESOURCE_EXHAUSTED, "20000"),
         (request(EDS, "x" * limits.MAX_REQUEST_BYTES), StatusCode.RESOURCE_EXHAUSTED, "larger"),
     ],
     ids=range(7),
@@ -141,6 +142,20 @@ def test_silent_and_stalled_clients_are_dropped_and_delay_nobody(serve):
             StatusCode.DEADLINE_EXCEEDED
         }
         eventually(lambda: not served.server.reporters["/xds/clients"]({}))
+
+
+def test_a_client_that_is_dropped_in_the_middle_of_a_write_is_told(serve):
+    served = serve(xds_client_timeout="1s")
+    names = [f"{number:0500}" for number in range(3000)]
+    narrow = [("grpc.http2.bdp_probe", 0)]  # so that the window stays smaller than the response
+    with grpc.insecure_channel(f"127.0.0.1:{served.port}", narrow) as own:
+        requests = queue.Queue()
+        call = own.stream_stream(ADS + "StreamAggregatedResources")(iter(requests.get, None), 30)
+        requests.put(request(EDS, *names).SerializeToString())
+        eventually(lambda: any(each.closed for each in list(served.server._streams)))
+        with pytest.raises(grpc.RpcError, match="has not answered"):
+            list(call)
+        requests.put(None)
 
 
 def test_mutual_tls_admits_only_the_authority_s_clients_and_follows_rotation(serve, tmp_path):

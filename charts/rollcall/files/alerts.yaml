@@ -64,3 +64,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} keeps ending xDS streams with {{ $labels.reason }}."
+      - alert: RollcallPeerLost
+        expr: rollcall_peer_lease_seconds == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has withdrawn the endpoints of {{ $labels.peer }}."
+      - alert: RollcallPeerRefused
+        expr: increase(rollcall_peer_refusals_total[5m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Messages of {{ $labels.peer }} are being refused with {{ $labels.reason }}.

@@ -70,13 +70,19 @@ labels:
   "dns-listen" $v.dns.listen
   "dns-ttl" (int64 $v.dns.ttl)
   "dns-zone" $v.dns.zones
+  "export-stale-limit" $v.exports.staleLimit
   "finalizer-timeout" $v.finalizerTimeout
   "gate-timeout" $v.gateTimeout
+  "import-cidr" $v.imports.cidrs
+  "import-interval" $v.imports.interval
   "lease-duration" $v.leaseDuration
   "log-format" $v.logFormat
   "log-level" $v.logLevel
   "node-loss-delay" $v.nodeLossDelay
   "node-loss-threshold" $v.nodeLossThreshold
+  "peer" $v.peers.addresses
+  "peer-cidr" $v.peers.cidrs
+  "peer-lease" $v.peers.lease
   "watch-namespace" $v.watchNamespaces
   "state-namespace" (include "rollcall.stateNamespace" .)
   "xds-client-timeout" $v.xds.clientTimeout
@@ -88,6 +94,8 @@ labels:
 {{- $_ := set $options $flag $file }}
 {{- else if and $file $v.xds.tlsSecret }}
 {{- $_ := set $options $flag (printf "/etc/rollcall/tls/%s" $file) }}
+{{- else if and $file (isAbs $v.xds.tlsCert) }}
+{{- fail (printf "Without xds.tlsSecret, %s must be an absolute path. For no client certificates, set xds.tlsCa to \"\"." $file) }}
 {{- end }}
 {{- end }}
 {{- $args := list "run" }}

@@ -24,6 +24,9 @@ spec:
     - {{ toJson . }}
     {{- else }}
     - ports: [{port: 53, protocol: UDP}, {port: 53}, {port: 443}, {port: 6443}]
+    {{- range $.Values.peers.addresses }}
+    - ports: [{port: {{ splitList ":" . | last | int }}}]
+    {{- end }}
     # The EKS Pod Identity agent.
     - ports: [{port: 80}]
       to: [{ipBlock: {cidr: 169.254.170.23/32}}, {ipBlock: {cidr: "fd00:ec2::23/128"}}]

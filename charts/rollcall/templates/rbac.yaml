@@ -63,6 +63,12 @@ rules:
   - apiGroups: [{{ $groups }}]
     resources: [virtualnodes/status]
     verbs: [patch]
+  - apiGroups: [rollcall.dev]
+    resources: [cloudmapimports]
+    verbs: [list, watch]
+  - apiGroups: [rollcall.dev]
+    resources: [cloudmapimports/status]
+    verbs: [patch]
   - apiGroups: [""]
     resources: [services/status]
     verbs: [patch]
@@ -112,6 +118,10 @@ rules:
     resources: [configmaps]
     resourceNames: [rollcall-records]
     verbs: [get, patch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [rollcall-draining]
+    verbs: [list, watch]
 {{- $workloads := printf "%s-workloads" $name }}
 {{- $bindings := list (list "ClusterRole" $name "") (list "Role" $name $state) }}
 {{- range $namespace := default (list "") (uniq .Values.watchNamespaces) }}
@@ -168,7 +178,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-{{ $role }}: "true"
 rules:
   - apiGroups: [rollcall.dev]
-    resources: [virtualnodes]
+    resources: [virtualnodes, cloudmapimports]
     verbs: [{{ $verbs }}]
 {{- end }}
 {{- end }}

@@ -19,3 +19,13 @@ spec:
     - {name: xds, port: {{ splitList ":" .listen | last | int }}, targetPort: xds}
 {{- end }}
 {{- end }}
+{{- if .Values.exports.draining }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: rollcall-draining
+  namespace: {{ include "rollcall.stateNamespace" . | quote }}
+  labels:
+    {{- include "rollcall.labels" . | nindent 4 }}
+{{- end }}

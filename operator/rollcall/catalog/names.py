@@ -2,10 +2,9 @@
 
 from rollcall.catalog.board import Report
 from rollcall.catalog.store import Catalog
-from rollcall.model.contracts import contract_of
+from rollcall.model.contracts import contract_of, usable_contract_of
 from rollcall.model.names import NameClaim, NameRules, refused
 from rollcall.model.problems import Problem, RollcallError, some_of
-from rollcall.model.services import Service
 from rollcall.model.sources import Source, SourceKey
 from rollcall.model.virtualnodes import VirtualNode
 from rollcall.runtime.multimap import MultiMap
@@ -48,7 +47,7 @@ class Names:
 
     def _on_entry(self, key: SourceKey) -> None:
         entry = self._catalog.entries.get(key)
-        source = entry.source if entry and _is_served(entry.source) else None
+        source = entry.source if entry and entry.source.is_served else None
         before, old, _ = self._asked.get(key, (None, [], []))
         if source is before:
             return
@@ -79,7 +78,7 @@ class Names:
 
 def report_istio(catalog: Catalog, key: SourceKey) -> Report | None:
     source = catalog.entries[key].source
-    if _faults(source) or not (named := contract_of(source).named_ports):
+    if not (named := usable_contract_of(source).named_ports):
         return None
     message = f"Istio needs numbers, so it is not sent the port {some_of(named)}."
     return Report("SentToIstio", False, "NamedPort", message, advisory=True)
@@ -90,11 +89,6 @@ def report_disabled(catalog: Catalog, key: SourceKey) -> Report | None:
     message = "Its hostnames are not served without --dns-listen or --xds-listen."
     wanted = isinstance(source, VirtualNode) and source.hostnames
     return Report(CONDITION, False, "Disabled", message) if wanted else None
-
-
-def _is_served(source: Source) -> bool:
-    """A Service that is being deleted keeps its address, and its name, until it has gone."""
-    return source.deleted is None or isinstance(source, Service)
 
 
 def _held(claim: NameClaim, rival: NameClaim) -> Problem:

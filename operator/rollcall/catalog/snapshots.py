@@ -6,14 +6,13 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from rollcall.catalog.names import Names
-from rollcall.catalog.slices import Slices
-from rollcall.catalog.store import Catalog, Entry
+from rollcall.catalog.state import State
+from rollcall.catalog.store import Entry
 from rollcall.model.backends import Backend, in_order, ready_endpoints, ready_pods, service_pods
-from rollcall.model.contracts import Contract, contract_of
-from rollcall.model.members import Member
-from rollcall.model.problems import RollcallError
+from rollcall.model.contracts import Contract, usable_contract_of
+from rollcall.model.names import CLUSTER_SET_ZONE
 from rollcall.model.services import Service
-from rollcall.model.sources import Source, SourceKey
+from rollcall.model.sources import IMPORT, SourceKey
 from rollcall.runtime import metrics
 from rollcall.runtime.signals import Signal
 
@@ -30,32 +29,47 @@ class Publication(NamedTuple):
     """By name."""
 
 
+class Unknown(NamedTuple):
+    """What a replica that has just started must not deny."""
+
+    backends: frozenset[str] = frozenset()
+    """Names that exist, and whose backends are unknown."""
+    zones: tuple[str, ...] = ()
+    """Those in which any name may exist, with any backends."""
+
+
 class Snapshot(NamedTuple):
     revision: int
     changed: Mapping[SourceKey, Publication | None]
     """Since the reader last looked. None is a deletion."""
+    unknown: Unknown
 
 
 class Snapshots:
     """`entries` changes only inside `publish`, between events, so no reader sees half a change."""
 
-    def __init__(
-        self, catalog: Catalog, slices: Slices, names: Names, *, behind_cluster_ips: bool = False
-    ) -> None:
+    def __init__(self, state: State, names: Names, *, behind_cluster_ips: bool = False) -> None:
         """DNS has no use for the backends behind a cluster IP, which are most of them."""
         self.revision = 0
-        self._catalog = catalog
-        self._slices = slices
+        self._catalog = catalog = state.catalog
+        self._slices = state.slices
+        self._shards = state.shards
         self._names = names
         self._behind_cluster_ips = behind_cluster_ips
         self._outdated: Signal[None] = Signal()
         self._published: Signal[Iterable[SourceKey]] = Signal()
         self._entries: dict[SourceKey, Publication] = {}
-        self._selected: dict[SourceKey, set[str]] = {}
+        self._unremembered: dict[SourceKey, list[str]] = {}
         self._dirty = set(catalog.entries)
         self.entries = MappingProxyType(self._entries)
-        for signal in (catalog.entry_changed, slices.changed, names.changed):
+        for signal in (
+            catalog.entry_changed,
+            state.slices.changed,
+            state.shards.changed,
+            names.changed,
+        ):
             signal.subscribe(self._touch)
+        state.shards.cluster_set.all_heard.subscribe(self._outdated.emit)
 
     def publish(self) -> Snapshot:
         """Costs in proportion to the entries that have changed."""
@@ -67,22 +81,23 @@ class Snapshots:
         self.revision += bool(changed)
         metrics.SNAPSHOT_REVISION.set(self.revision)
         self._published.emit(changed)
-        return Snapshot(self.revision, changed)
+        return Snapshot(self.revision, changed, self._unknown())
 
     async def follow(self) -> AsyncGenerator[Snapshot]:
         """Yield everything, and from then on what has changed. A slow reader delays no other."""
-        outdated, unseen, first = asyncio.Event(), set(self._entries), True
+        outdated, unseen, was_unknown = asyncio.Event(), set(self._entries), None
         with (
             self._outdated.subscribed(lambda _: outdated.set()),
             self._published.subscribed(unseen.update),
         ):
             while True:
                 outdated.clear()
-                self.publish()
-                if unseen or first:
-                    changed, first = {key: self._entries.get(key) for key in unseen}, False
+                latest = self.publish()
+                if unseen or latest.unknown != was_unknown:
+                    changed = {key: self._entries.get(key) for key in unseen}
+                    was_unknown = latest.unknown
                     unseen.clear()
-                    yield Snapshot(self.revision, changed)
+                    yield latest._replace(changed=changed)
                     await asyncio.sleep(_REST)
                 await outdated.wait()
 
@@ -91,31 +106,48 @@ class Snapshots:
         self._outdated.emit(None)
 
     def _build(self, key: SourceKey) -> Publication | None:
+        if key.is_outside:
+            return self._build_outside(key)
+        self._unremembered.pop(key, None)
         if not (granted := self._names.granted(key)):
-            self._selected.pop(key, None)
             return None
         entry = self._catalog.entries[key]
         source, own = entry.source, next((claim.name for claim in granted if not claim.extra), None)
-        service, contract = source if isinstance(source, Service) else None, _contract(source)
+        service, contract = (
+            source if isinstance(source, Service) else None,
+            usable_contract_of(source),
+        )
         direct = [claim.name for claim in granted if claim.extra or not service]
-        pods = ready_pods(source, contract, self._members(entry)) if direct else ()
+        pods = ready_pods(source, contract, self._catalog.members_of(key)) if direct else ()
         backends = dict.fromkeys(direct, in_order(pods))
+        if source.blind and not service and not self._catalog.members_of(key):
+            # It may have had pods before this process started.
+            self._unremembered[key] = [claim.name for claim in granted if not claim.shared]
         if own and service and self._has_backends(service):
             backends[own] = in_order(self._behind(service, contract, entry))
         addresses = (service.cluster_ips, service.external_name) if service else ((), None)
         return Publication(contract, own, *addresses, backends)
 
+    def _build_outside(self, key: SourceKey) -> Publication | None:
+        name, merged = self._names.rules.own_name(key), self._shards.merged(key)
+        own = (
+            name if key.kind == IMPORT else None
+        )  # a pod has its reverse name from its own cluster
+        return (
+            Publication(merged.contract, own, (), None, {name: merged.backends})
+            if name and merged
+            else None
+        )
+
+    def _unknown(self) -> Unknown:
+        names = filter(None, map(self._names.rules.own_name, self._shards.imports.unknown))
+        return Unknown(
+            frozenset(names).union(*self._unremembered.values()),
+            (CLUSTER_SET_ZONE,) * bool(self._shards.cluster_set.unheard),
+        )
+
     def _has_backends(self, service: Service) -> bool:
         return service.headless or (self._behind_cluster_ips and service.external_name is None)
-
-    def _members(self, entry: Entry) -> Iterable[Member]:
-        """While a selector is invalid, the pods that it last selected stay."""
-        key = entry.source.key
-        if not entry.source.blind:
-            self._selected[key] = set(entry.members)
-            return entry.members.values()
-        kept = self._selected.get(key, set()).union(entry.members)
-        return [m for m in self._catalog.members_in(key.namespace) if m.pod.uid in kept]
 
     def _behind(self, service: Service, contract: Contract, entry: Entry) -> Iterable[Backend]:
         if service.selector:
@@ -123,10 +155,3 @@ class Snapshots:
         slices = sorted(self._slices.of_any_manager(service.key), key=lambda each: each.uid)
         contents = (each.content for each in slices if not each.deleting)
         return ready_endpoints(contract, ((c.group, e) for c in contents for e in c.endpoints))
-
-
-def _contract(source: Source) -> Contract:
-    try:
-        return contract_of(source)
-    except RollcallError:  # which its condition reports; its addresses are still good
-        return Contract(source.key, ())

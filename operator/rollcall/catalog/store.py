@@ -44,6 +44,7 @@ class Catalog:
         self._pods_by_node: MultiMap[str | None, str] = MultiMap()
         self._selected_by: MultiMap[str, SourceKey] = MultiMap()
         self._blind: MultiMap[str, SourceKey] = MultiMap()
+        self._last_selected: dict[SourceKey, set[str]] = {}
 
     @property
     def entries(self) -> Mapping[SourceKey, Entry]:
@@ -73,6 +74,15 @@ class Catalog:
     def members_in(self, namespace: str) -> Iterable[Member]:
         """Every pod of a namespace, whether or not anything selects it."""
         return (self._resolve(self._pods[uid]) for uid in self._labels.pods_in(namespace))
+
+    def members_of(self, key: SourceKey) -> Iterable[Member]:
+        """While a selector is invalid, the pods that it last selected stay."""
+        members = self._entries[key].members
+        kept = self._last_selected.get(key, set()).difference(members)
+        return [*members.values(), *(self._resolve(self._pods[u]) for u in kept if u in self._pods)]
+
+    def fronts(self, backend: SourceKey) -> Set[SourceKey]:
+        return self._sources.fronts(backend)
 
     def put_pod(self, pod: Pod) -> None:
         old = self._pods.get(pod.uid)
@@ -182,10 +192,12 @@ class Catalog:
         if source == (entry and entry.source) and not reselect:
             return False
         self._blind.discard(key.namespace, key)
+        kept = self._last_selected.pop(key, set())
         if source:
             self._entries.setdefault(key, Entry(source)).source = source
             if source.blind:
                 self._blind.add(key.namespace, key)
+                self._last_selected[key] = kept.union(self._entries[key].members)
         self._labels.set_selectors(key, selectors)
         moved = self._reselect(key) if reselect else ()
         if not source:

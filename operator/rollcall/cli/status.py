@@ -1,5 +1,6 @@
 import asyncio
 import sys
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
@@ -24,10 +25,10 @@ def status(
     output: Output = Format.TABLE,
     context: Context = None,
 ) -> None:
-    """Show each source, its pods and the state of its outputs."""
+    """Show each source, its pods and its outputs, and each import and peer."""
 
     async def show(kube: "Kube") -> None:
-        from rollcall.diagnose.overview import overview
+        from rollcall.diagnose.overview import overview, peers
         from rollcall.diagnose.survey import find_operator, surveying
 
         scope, shown = chosen_namespace(kube, namespace, everywhere), None
@@ -36,7 +37,7 @@ def status(
                 if shown:
                     await asyncio.sleep(1)
                     survey.operator = await find_operator(kube, scope)
-                if (found := overview(survey)) != shown:
+                if (found := {**overview(survey), "peers": await peers(survey)}) != shown:
                     if watch and output is Format.TABLE:
                         print(
                             "\x1b[H\x1b[2J" if sys.stdout.isatty() else "\n" * bool(shown), end=""
@@ -53,7 +54,37 @@ def _render(scope: str | None, found: Body) -> None:
             "No replica is leading, so the states below may be old. Try `rollcall doctor`.",
             style="red",
         )
-    if not (sources := found["sources"]):
+    _render_sources(scope, found["sources"])
+    if imports := found["imports"]:
+        keys = "namespace", "name", "service", "readyInstances", "unusableInstances", "reason"
+        header = ["NAMESPACE", "IMPORT", "FROM", "READY", "UNUSABLE", "STATE"]
+        _render_list(imports, keys[bool(scope) :], header[bool(scope) :])
+        _remark(
+            (f"{i['name']} in {i['namespace']}", i["message"])
+            for i in imports
+            if i["reason"] != "Synced"
+        )
+    if peers := found["peers"]:
+        keys = "name", "replica", "state", "leaseSeconds", "exports", "endpoints"
+        _render_list(peers, keys, ["PEER", "SEEN BY", "STATE", "LEASE", "EXPORTS", "ENDPOINTS"])
+        _remark(dict.fromkeys((p["name"], p["problem"]) for p in peers if p["problem"]))
+
+
+def _render_list(items: list[Body], keys: Sequence[str], header: list[str]) -> None:
+    print()
+    print_table(
+        (["-" if item[key] is None else item[key] for key in keys] for item in items), header
+    )
+
+
+def _remark(remarks: Iterable[tuple[str, str]]) -> None:
+    for subject, text in remarks:
+        print_text(subject, style="bold", spaced=True)
+        print_text(text, indent=2)
+
+
+def _render_sources(scope: str | None, sources: list[Body]) -> None:
+    if not sources:
         print_text(
             "No VirtualNode or annotated Service" + (f" in {scope}; try -A." if scope else ".")
         )

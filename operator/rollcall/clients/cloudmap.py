@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 Attributes = Mapping[str, str]
 
 _UNFINISHED = ("SUBMITTED", "PENDING")
+_MOST_INSTANCES = 1000  # in a service, by AWS's quota
 _FAILED_POLLS = 5
 _MOST_POLLS = 300  # about ten minutes
 
@@ -26,6 +27,8 @@ class Namespace(NamedTuple):
     arn: str
     name: str
     has_dns: bool
+    http_name: str = ""
+    """By which it is discovered. It differs from `name` when that has been used before."""
     owner: str | None = None
     """The account, if the namespace is addressed by ARN, as one that is shared must be."""
 
@@ -67,7 +70,7 @@ class CloudMap:
 
     async def namespaces(self) -> list[Namespace]:
         return [
-            Namespace(raw["Id"], raw["Arn"], raw["Name"], has_dns=raw["Type"] != "HTTP")
+            _namespace(raw)
             async for page in self._aws.pages("ListNamespaces")
             for raw in page["Namespaces"]
         ]
@@ -123,6 +126,22 @@ class CloudMap:
             async for page in pages
             for raw in page["Instances"]
         }
+
+    async def discover(
+        self, namespace: Namespace, service: str, having: Attributes
+    ) -> dict[str, Attributes]:
+        """The healthy instances. There is no paging, and by default only 100 would come."""
+        reply = await self._aws.call(
+            "DiscoverInstances",
+            NamespaceName=namespace.http_name,
+            ServiceName=service,
+            MaxResults=_MOST_INSTANCES,
+            HealthStatus="HEALTHY",
+            **({"QueryParameters": having} if having else {}),
+            **({"OwnerAccount": namespace.owner} if namespace.owner else {}),
+        )
+        healthy = (raw for raw in reply["Instances"] if raw.get("HealthStatus") != "UNHEALTHY")
+        return {raw["InstanceId"]: raw.get("Attributes", {}) for raw in healthy}
 
     async def instance(self, service: Service, instance_id: str) -> Attributes:
         reply = await self._aws.call("GetInstance", ServiceId=service.id, InstanceId=instance_id)
@@ -209,6 +228,11 @@ class CloudMap:
 
 def health_status(healthy: bool) -> str:
     return "HEALTHY" if healthy else "UNHEALTHY"
+
+
+def _namespace(raw: Body) -> Namespace:
+    http_name = raw.get("Properties", {}).get("HttpProperties", {}).get("HttpName", raw["Name"])
+    return Namespace(raw["Id"], raw["Arn"], raw["Name"], raw["Type"] != "HTTP", http_name)
 
 
 def _service(raw: Body, namespace: str, owner: str | None) -> Service:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from rollcall.clients.aws import Aws, find_region
 from rollcall.clients.cloudmap import Attributes, CloudMap, Service, health_status
+from rollcall.clients.directory import Directory
 from rollcall.diagnose.survey import Operator, Survey
 from rollcall.model.cloudmap import Target
 from rollcall.model.members import State
@@ -16,7 +17,6 @@ from rollcall.model.sources import SourceKey
 from rollcall.publish.cloudmap import attributes
 from rollcall.publish.cloudmap.adoption import Adoptions, adoptable
 from rollcall.publish.cloudmap.claims import Claims
-from rollcall.publish.cloudmap.directory import Directory
 from rollcall.publish.cloudmap.lifecycle import no_namespace
 from rollcall.publish.cloudmap.listing import Listing
 from rollcall.publish.cloudmap.nodeloss import NodeLoss

@@ -13,6 +13,7 @@ from rollcall.model.bodies import Kind
 from rollcall.model.leases import LEASE_NAME
 from rollcall.publish.records import CONFIG_MAP_NAME
 from rollcall.runtime.settings import Settings
+from rollcall.watch.handlers import DRAINING
 
 _DEPLOYMENT = Kind("Deployment", "apps/v1", "deployments")
 _REVIEWS = "/apis/authorization.k8s.io/v1"
@@ -79,6 +80,8 @@ def _needs(settings: Settings, home: str) -> Iterator[_Need]:
     yield from each("list", bodies.LEASE, "", "", LEASE_NAME)
     yield from each("get update create", bodies.LEASE, "", home, LEASE_NAME)
     yield from each("get patch create", bodies.CONFIG_MAP, "", home, CONFIG_MAP_NAME)
+    if not settings.export_obstacle:
+        yield from each("list watch", bodies.CONFIG_MAP, "", home, DRAINING)
     if settings.identity:
         yield from each("get list watch create patch delete", bodies.LOCAL_INSTANCES)
         yield from each("update", bodies.LOCAL_INSTANCES, "status")
@@ -91,6 +94,8 @@ def _needs(settings: Settings, home: str) -> Iterator[_Need]:
         yield from each("list watch" + " patch" * patches_services, bodies.SERVICE, "", namespace)
         yield from each("create patch", bodies.EVENT, "", namespace)
         yield from each("patch", bodies.SERVICE, "status", namespace)
+        yield from each("list watch", bodies.CLOUD_MAP_IMPORT, "", namespace)
+        yield from each("patch", bodies.CLOUD_MAP_IMPORT, "status", namespace)
         for kind in [bodies.VIRTUAL_NODE] + [bodies.APP_MESH_NODE] * settings.app_mesh:
             yield from (
                 *each("list watch patch", kind, "", namespace),

@@ -7,9 +7,8 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from rollcall.catalog.slices import Slices
+from rollcall.catalog.state import State
 from rollcall.catalog.store import Catalog, Entry
-from rollcall.catalog.tables import Tables
 from rollcall.clients.installation import Installation, discover, find_leases
 from rollcall.clients.kube import Kube
 from rollcall.model.bodies import Body
@@ -83,10 +82,9 @@ async def surveying(kube: Kube, namespace: str | None) -> AsyncIterator[Survey]:
         operator.settings, identity=False, endpoint_slices=False, dns_listen=None, xds_listen=None
     )
     settings = replace(settings, watch_namespace=(namespace,)) if namespace else settings
-    catalog = Catalog(settings.scope)
-    watcher = Watcher(
-        subjects_for(settings, catalog, Slices(), Tables()), settings.watch_namespace, kube
-    )
+    state = State(settings, operator.installation.cluster_name)
+    subjects = subjects_for(settings, state, operator.installation.state_namespace)
+    catalog, watcher = state.catalog, Watcher(subjects, settings.watch_namespace, kube)
     await watcher.check()
     store = await RecordStore.load(kube, operator.installation.state_namespace)
     surveyor = asyncio.current_task()

@@ -10,7 +10,7 @@ from rollcall.model.cloudmap import CloudMapSpec, HealthCheck, Target
 from rollcall.model.pods import PortRef
 from rollcall.model.problems import Problem, RollcallError, some_of
 from rollcall.model.services import PREFIX, Service
-from rollcall.model.sources import SourceKey
+from rollcall.model.sources import CLUSTER_SET, IMPORT, SourceKey
 
 T = TypeVar("T")
 Annotations = Mapping[str, str]
@@ -22,6 +22,7 @@ _KNOWN_KEYS = (*_CLOUD_MAP_KEYS, "backends", "export")
 _LAST_PORT = "(target port)"
 _OBJECT_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 _MOST_BACKENDS = 64
+_BACKEND_KINDS = "virtualnode", IMPORT, CLUSTER_SET
 
 
 class _Reading(NamedTuple, Generic[T]):
@@ -44,17 +45,36 @@ def interpret(service: Service, last_valid: Annotations) -> Service:
     if misplaced := "backends" in written and _misplaced_backends(service):
         earlier = _read(["backends"], last_valid, {}, lambda a: _backends(a, service))
         backends = earlier._replace(complaint=misplaced)
+    export = _read(["export"], written, last_valid, lambda a: _export(a["export"]))
     lost_cloud_map = None if cloud_map.value else cloud_map.complaint or unknown
     lost_backends = None if backends.value or service.selector else backends.complaint or unknown
     return replace(
         service,
         cloud_map=cloud_map.value,
         backends=backends.value or (),
-        accepted={**cloud_map.accepted, **_last_port(cloud_map), **backends.accepted},
-        complaint=_joined(unknown, cloud_map.complaint, backends.complaint),
+        # A replica that has not read the last valid annotations must not end an export.
+        exported=None
+        if export.value is None and (unknown or export.complaint)
+        else bool(export.value),
+        accepted={
+            **cloud_map.accepted,
+            **_last_port(cloud_map),
+            **backends.accepted,
+            **export.accepted,
+        },
+        complaint=_joined(unknown, cloud_map.complaint, backends.complaint, export.complaint),
         problem=lost_cloud_map or lost_backends,
         blind=bool(lost_backends),
     )
+
+
+def is_exported(annotations: Annotations) -> bool:
+    """From a VirtualNode's annotations. Raises RollcallError."""
+    return _export(annotations.get(f"{PREFIX}export", "false"))
+
+
+def _export(text: str) -> bool:
+    return _keyword("export", text, ("true", "false")) == "true"
 
 
 def _read(
@@ -161,11 +181,11 @@ def _backend(text: str, namespace: str) -> SourceKey:
         raise _wrong(
             "backends",
             text,
-            f"virtualnode/NAME: backends are in {namespace}, never another namespace",
+            f"KIND/NAME: backends are in {namespace}, never another namespace",
         )
-    if kind.lower() != "virtualnode" or not path or not _OBJECT_NAME.fullmatch(path[0]):
-        raise _wrong("backends", text, "virtualnode/NAME")
-    return SourceKey("virtualnode", namespace, path[0])
+    if kind.lower() not in _BACKEND_KINDS or not path or not _OBJECT_NAME.fullmatch(path[0]):
+        raise _wrong("backends", text, " or ".join(f"{each}/NAME" for each in _BACKEND_KINDS))
+    return SourceKey(kind.lower(), namespace, path[0])
 
 
 def _misplaced_backends(service: Service) -> Problem | None:

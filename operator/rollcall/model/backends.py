@@ -28,6 +28,10 @@ class Backend(NamedTuple):
     zone: str = ""
     labels: Labels = MappingProxyType({})
     service_account: str = ""
+    cluster: str = ""
+    """Which exported it, if it is in the cluster set."""
+    remote: bool = False
+    """That cluster is a peer."""
 
 
 def in_order(backends: Iterable[Backend]) -> tuple[Backend, ...]:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from rollcall.model.pods import PortRef
 from rollcall.model.problems import RollcallError
 from rollcall.model.services import Service
 from rollcall.model.sources import Source, SourceKey
-from rollcall.model.virtualnodes import VirtualNode
+from rollcall.model.virtualnodes import Listening
 
 _PROTOCOLS = {
     **dict.fromkeys(("http", "kubernetes.io/ws", "grpc-web"), "http"),
@@ -68,16 +68,27 @@ class Contract:
 
 
 def _invalid(cause: str) -> RollcallError:
-    return RollcallError("InvalidContract", f"Its ports are not served by name: {cause}.")
+    return RollcallError("InvalidContract", f"Its ports are invalid: {cause}.")
 
 
 def contract_of(source: Source) -> Contract:
-    ports: Iterable[ContractPort] = ()
+    return Contract(source.key, tuple(_ports_of(source)))
+
+
+def usable_contract_of(source: Source) -> Contract:
+    """A port that is given twice, which a condition reports, must not cost the others."""
+    kept: list[ContractPort] = []
+    for port in _ports_of(source):
+        if not any(port.port == each.port or port.name == each.name != "" for each in kept):
+            kept.append(port)
+    return Contract(source.key, tuple(kept))
+
+
+def _ports_of(source: Source) -> Iterator[ContractPort]:
     if isinstance(source, Service):
-        ports = (
-            ContractPort(p.name, p.target._replace(port=p.port), p.app_protocol or "")
-            for p in source.ports
-        )
-    elif isinstance(source, VirtualNode):
-        ports = (ContractPort(*listener) for listener in source.listeners)
-    return Contract(source.key, tuple(ports))
+        for each in source.ports:
+            yield ContractPort(
+                each.name, each.target._replace(port=each.port), each.app_protocol or ""
+            )
+    elif isinstance(source, Listening):
+        yield from (ContractPort(*listener) for listener in source.listeners)

@@ -17,6 +17,10 @@ def is_ready(member: Member, service: Service) -> bool:
     return service.publish_not_ready or (member.pod.ready and not member.pod.terminating)
 
 
+def zone_hints(service: Service, zone: str | None) -> tuple[str, ...]:
+    return (zone,) if zone and service.traffic_distribution in _ZONE_HINTS else ()
+
+
 def endpoints_of(member: Member, service: Service) -> Iterator[tuple[Group, Endpoint]]:
     """One for each address family that the pod and the Service share."""
     pod = member.pod
@@ -42,7 +46,7 @@ def endpoints_of(member: Member, service: Service) -> Iterator[tuple[Group, Endp
                 terminating=pod.terminating,
                 node=pod.node,
                 zone=zone or None,
-                for_zones=(zone,) if zone and hints in _ZONE_HINTS else (),
+                for_zones=zone_hints(service, zone) if ready else (),
                 for_nodes=(pod.node,) if pod.node and hints == "PreferSameNode" else (),
             )
             yield Group(family, ports), endpoint

@@ -5,15 +5,19 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from rollcall.model.problems import Problem
-from rollcall.model.sources import Source, SourceKey
+from rollcall.model.sources import CLUSTER_SET, IMPORT, Source, SourceKey
 from rollcall.model.tenancy import AllowRule, hostname_refusal, refusal
 from rollcall.model.virtualnodes import VirtualNode
 
 NAMESPACES_KEY = "rollcall.dev/namespaces"
 """In an xDS client's node metadata: the namespaces whose names its wildcards are to cover."""
 
-_SUBDOMAINS = {"service": "svc", "virtualnode": "vn"}
+CLUSTER_SET_DOMAIN = "clusterset.local"
+CLUSTER_SET_ZONE = f"svc.{CLUSTER_SET_DOMAIN}"
+
+_SUBDOMAINS = {"service": "svc", "virtualnode": "vn", IMPORT: "import"}
 _NAME = re.compile(r"(?=.{1,253}$)[\w-]{1,63}(\.[\w-]{1,63})*", re.ASCII)
+_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
 
 class NameClaim(NamedTuple):
@@ -41,6 +45,8 @@ class NameRules(NamedTuple):
     allow: Sequence[AllowRule]
 
     def own_name(self, key: SourceKey) -> str | None:
+        if key.kind == CLUSTER_SET:
+            return f"{key.name}.{key.namespace}.{CLUSTER_SET_ZONE}"
         name = f"{key.name}.{key.namespace}.{_SUBDOMAINS.get(key.kind)}.{self.cluster_domain}"
         return name if key.kind in _SUBDOMAINS and is_name(name) else None
 
@@ -73,6 +79,8 @@ class NameRules(NamedTuple):
     def _objection(self, key: SourceKey, name: str) -> Problem | None:
         if self.zone_of(name) is None or name.endswith(".arpa") or name in self.zones:
             return refused(name, "it is not inside a zone that --dns-zone names")
+        if is_under(f"x.{name}", CLUSTER_SET_ZONE):
+            return refused(name, f"{CLUSTER_SET_ZONE} is for exports")
         ours = (f"{key.namespace}.{each}.{self.cluster_domain}" for each in _SUBDOMAINS.values())
         if is_under(f"x.{name}", self.cluster_domain) and not any(is_under(name, o) for o in ours):
             return refused(name, f"in {self.cluster_domain} it may use only its namespace's names")
@@ -81,6 +89,11 @@ class NameRules(NamedTuple):
 
 def is_name(text: str) -> bool:
     return _NAME.fullmatch(text) is not None
+
+
+def is_label(text: str) -> bool:
+    """As Kubernetes names a namespace or a port."""
+    return _LABEL.fullmatch(text) is not None
 
 
 def is_under(name: str, ancestor: str) -> bool:

@@ -11,6 +11,8 @@ MANAGER = "rollcall.dev"
 SERVICE_NAME = "kubernetes.io/service-name"
 HEADLESS = "service.kubernetes.io/headless"
 
+NO_TARGET = "", "", ""
+
 _CARRIED = ("generateName", "annotations", "finalizers")
 
 
@@ -46,6 +48,7 @@ class Endpoint(NamedTuple):
 
     def to_body(self) -> Body:
         kind, namespace, name = self.pod
+        target = {"kind": kind, "namespace": namespace, "name": name, "uid": self.uid}
         hints = {"forZones": self.for_zones, "forNodes": self.for_nodes}
         body = {
             "addresses": self.addresses,
@@ -54,7 +57,7 @@ class Endpoint(NamedTuple):
                 "serving": self.serving,
                 "terminating": self.terminating,
             },
-            "targetRef": {"kind": kind, "namespace": namespace, "name": name, "uid": self.uid},
+            "targetRef": target if name else None,
             "hostname": self.hostname,
             "nodeName": self.node,
             "zone": self.zone,

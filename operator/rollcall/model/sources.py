@@ -1,4 +1,4 @@
-"""A source is an object that selects pods: a VirtualNode or a Service."""
+"""A source is an object that stands for endpoints: a VirtualNode, a Service or an import."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from rollcall.model.bodies import (
     APP_MESH_NODE,
+    CLOUD_MAP_IMPORT,
     SERVICE,
     TRIGGER_TIME,
     VIRTUAL_NODE,
@@ -19,7 +20,16 @@ from rollcall.model.problems import Problem, RollcallError
 from rollcall.model.selectors import Selector, parse_selector
 
 APP_MESH = "appmesh-virtualnode"
-SOURCE_KINDS = {"virtualnode": VIRTUAL_NODE, "service": SERVICE, APP_MESH: APP_MESH_NODE}
+IMPORT = "cloudmapimport"
+CLUSTER_SET = "clusterset"
+"""The kind of a key that stands for every cluster's exports of one name, and for no object."""
+SOURCE_KINDS = {
+    "virtualnode": VIRTUAL_NODE,
+    "service": SERVICE,
+    APP_MESH: APP_MESH_NODE,
+    IMPORT: CLOUD_MAP_IMPORT,
+}
+EXPORTABLE = "service", "virtualnode"
 # For App Mesh, its controller's own, so that either can clean up after the other.
 FINALIZERS = {
     "virtualnode": "rollcall.dev/cloud-map",
@@ -39,6 +49,11 @@ class SourceKey(NamedTuple):
     def parse(cls, text: str) -> Self:
         kind, namespace, name = text.split("/")
         return cls(kind, namespace, name)
+
+    @property
+    def is_outside(self) -> bool:
+        """Its endpoints are not simply pods of this cluster."""
+        return self.kind in (IMPORT, CLUSTER_SET)
 
     @property
     def api_kind(self) -> Kind:
@@ -61,7 +76,9 @@ class Source:
     selector: Selector | None = None
     cloud_map: CloudMapSpec | None = None
     backends: tuple[SourceKey, ...] = ()
-    """Sources whose members are this one's too."""
+    """Those whose endpoints are this one's too."""
+    exported: bool | None = False
+    """None if the annotation that says so cannot be read."""
     problem: Problem | None = None
     """Why what it wants of Cloud Map is unknown, which is not the same as "nothing"."""
     blind: bool = False
@@ -70,6 +87,11 @@ class Source:
     """A mistake that has been worked around."""
     paused: bool = False
     """Another controller is in charge of it for now, so nothing may be written for it."""
+
+    @property
+    def is_served(self) -> bool:
+        """A Service that is being deleted keeps its address, and its name, until it has gone."""
+        return self.deleted is None or self.key.kind == "service"
 
 
 S = TypeVar("S", bound=Source)

@@ -1,4 +1,4 @@
-"""Which Kubernetes namespaces may publish to which Cloud Map services."""
+"""Which Kubernetes namespaces may publish to, and import from, which Cloud Map services."""
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -30,12 +30,14 @@ class AllowRule(NamedTuple):
         return all(map(fnmatchcase, (namespace, *target), self))
 
 
-def refusal(rules: Sequence[AllowRule], namespace: str, target: Target) -> Problem | None:
+def refusal(
+    rules: Sequence[AllowRule], namespace: str, target: Target, deed: str = "publish to"
+) -> Problem | None:
     if not rules or any(rule.allows(namespace, target) for rule in rules):
         return None
     return Problem(
         "Forbidden",
-        f"The namespace {namespace} may not publish to {target}. An administrator can allow it "
+        f"The namespace {namespace} may not {deed} {target}. An administrator can allow it "
         f"with --cloud-map-allow {namespace}={target} (cloudMap.allow in the chart).",
     )
 

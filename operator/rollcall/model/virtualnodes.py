@@ -1,11 +1,13 @@
 """Reading a VirtualNode."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from rollcall.model.annotations import is_exported
 from rollcall.model.bodies import Body
 from rollcall.model.cloudmap import CloudMapSpec, Target
 from rollcall.model.pods import PortRef
+from rollcall.model.problems import RollcallError
 from rollcall.model.sources import Source, identify, specified
 
 
@@ -16,8 +18,12 @@ class Listener(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class VirtualNode(Source):
+class Listening(Source):
     listeners: tuple[Listener, ...]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class VirtualNode(Listening):
     hostnames: tuple[str, ...]
 
 
@@ -29,6 +35,10 @@ def parse_virtual_node(body: Body) -> VirtualNode:
         listeners=listeners,
         hostnames=tuple(spec.get("hostnames") or ()),
     )
+    try:
+        node = replace(node, exported=is_exported(body["metadata"].get("annotations") or {}))
+    except RollcallError as error:
+        node = replace(node, exported=None, complaint=error.problem)
     return specified(node, spec, lambda: _cloud_map(spec, listeners[0].port if listeners else None))
 
 

@@ -4,17 +4,26 @@ from collections import Counter
 from collections.abc import Sequence
 
 from rollcall.catalog.board import Report
+from rollcall.catalog.shards import MERGED
 from rollcall.catalog.store import Entry
 from rollcall.model.appmesh import AppMeshNode
 from rollcall.model.bodies import Body, conditions_of, format_time
+from rollcall.model.exports import EXPORTED
 from rollcall.model.members import State
 from rollcall.model.problems import Problem
 from rollcall.model.services import Service
-from rollcall.model.sources import Source
+from rollcall.model.sources import IMPORT, Source
 
 # A Service's conditions are shared with other controllers, and tools read a plain Ready as health.
 _SERVICE_SUMMARY = "RollcallReady"
-_SERVICE_CONDITIONS = {"CloudMapSynced", "EndpointSlicesSynced", "NamesGranted", _SERVICE_SUMMARY}
+_SERVICE_CONDITIONS = {
+    "CloudMapSynced",
+    "EndpointSlicesSynced",
+    "NamesGranted",
+    EXPORTED,
+    MERGED,
+    _SERVICE_SUMMARY,
+}
 _APP_MESH_CONDITIONS = {"CloudMapSynced", "NamesGranted", "Ready"}
 _STATUS = {True: "True", False: "False", None: "Unknown"}
 _LONGEST_MESSAGE = 2000
@@ -28,7 +37,8 @@ def status_of(entry: Entry, reports: Sequence[Report], before: Body, now: float)
         return _service_status(entry.source, reports, before, now)
     if isinstance(entry.source, AppMeshNode):
         return _app_mesh_status(entry.source, reports, before, now)
-    return _virtual_node_status(entry, reports, before, now)
+    counts = {} if entry.source.key.kind == IMPORT else _pod_counts(entry)
+    return _own_status(entry.source, counts, reports, before, now)
 
 
 def without_our_conditions(service_status: Body) -> Body:
@@ -47,20 +57,26 @@ def transition(source: Source, before: Body, after: Body) -> Body | None:
     return new if changed else None
 
 
-def _virtual_node_status(entry: Entry, reports: Sequence[Report], before: Body, now: float) -> Body:
-    source, states = entry.source, Counter(member.state for member in entry.members.values())
-    status = {
-        "observedGeneration": source.generation,
+def _pod_counts(entry: Entry) -> Body:
+    states = Counter(member.state for member in entry.members.values())
+    return {
         "readyPods": states[State.REGISTRABLE],
         "notReadyPods": states[State.UNREADY] + states[State.STRANDED],
         "ignoredPods": states[State.IGNORED] + states[State.TERMINATING],
     }
+
+
+def _own_status(
+    source: Source, counts: Body, reports: Sequence[Report], before: Body, now: float
+) -> Body:
+    """Of the kinds that are Rollcall's own."""
+    status = {"observedGeneration": source.generation, **counts}
     # A new leader that has not looked yet has no reason to contradict its predecessor.
     if any(report.synced is None for report in reports):
         if status.items() <= before.items():
             return before
         status = {**before, **status}
-    summary = _summary("Ready", source.problem, reports)
+    summary = _summary("Ready", source.problem or source.complaint, reports)
     return {
         **status,
         **{name: value for report in reports for name, value in report.fields.items()},
@@ -71,7 +87,10 @@ def _virtual_node_status(entry: Entry, reports: Sequence[Report], before: Body, 
 def _service_status(service: Service, reports: Sequence[Report], before: Body, now: float) -> Body:
     if problem := service.complaint or service.problem:
         # What is published may be in order, but it is not what the annotations now say.
-        reports = [Report(report.condition, False, *problem) for report in reports]
+        # An export keeps its condition, which holds its age.
+        reports = [
+            r if r.condition == EXPORTED else Report(r.condition, False, *problem) for r in reports
+        ]
     if any(report.synced is None for report in reports):
         return before
     if reports or problem:

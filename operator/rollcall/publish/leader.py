@@ -10,9 +10,8 @@ from typing import Protocol
 from rollcall.catalog.board import Board
 from rollcall.catalog.names import Names, report_istio
 from rollcall.catalog.names import report_disabled as report_no_names
-from rollcall.catalog.slices import Slices
+from rollcall.catalog.state import State
 from rollcall.catalog.store import Catalog
-from rollcall.catalog.tables import Tables
 from rollcall.clients.aws import Aws
 from rollcall.clients.cloudmap import CloudMap
 from rollcall.clients.dryrun import DryRunCloudMap
@@ -30,7 +29,6 @@ from rollcall.publish.slices.publisher import report_disabled as report_no_slice
 from rollcall.publish.status import StatusPublisher
 from rollcall.publish.trigger_times import TriggerTimePublisher
 from rollcall.runtime.pacing import backoff
-from rollcall.runtime.rates import DEFAULT_RATES
 from rollcall.runtime.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -45,24 +43,27 @@ class Leader:
     settings: Settings
     installation: Installation
     region: str | None
-    catalog: Catalog
-    slices: Slices
-    tables: Tables
+    state: State
     names: Names | None
+
+    @property
+    def catalog(self) -> Catalog:
+        return self.state.catalog
 
     async def publish(self, kube: Kube, before_aws_call: Callable[[], None]) -> None:
         """Runs until it is cancelled. The catalog must be current."""
         store = await self._load_records(kube)
         log.info("Publishing for %d pods.", len(self.catalog.pods))
-        rates = DEFAULT_RATES | dict(self.settings.cloud_map_rate)
-        with contextlib.closing(Aws(self.region or "", rates, before_aws_call)) as aws:
+        with contextlib.closing(
+            Aws(self.region or "", self.settings.rates, before_aws_call)
+        ) as aws:
             cloud_map = DryRunCloudMap(aws) if self.settings.dry_run else CloudMap(aws)
             board = Board()
             publishers = [
                 *self._outputs(board, kube, cloud_map, store),
                 *self._reporters(board, kube, store),
             ]
-            with self._reporting_names(board):
+            with self._reporting_names(board), self._reporting_shards(board):
                 async with asyncio.TaskGroup() as tasks:
                     for publisher in publishers:
                         tasks.create_task(publisher.run())
@@ -76,6 +77,12 @@ class Leader:
             board.attach(lambda key: report_istio(self.catalog, key))
         return self.names.changed.subscribed(board.changed.emit)
 
+    def _reporting_shards(self, board: Board) -> contextlib.AbstractContextManager[None]:
+        shards = self.state.shards
+        for reporter in (shards.report_exported, shards.report_merged, shards.report_imported):
+            board.attach(reporter)
+        return shards.reported.subscribed(board.changed.emit)
+
     def _outputs(
         self, board: Board, kube: Kube, cloud_map: CloudMap, store: RecordStore
     ) -> Iterator[_Publisher]:
@@ -86,11 +93,11 @@ class Leader:
         else:
             board.attach(lambda key: report_no_cloud_map(catalog, key))
         if settings.endpoint_slices:
-            yield SlicePublisher(catalog, self.slices, board, kube)
+            yield SlicePublisher(self.state, board, kube)
         else:
             board.attach(lambda key: report_no_slices(catalog, key))
         if settings.identity:
-            yield IdentityPublisher(catalog, self.tables, kube)
+            yield IdentityPublisher(catalog, self.state.tables, kube)
 
     def _reporters(self, board: Board, kube: Kube, store: RecordStore) -> Iterator[_Publisher]:
         """Those that tell of what the outputs have done, which in a dry run is nothing."""

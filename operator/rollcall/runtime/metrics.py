@@ -80,3 +80,16 @@ XDS_REFUSALS = Counter(
 TLS_RELOADS = Counter(
     "rollcall_tls_reloads_total", "Changes to certificate files, by success or error.", ["result"]
 )
+PEER_LEASE = Gauge(
+    "rollcall_peer_lease_seconds",
+    "How long a peer's endpoints will stay if it is silent.",
+    ["peer"],
+)
+PEER_STALE = Gauge("rollcall_peer_stale", "1 while a peer says that its view is old.", ["peer"])
+PEER_ENDPOINTS = Gauge("rollcall_peer_endpoints", "The endpoints that a peer has here.", ["peer"])
+PEER_REFUSALS = Counter(
+    "rollcall_peer_refusals_total", "Messages of a peer that were refused.", ["peer", "reason"]
+)
+IMPORTS = Gauge(
+    "rollcall_imports", "CloudMapImports: all, the stale, and those still unknown.", ["state"]
+)

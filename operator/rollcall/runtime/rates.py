@@ -23,6 +23,8 @@ DEFAULT_RATES = {
     "GetInstancesHealthStatus": Rate(80, 80),
     "UpdateInstanceCustomHealthStatus": Rate(240, 240),
     "GetOperation": Rate(100, 200),
+    # Each replica's budget for imports. AWS allows 1,000 a second, and charges for each.
+    "DiscoverInstances": Rate(20, 100),
 }
 
 

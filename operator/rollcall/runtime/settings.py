@@ -4,13 +4,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple, Self
 
+from rollcall.model.addresses import Network
 from rollcall.model.cloudmap import HealthCheck
+from rollcall.model.problems import Problem
 from rollcall.model.sources import APP_MESH, SOURCE_KINDS, Scope
 from rollcall.model.tenancy import AllowRule
 from rollcall.runtime import values
 from rollcall.runtime.pacing import Rate
-from rollcall.runtime.rates import parse_rate
-from rollcall.runtime.values import Address
+from rollcall.runtime.rates import DEFAULT_RATES, parse_rate
+from rollcall.runtime.values import Address, Peer
 
 
 class Flag(NamedTuple):
@@ -40,7 +42,7 @@ def _flag(*args: Any) -> Any:
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     cluster_name: str | None = _flag(
-        "A name for people, shown in each instance's owner. Default: the UID of kube-system.",
+        "A name for people and peers, shown in each instance's owner. Default: kube-system's UID.",
         None,
         "NAME",
         values.cluster_name,
@@ -69,8 +71,8 @@ class Settings:
     )
     cloud_map: bool = _flag("Publish to AWS Cloud Map.", True)
     cloud_map_allow: tuple[AllowRule, ...] = _flag(
-        "Who may publish where: NAMESPACE=CLOUD_MAP_NAMESPACE/SERVICE, with globs, or '*'. "
-        "Repeatable. Default: anyone anywhere, with a warning.",
+        "Who may publish and import where: NAMESPACE=CLOUD_MAP_NAMESPACE/SERVICE, with globs, "
+        "or '*'. Repeatable. Default: anyone anywhere, with a warning.",
         (),
         "RULE",
         AllowRule.parse,
@@ -140,6 +142,36 @@ class Settings:
         "DURATION",
         values.period,
     )
+    peer: tuple[Peer, ...] = _flag(
+        "Merge the exports of the cluster of this name, from its xDS server. Repeatable.",
+        (),
+        "NAME=HOST:PORT",
+        Peer.parse,
+    )
+    peer_cidr: tuple[tuple[str, Network], ...] = _flag(
+        "A range that a peer's addresses may lie in. Each peer needs one. Repeatable.",
+        (),
+        "NAME=CIDR",
+        values.peer_network,
+    )
+    peer_lease: float = _flag(
+        "How long a silent peer's endpoints stay.", "35s", "DURATION", values.lease
+    )
+    export_stale_limit: float = _flag(
+        "How long a replica that cannot watch this cluster goes on renewing its peers' leases.",
+        "10m",
+        "DURATION",
+        values.duration,
+    )
+    import_interval: float = _flag(
+        "How often each replica polls each CloudMapImport.", "5s", "DURATION", values.period
+    )
+    import_cidr: tuple[Network, ...] = _flag(
+        "A range that imported addresses may lie in. Repeatable. Default: any but loopback.",
+        (),
+        "CIDR",
+        values.network,
+    )
     default_health_check: HealthCheck = _flag(
         "None or Custom, for services that Rollcall creates.",
         "None",
@@ -199,6 +231,21 @@ class Settings:
     @property
     def serves_names(self) -> bool:
         return bool(self.dns_listen or self.xds_listen)
+
+    @property
+    def rates(self) -> Mapping[str, Rate]:
+        return DEFAULT_RATES | dict(self.cloud_map_rate)
+
+    @property
+    def has_mutual_tls(self) -> bool:
+        return bool(self.xds_tls_cert and self.xds_tls_key and self.xds_tls_ca)
+
+    @property
+    def export_obstacle(self) -> Problem | None:
+        if self.xds_listen and (self.xds_listen.is_loopback or self.has_mutual_tls):
+            return None
+        needs = "mutual TLS (xds.tlsSecret" if self.xds_listen else "--xds-listen (xds.listen"
+        return Problem("Disabled", f"Exports are not served without {needs} in the chart).")
 
     @classmethod
     def read(cls, written: Mapping[str, Any]) -> Self:

@@ -6,7 +6,9 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple, Self
 
+from rollcall.model.addresses import Network
 from rollcall.model.cloudmap import MAX_TTL
+from rollcall.model.names import is_label
 
 _UNITS = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0}
 _DURATION_PART = r"(\d+(?:\.\d+)?)(ms|s|m|h|$)"
@@ -38,6 +40,38 @@ class Address(NamedTuple):
         if not (colon and port.isdecimal() and int(port) <= 65535):
             raise ValueError("expected HOST:PORT, such as 127.0.0.1:8080 or [::1]:8080")
         return cls(host.strip("[]"), int(port))
+
+
+class Peer(NamedTuple):
+    name: str
+    address: Address
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        name, _, address = text.strip().partition("=")
+        if not address.rpartition(":")[0]:
+            raise ValueError("expected NAME=HOST:PORT, such as west=xds.west.example:15010")
+        return cls(cluster_name(name), Address.parse(address))
+
+
+def network(text: str) -> Network:
+    try:
+        return ipaddress.ip_network(text.strip())
+    except ValueError:
+        raise ValueError("expected a CIDR with no host bits set, such as 10.8.0.0/14") from None
+
+
+def peer_network(text: str) -> tuple[str, Network]:
+    name, equals, cidr = text.strip().partition("=")
+    if not equals:
+        raise ValueError("expected NAME=CIDR, such as west=10.8.0.0/14")
+    return cluster_name(name), network(cidr)
+
+
+def lease(text: str) -> float:
+    if duration(text) < 3:
+        raise ValueError("expected at least 3s, since a peer is heard from once a second")
+    return duration(text)
 
 
 def duration(text: str) -> float:
@@ -91,7 +125,7 @@ def one_of(*choices: str) -> Callable[[str], str]:
 
 
 def dns_label(text: str) -> str:
-    if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", text):
+    if not is_label(text):
         raise ValueError("expected up to 63 lower-case letters, digits and inner dashes")
     return text
 

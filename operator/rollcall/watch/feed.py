@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from rollcall.model.bodies import APP_MESH_NODE, Body, Kind
+from rollcall.model.problems import Problem
 from rollcall.runtime import metrics
 from rollcall.runtime.signals import Signal
 
@@ -26,6 +27,10 @@ class Subject(NamedTuple):
     field_selector: str = ""
     doubted: Signal[None] | None = None
     """Asks for the kind to be listed again."""
+    only_in: str | None = None
+    """A namespace, whatever the scope."""
+    absent: Callable[[Problem], None] | None = None
+    """With this, a kind that cannot be listed at the start is done without."""
 
     @property
     def label(self) -> str:
@@ -42,7 +47,7 @@ class Feed:
         self.path = subject.kind.path(namespace)
         self.uids: set[str] = set()
         """Every object that Kopf has been handed and not told is gone."""
-        self.stale = False
+        self.stale_since: float | None = None
         self.interrupt: Callable[[], None] = lambda: None
         """Ends the present watch, so that the kind is listed again."""
         self._listing_began = -math.inf
@@ -58,6 +63,10 @@ class Feed:
     @property
     def synced(self) -> bool:
         return self._current_as_of > -math.inf
+
+    @property
+    def stale(self) -> bool:
+        return self.stale_since is not None
 
     def expect(self, event: Body) -> None:
         """Note an event on its way into Kopf, which will call `handle` from another task."""
@@ -100,4 +109,4 @@ class Feed:
             log.warning("Cannot watch %s; keeping what is known. %s", self.kind.plural, trouble)
         elif self.stale and not trouble:
             log.info("Watching %s again.", self.kind.plural)
-        self.stale = bool(trouble)
+        self.stale_since = (self.stale_since or time.monotonic()) if trouble else None

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 
-from rollcall.catalog.slices import Slices
+from rollcall.catalog.exports import Exports
+from rollcall.catalog.state import State
 from rollcall.catalog.store import Catalog
-from rollcall.catalog.tables import Tables
 from rollcall.model import bodies
 from rollcall.model.appmesh import parse_app_mesh_node
 from rollcall.model.bodies import Body, Kind
+from rollcall.model.imports import parse_import
 from rollcall.model.nodes import parse_node
 from rollcall.model.pods import parse_pod
 from rollcall.model.services import parse_service
@@ -19,10 +20,12 @@ from rollcall.runtime.settings import Settings
 from rollcall.watch.appmesh import controller_subject, mesh_subjects
 from rollcall.watch.feed import Subject
 
+DRAINING = "rollcall-draining"
+"""While a ConfigMap with this name is in the state namespace, peers withdraw our endpoints."""
 
-def subjects_for(
-    settings: Settings, catalog: Catalog, slices: Slices, tables: Tables
-) -> list[Subject]:
+
+def subjects_for(settings: Settings, state: State, state_namespace: str) -> list[Subject]:
+    catalog, slices, tables = state.catalog, state.slices, state.tables
     subjects = [
         Subject(bodies.POD, lambda body: catalog.put_pod(parse_pod(body)), catalog.drop_pod),
         Subject(
@@ -33,7 +36,13 @@ def subjects_for(
         ),
         _source_subject(catalog, bodies.SERVICE, parse_service),
         _source_subject(catalog, bodies.VIRTUAL_NODE, parse_virtual_node),
+        # An installation whose CRDs or roles are kept by hand may have been upgraded without it.
+        _source_subject(catalog, bodies.CLOUD_MAP_IMPORT, parse_import)._replace(
+            absent=state.shards.imports.set_unwatched
+        ),
     ]
+    if not settings.export_obstacle:
+        subjects.append(_draining_subject(state.shards.exports, state_namespace))
     if settings.endpoint_slices or settings.serves_names:
         # Kubernetes' own are by far the most, and say nothing that the pods do not.
         wanted = "!=endpointslice-controller.k8s.io" if settings.serves_names else f"={MANAGER}"
@@ -62,6 +71,23 @@ def subjects_for(
         if not settings.dry_run:  # which is to show what would happen once the controller stops
             subjects.append(controller_subject(catalog.meshes))
     return subjects
+
+
+def _draining_subject(exports: Exports, namespace: str) -> Subject:
+    present: set[str] = set()  # a new one can be heard of before its predecessor's deletion is
+
+    def note(change: Callable[[str], None], uid: str) -> None:
+        change(uid)
+        exports.set_draining(bool(present))
+
+    return Subject(
+        bodies.CONFIG_MAP,
+        lambda body: note(present.add, body["metadata"]["uid"]),
+        lambda uid: note(present.discard, uid),
+        namespaced=False,
+        field_selector=f"metadata.name={DRAINING}",
+        only_in=namespace,
+    )
 
 
 def _source_subject(catalog: Catalog, kind: Kind, parse: Callable[[Body], Source]) -> Subject:

@@ -27,7 +27,7 @@ _HEALTHY_AFTER = 30.0
 def exact_listings(feeds: Iterable[Feed]) -> Iterator[None]:
     _check_seam()
     original = watching.continuous_watch
-    unwatched = {feed.path: feed for feed in feeds}
+    unwatched = {feed.kind.path() if feed.subject.only_in else feed.path: feed for feed in feeds}
 
     async def continuous_watch(**kwargs: Any) -> AsyncIterator[Any]:
         resource = kwargs["resource"]

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import signal
+import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -10,12 +11,14 @@ import aiohttp
 import kopf
 from yarl import URL
 
-from rollcall.clients.kube import Kube
+from rollcall.clients.kube import Kube, KubeError
 from rollcall.model.problems import RollcallError
 from rollcall.runtime import metrics
 from rollcall.watch.feed import Feed, Subject
 from rollcall.watch.listings import exact_listings
 from rollcall.watch.tuning import kopf_settings
+
+log = logging.getLogger(__name__)
 
 
 class Watcher:
@@ -26,7 +29,9 @@ class Watcher:
         self._subjects = subjects
         self._namespaces = set(namespaces)
         scopes: list[str | None] = [*namespaces] or [None]
-        feeds = (Feed(s, each) for s in subjects for each in (scopes if s.namespaced else [None]))
+        feeds = (
+            Feed(s, each) for s in subjects for each in (scopes if s.namespaced else [s.only_in])
+        )
         self._feeds = {feed.path: feed for feed in feeds}
         self._kube = kube
         self._server = str(URL(kube.login.server)).rstrip("/")
@@ -36,14 +41,28 @@ class Watcher:
     def synced(self) -> bool:
         return all(feed.synced for feed in self._feeds.values())
 
+    def staleness(self) -> float | None:
+        """For how long some kind has been out of sight, if one is."""
+        since = min(filter(None, (feed.stale_since for feed in self._feeds.values())), default=None)
+        return since and time.monotonic() - since
+
     async def check(self) -> None:
         """Kopf only warns about a kind that is missing, which would read as "there are none"."""
-        for path, feed in self._feeds.items():
-            if (
-                await self._kube.get(path, limit="1", fieldSelector=feed.subject.field_selector)
-                is None
-            ):
-                raise feed.kind.not_installed()
+        for subject in list(self._subjects):
+            try:
+                await self._check(subject)
+            except RollcallError as error:
+                if not subject.absent or (isinstance(error, KubeError) and error.status != 403):
+                    raise
+                log.warning("Doing without %s until the next start. %s", subject.kind.plural, error)
+                subject.absent(error.problem)
+                self._subjects = [each for each in self._subjects if each is not subject]
+                self._feeds = {p: f for p, f in self._feeds.items() if f.subject is not subject}
+
+    async def _check(self, subject: Subject) -> None:
+        for path in (path for path, feed in self._feeds.items() if feed.subject is subject):
+            if await self._kube.get(path, limit="1", fieldSelector=subject.field_selector) is None:
+                raise subject.kind.not_installed()
 
     async def catch_up(self, moment: float) -> None:
         """Return once every kind has been listed, and handled, since `moment`."""
@@ -114,7 +133,7 @@ class Watcher:
 def _record_events(
     registry: kopf.OperatorRegistry, subject: Subject, feeds: Mapping[str | None, Feed]
 ) -> None:
-    kind, everywhere = subject.kind, feeds.get(None)
+    kind, only = subject.kind, feeds.get(subject.only_in)
     metrics.OBJECTS.labels(subject.label).set_function(
         lambda: sum(len(f.uids) for f in feeds.values())
     )
@@ -124,4 +143,4 @@ def _record_events(
 
     @kopf.on.event(kind.api_version, kind.plural, id=kind.path(), registry=registry)
     async def record(event: kopf.RawEvent, **_: Any) -> None:
-        (everywhere or feeds[event["object"]["metadata"]["namespace"]]).handle(event)
+        (only or feeds[event["object"]["metadata"]["namespace"]]).handle(event)

@@ -4,3 +4,5 @@ import os
 
 # Read when gRPC loads. Every child of ours execs at once, and gRPC would warn about each.
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+# It would print each failed handshake, outside our log's format.
+os.environ.setdefault("GRPC_VERBOSITY", "ERROR")

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from rollcall.catalog.store import Catalog
 from rollcall.clients.aws import AwsError
 from rollcall.clients.cloudmap import CloudMap, Namespace, NewService, Service
+from rollcall.clients.directory import Directory
 from rollcall.model.cloudmap import CloudMapSpec, Target
 from rollcall.model.pods import family_of
 from rollcall.model.problems import RollcallError
 from rollcall.publish.cloudmap.attributes import RECORD_TYPE
-from rollcall.publish.cloudmap.directory import Directory
 from rollcall.publish.cloudmap.record import ServiceRecord
 from rollcall.runtime.settings import Settings
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from rollcall.model.bodies import Labels
 from rollcall.model.endpoints import endpoints_of
+from rollcall.model.exports import Merged
 from rollcall.model.members import Member
 from rollcall.model.services import Service
 from rollcall.model.slices import (
@@ -23,6 +24,7 @@ from rollcall.model.slices import (
     Group,
     Slice,
 )
+from rollcall.publish.slices.outsiders import outside_endpoints
 
 MAX_ENDPOINTS = 100
 
@@ -56,14 +58,18 @@ class _Draft:
         del waiting[:room]
 
 
-def desire(service: Service, members: Iterable[Member]) -> Desired:
+def desire(service: Service, members: Iterable[Member], outside: Iterable[Merged] = ()) -> Desired:
+    pairs = [pair for member in members for pair in endpoints_of(member, service)]
+    if outsiders := [pair for merged in outside for pair in outside_endpoints(service, merged)]:
+        # A pod of ours can come back from outside, with older news of itself.
+        own = {endpoint.addresses for _, endpoint in pairs}
+        pairs += {(g, e.addresses): (g, e) for g, e in outsiders if e.addresses not in own}.values()
     endpoints, refused = defaultdict(list), []
-    for member in members:
-        for group, endpoint in endpoints_of(member, service):
-            if _is_allowed(endpoint.addresses[0]):
-                endpoints[group].append(endpoint)
-            else:
-                refused.append(endpoint.addresses[0])
+    for group, endpoint in pairs:
+        if _is_allowed(endpoint.addresses[0]):
+            endpoints[group].append(endpoint)
+        else:
+            refused.append(endpoint.addresses[0])
     return Desired(endpoints, sorted(refused))
 
 

@@ -4,31 +4,36 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from rollcall.catalog.board import Board, Report
-from rollcall.catalog.slices import Slices
+from rollcall.catalog.state import State
 from rollcall.catalog.store import Catalog
 from rollcall.catalog.triggers import Change, TriggerTracker, ready_times
 from rollcall.clients.kube import Kube, KubeError
 from rollcall.model.bodies import ENDPOINT_SLICE, SERVICE, TRIGGER_TIME, Body, format_time
+from rollcall.model.exports import Merged
 from rollcall.model.members import Member
 from rollcall.model.problems import Problem, RollcallError, some_of
 from rollcall.model.services import Service
 from rollcall.model.slices import Content, Slice, parse_slice
-from rollcall.model.sources import SourceKey
+from rollcall.model.sources import CLUSTER_SET, IMPORT, SourceKey
 from rollcall.publish.latency import Latency
+from rollcall.publish.slices.outsiders import matched_ports
 from rollcall.publish.slices.plan import Write, desire, plan
 from rollcall.publish.slices.view import PATIENCE, View
 from rollcall.runtime.queue import WorkQueue
 
 CONDITION = "EndpointSlicesSynced"
 
+_NOUNS = {"virtualnode": "VirtualNode", IMPORT: "CloudMapImport", CLUSTER_SET: "export"}
+
 
 class SlicePublisher:
-    def __init__(self, catalog: Catalog, watched: Slices, board: Board, kube: Kube) -> None:
-        self._catalog = catalog
-        self._watched = watched
+    def __init__(self, state: State, board: Board, kube: Kube) -> None:
+        self._catalog = state.catalog
+        self._watched = state.slices
+        self._shards = state.shards
         self._board = board
         self._kube = kube
-        self._view = View(watched, kube)
+        self._view = View(state.slices, kube)
         self._queue = WorkQueue("endpoint-slices", self._reconcile, workers=16, rest=0.05)
         self._triggers = TriggerTracker()
         self._latency = Latency("endpoint-slices")
@@ -42,12 +47,22 @@ class SlicePublisher:
         with (
             self._catalog.entry_changed.subscribed(self._on_entry),
             self._watched.changed.subscribed(self._on_slice),
+            self._shards.changed.subscribed(self._on_shard),
+            self._shards.cluster_set.all_heard.subscribed(self._on_all_heard),
         ):
             await self._queue.run()
 
     def _on_entry(self, key: SourceKey) -> None:
         if self._fronting(key) or key in self._outcomes:
             self._unpublished.setdefault(key, Change.heard_now())
+            self._queue.add(key)
+
+    def _on_shard(self, backend: SourceKey) -> None:
+        for key in self._catalog.fronts(backend):
+            self._on_entry(key)
+
+    def _on_all_heard(self, _: None) -> None:
+        for key in self._outcomes:
             self._queue.add(key)
 
     def _on_slice(self, key: SourceKey) -> None:
@@ -83,13 +98,18 @@ class SlicePublisher:
             self._triggers.forget(key)
             self._conclude(key, None, None)
             return await self._publish(key, [Write(each, None) for each in existing], change)
+        outside = [backend for backend in service.backends if backend.is_outside]
+        if doubt := next(filter(None, map(self._shards.doubt, outside)), None):
+            self._conclude(key, service, _unknown(doubt))
+            return False
         members = self._members(service, existing)
+        merged = list(filter(None, map(self._shards.merged, outside)))
         trigger = self._triggers.observe(key, service.created, ready_times(members))
-        desired = desire(service, members)
+        desired = desire(service, members, merged)
         wrote = await self._publish(
             key, plan(service, desired, existing), change.merge(Change(trigger))
         )
-        self._conclude(key, service, _refusal(desired.refused))
+        self._conclude(key, service, _refusal(desired.refused) or self._missing(service, merged))
         return wrote
 
     def _members(self, service: Service, existing: Iterable[Slice]) -> list[Member]:
@@ -153,30 +173,37 @@ class SlicePublisher:
         if service is None or not service.backends:
             return None
         planned_for, problem = self._outcomes.get(key, (None, None))
-        if planned_for != service:
+        if planned_for != service or (problem and problem.reason == "Pending"):
             return Report(CONDITION, None, "Pending", "Writing its EndpointSlices.")
-        if problem := problem or self._missing_backends(service):
+        if problem:
             return Report(CONDITION, False, *problem)
         names = some_of([backend.name for backend in service.backends])
         return Report(CONDITION, True, "Synced", f"Its EndpointSlices follow {names}.")
 
-    def _missing_backends(self, service: Service) -> Problem | None:
-        entries = self._catalog.entries
-        missing = [
-            b.name for b in service.backends if b not in entries or entries[b].source.deleted
-        ]
-        message = f"There is no VirtualNode {some_of(missing)} in {service.key.namespace}."
-        return (
-            Problem("BackendNotFound", f"{message} Create it, or correct the name.")
-            if missing
-            else None
-        )
+    def _missing(self, service: Service, merged: Sequence[Merged]) -> Problem | None:
+        entries, found = self._catalog.entries, {each.contract.key for each in merged}
+        found |= {b for b in service.backends if b in entries and entries[b].source.is_served}
+        if missing := [b for b in service.backends if b not in found]:
+            names = some_of([f"{_NOUNS[each.kind]} {each.name}" for each in missing])
+            message = f"There is no {names} in {service.key.namespace}."
+            return Problem("BackendNotFound", f"{message} Create it, or correct the name.")
+        for contract in (each.contract for each in merged):
+            if unmatched := set(service.ports) - matched_ports(service, contract).keys():
+                names = some_of(sorted(port.name or str(port.port) for port in unmatched))
+                backend = f"{contract.key.kind}/{contract.key.name}"
+                return Problem("MissingPort", f"{backend} has no port with the name of {names}.")
+        return None
 
 
 def report_disabled(catalog: Catalog, key: SourceKey) -> Report | None:
     message = "Rollcall runs with --no-endpoint-slices (endpointSlices.enabled in the chart)."
     wanted = catalog.entries[key].source.backends
     return Report(CONDITION, False, "Disabled", message) if wanted else None
+
+
+def _unknown(doubt: Problem) -> Problem:
+    message = f"Its EndpointSlices stay as they are until every backend is known. {doubt.message}"
+    return Problem("Pending" if doubt.reason == "Pending" else "BackendUnknown", message)
 
 
 def _refusal(addresses: Sequence[str]) -> Problem | None:

@@ -33,6 +33,8 @@ class Fault:
             raise ValueError("operation, service and instance must be strings")
 
     def strikes(self, operation: str, service: str, instance: str) -> bool:
+        if operation.startswith("Discover") and self.operation == "*":
+            service = ""  # so that a service can be watched while all else about it fails
         globs = self.operation, self.service, self.instance
         if self.times <= 0 or not all(map(fnmatchcase, (operation, service, instance), globs)):
             return False

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import re
+import time
 from collections import Counter, deque
 from typing import Any
 
@@ -46,6 +47,7 @@ class Emulator:
     async def _serve(self, request: web.Request) -> web.Response:
         operation = request.headers.get("X-Amz-Target", "").rpartition(".")[2]
         entry = {"operation": operation, "service": "", "instance": "", "result": "success"}
+        arrived = time.time()
         try:
             call = await self._parse(operation, request)
             entry |= {
@@ -64,7 +66,7 @@ class Emulator:
         except Refusal as refusal:
             reply = {"__type": refusal.code, "Message": str(refusal), **refusal.members}
             status, entry["result"] = refusal.status, refusal.code
-        self._journal.append(entry)
+        self._journal.append({**entry, "time": arrived})
         return web.Response(text=json.dumps(reply), status=status, content_type=_CONTENT_TYPE)
 
     async def _parse(self, operation: str, request: web.Request) -> Call:
@@ -90,7 +92,7 @@ class Emulator:
             return f"{service.namespace['Name']}/{service.description['Name']}"
         if namespace := world.namespaces.get(request.get("NamespaceId", "").rpartition("/")[2]):
             return f"{namespace['Name']}/{request['Name']}"
-        return ""
+        return "/".join(request[key] for key in ("NamespaceName", "ServiceName") if key in request)
 
     async def _get_calls(self, _: web.Request) -> web.Response:
         return web.json_response(self._calls)

@@ -32,7 +32,8 @@ def _for_service(name: str, service: Publication) -> Iterator[Record]:
 def _for_backends(name: str, backends: Iterable[Backend], *, reverse: bool) -> Iterator[Record]:
     for backend, ip in ((each, ip) for each in backends for ip in each.ips):
         yield _address(name, ip)
-        if not is_name(host := f"{backend.hostname or _label(ip)}.{name}"):
+        labels = filter(None, [backend.hostname or _label(ip), backend.cluster, name])
+        if not is_name(host := ".".join(labels)):
             continue  # too long
         yield _address(host, ip)
         if reverse:

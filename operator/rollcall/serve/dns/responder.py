@@ -98,7 +98,7 @@ class Responder:
         zone = zones.zone_of(name)
         if not zone or family not in (1, wire.ANY) or kind in (wire.AXFR, wire.IXFR):
             return wire.REFUSED, 0, 0, b""
-        if not zones.loaded:
+        if not zones.loaded or name.endswith(zones.unknown):
             return wire.SERVFAIL, 0, 0, b""
         if node and wire.CNAME in node.data:
             return self._follow(node, kind, room)

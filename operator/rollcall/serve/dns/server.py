@@ -64,7 +64,8 @@ class DnsServer:
         with contextlib.suppress(ConnectionError):
             async with contextlib.aclosing(self._snapshots.follow()) as snapshots:
                 async for snapshot in snapshots:
-                    pipe.write(worker.frame((_encode(snapshot), int(time.time()))))
+                    unknown = [*snapshot.unknown.backends, *snapshot.unknown.zones]
+                    pipe.write(worker.frame((_encode(snapshot), int(time.time()), unknown)))
                     await pipe.drain()
 
     async def _listen(self, pipe: asyncio.StreamReader) -> None:

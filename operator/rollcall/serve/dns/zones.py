@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple
 
+from rollcall.model.names import CLUSTER_SET_DOMAIN, CLUSTER_SET_ZONE
 from rollcall.serve.dns import wire
 from rollcall.serve.dns.wire import Record
 
@@ -64,12 +65,19 @@ class Zones:
         self.soa = b""
         """All but its owner, which is the zone."""
         self._domain = config.cluster_domain
-        self._apexes = {wire.name(zone) for zone in (config.cluster_domain, *config.zones)}
+        self.unknown: tuple[bytes, ...] = ()
+        """Names at and under which nothing may be denied."""
+        self._apexes = set(
+            map(wire.name, (config.cluster_domain, CLUSTER_SET_DOMAIN, *config.zones))
+        )
         self._owned: dict[Hashable, frozenset[Record]] = {}
-        for subdomain in ("svc", "vn"):  # CoreDNS forwards these as zones, so they always exist
-            self.nodes.setdefault(wire.name(f"{subdomain}.{self._domain}"), Node()).users += 1
+        # CoreDNS forwards these as zones, so they always exist.
+        for zone in (CLUSTER_SET_ZONE, *(f"{s}.{self._domain}" for s in ("svc", "vn", "import"))):
+            self.nodes.setdefault(wire.name(zone), Node()).users += 1
 
-    def update(self, changes: Mapping[Hashable, Iterable[Record]], serial: int) -> None:
+    def update(
+        self, changes: Mapping[Hashable, Iterable[Record]], serial: int, unknown: Iterable[str] = ()
+    ) -> None:
         """Replace the records of some owners. No query is answered in between."""
         for owner, records in {**changes, None: self._fixed_records(serial)}.items():
             old = self._owned.pop(owner, frozenset())
@@ -79,7 +87,7 @@ class Zones:
             for record in old - new:
                 self._remove(record)
             self._owned.update({owner: new} if new else {})
-        self.loaded = True
+        self.loaded, self.unknown = True, tuple(map(wire.name, unknown))
 
     def zone_of(self, name: bytes) -> int:
         """The length of the closest zone's name, or 0 if the name is in none."""
@@ -101,6 +109,7 @@ class Zones:
         soa = server + wire.name(f"hostmaster.{self._domain}") + struct.pack("!5I", serial, *timers)
         self.soa = wire.after_name(wire.SOA, self.ttl, soa)
         yield Record(wire.name(f"dns-version.{self._domain}"), wire.TXT, b"\x051.1.0")
+        yield Record(wire.name(f"dns-version.{CLUSTER_SET_DOMAIN}"), wire.TXT, b"\x051.0.0")
         for apex in self._apexes:
             yield from (Record(apex, wire.SOA, soa), Record(apex, wire.NS, server))
 

@@ -1,11 +1,11 @@
 """The present resources of each type, and who is to hear when one changes."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
-from rollcall.catalog.snapshots import Publication
-from rollcall.model.sources import SourceKey
+from rollcall.catalog.snapshots import Snapshot, Unknown
 from rollcall.runtime.multimap import MultiMap
+from rollcall.runtime.signals import Signal
 from rollcall.serve.xds.hosts import Host, Hosts
 from rollcall.serve.xds.resources import Resource, ResourceType
 
@@ -24,7 +24,19 @@ class Shelf:
         self.resources: dict[str, Resource] = {}
         self.readers: MultiMap[str, Reader] = MultiMap()
         """By the name that each reads, or WILDCARD."""
+        self.unknown = Unknown()
+        self.doubts_changed: Signal[None] = Signal()
         self._names: dict[object, Iterable[str]] = {}
+
+    def doubts(self, name: str) -> bool:
+        """Whether nothing may be said of a name, or of a wildcard, for now."""
+        if name == WILDCARD:
+            return self.type.wildcard and bool(self.unknown.zones)
+        return name.partition(":")[0].endswith(self.unknown.zones)
+
+    def lacks_backends(self, name: str) -> bool:
+        """Whether the resource is empty only because its backends are unknown."""
+        return self.type.reads_backends and name.partition(":")[0] in self.unknown.backends
 
     def replace(self, owner: object, resources: Iterable[Resource]) -> None:
         """Make these all of the owner's resources."""
@@ -41,7 +53,10 @@ class Shelf:
 class Cache:
     """A type costs nothing until some client has asked for it."""
 
-    def __init__(self, types: Sequence[ResourceType]) -> None:
+    def __init__(self, types: Sequence[ResourceType], *others: Shelf) -> None:
+        """`others` are stocked by their owners, and not from the catalog's names."""
+        self._others = {shelf.type.url: shelf for shelf in others}
+        self._unknown = Unknown()
         self._types = {kind.url: kind for kind in types}
         self._hosts = Hosts()
         self._shelves: dict[str, Shelf] = {}
@@ -52,20 +67,26 @@ class Cache:
 
     def shelf(self, url: str) -> Shelf:
         if url not in self._types:
-            return Shelf(ResourceType(url, "other"))
+            return self._others.get(url) or Shelf(ResourceType(url, "other"))
         if url not in self._shelves:
             self._shelves[url] = Shelf(self._types[url])
+            self._shelves[url].unknown = self._unknown
             for name, host in self._hosts.by_name.items():
                 _stock(self._shelves[url], name, host)
         return self._shelves[url]
 
-    def update(self, changed: Mapping[SourceKey, Publication | None]) -> None:
-        for name, old in self._hosts.update(changed).items():
+    def update(self, snapshot: Snapshot) -> None:
+        for name, old in self._hosts.update(snapshot.changed).items():
             new = self._hosts.by_name.get(name)
             reshaped = not (old and new and old.outline == new.outline)
             for shelf in self._shelves.values():
                 if reshaped or shelf.type.reads_backends:
                     _stock(shelf, name, new)
+        if snapshot.unknown != self._unknown:
+            self._unknown = snapshot.unknown
+            for shelf in self._shelves.values():
+                shelf.unknown = snapshot.unknown
+                shelf.doubts_changed.emit(None)
 
 
 def _stock(shelf: Shelf, name: str, host: Host | None) -> None:

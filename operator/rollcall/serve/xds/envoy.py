@@ -23,8 +23,10 @@ _HTTP2 = {
 
 
 class _Locality(NamedTuple):
+    remote: bool
     region: str
     zone: str
+    cluster: str
 
 
 def clusters(host: Host) -> Iterator[tuple[str, Message]]:
@@ -43,10 +45,14 @@ def clusters(host: Host) -> Iterator[tuple[str, Message]]:
 def assignments(host: Host) -> Iterator[tuple[str, Message]]:
     for port in host.ports:
         assignment = no_endpoints(host.name_of(port))
-        for locality, endpoints in sorted(_localities(host, port).items()):
+        localities = _localities(host, port)
+        has_local = not all(each.remote for each in localities)
+        for place, endpoints in sorted(localities.items()):
             # Traffic is split between localities first, so each weighs what its endpoints do.
             group = assignment.endpoints.add(
-                locality=locality._asdict(), load_balancing_weight={"value": len(endpoints)}
+                locality={"region": place.region, "zone": place.zone, "sub_zone": place.cluster},
+                load_balancing_weight={"value": len(endpoints)},
+                priority=int(place.remote and has_local),  # gRPC allows no gap
             )
             for ips, number in endpoints:
                 _add_endpoint(group, ips, number)
@@ -61,11 +67,12 @@ def _localities(host: Host, port: ContractPort) -> dict[_Locality, list[tuple[li
     """gRPC rejects a whole assignment for one repeated address, as two pods on a host's can be."""
     localities = defaultdict(list)
     seen: set[tuple[str, int]] = set()
-    for backend in host.backends:
+    for backend in sorted(host.backends, key=lambda each: each.remote):
         number = target_of(backend, port)
         if number and (ips := [ip for ip in backend.ips if (ip, number) not in seen]):
             seen.update((ip, number) for ip in ips)
-            localities[_Locality(backend.region, backend.zone)].append((ips, number))
+            place = _Locality(backend.remote, backend.region, backend.zone, backend.cluster)
+            localities[place].append((ips, number))
     return localities
 
 

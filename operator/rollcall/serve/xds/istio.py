@@ -1,26 +1,24 @@
 """ServiceEntries, as istiod reads them over MCP. It never says when one is invalid. No I/O."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from google.protobuf.message import Message
 
 from rollcall.model.backends import Backend
 from rollcall.model.contracts import ContractPort
+from rollcall.model.names import is_label
 from rollcall.serve.xds.hosts import Host, target_of
 from rollcall.serve.xds.resources import fingerprint_of, packed, version_of
 from rollcall.wire.istio_mcp_pb2 import Metadata, Resource
 from rollcall.wire.istio_networking_pb2 import ServiceEntry, ServicePort, WorkloadEntry
-
-_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
-_HOST = re.compile(rf"{_LABEL}(\.{_LABEL})*")  # Cloud Map also allows underscores
 
 
 def service_entries(host: Host) -> Iterator[tuple[str, Message]]:
     """Istio sends every port of an entry to all its endpoints. So if some backends lack a port,
     they have an entry of their own, for the same host."""
     ports = tuple(port for port in host.ports if isinstance(port.port.port, int))
-    if host.is_service or not ports or not _HOST.fullmatch(host.name):
+    valid = all(map(is_label, host.name.split(".")))  # Cloud Map also allows underscores
+    if host.is_service or not ports or not valid:
         return
     groups: dict[tuple[ContractPort, ...], list[Backend]] = {ports: []}
     for backend in host.backends:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from grpc import StatusCode
 
 MAX_REQUEST_BYTES = 4 * 2**20
-MAX_NAMES = 50_000
+MAX_NAMES = 20_000
 MAX_NAME_LENGTH = 512
 MAX_TYPES = 64
 

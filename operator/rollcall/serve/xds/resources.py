@@ -20,6 +20,8 @@ class Resource(NamedTuple):
     namespaces: frozenset[str] = frozenset()
     sotw: bytes = b""
     delta: bytes = b""
+    stands_in: bool = False
+    """It is empty, and in place of one that does not exist."""
 
     @property
     def version(self) -> str:

@@ -5,7 +5,6 @@ import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
-from typing import NoReturn
 from urllib.parse import unquote
 
 import grpc
@@ -19,50 +18,64 @@ from rollcall.serve.admin import Reporter
 from rollcall.serve.xds.cache import Cache
 from rollcall.serve.xds.limits import Refusal
 from rollcall.serve.xds.listener import bound_server, certificates_for
+from rollcall.serve.xds.offers import Offers
 from rollcall.serve.xds.stream import Stream
 from rollcall.serve.xds.subscription import Delta, StateOfTheWorld, Subscription
 from rollcall.serve.xds.types import TYPES
+from rollcall.wire.peering import ADS
 
 log = logging.getLogger(__name__)
 
-_SERVICE = "envoy.service.discovery.v3.AggregatedDiscoveryService"
 _VARIANTS: list[type[Subscription]] = [StateOfTheWorld, Delta]
 _REASONS = "InvalidRequest", "OverLimit", "SlowClient", "TooManyStreams"
 _Call = grpc.aio.ServicerContext[bytes, bytes]
 
 
 class XdsServer:
-    def __init__(self, snapshots: Snapshots, address: Address, settings: Settings) -> None:
+    def __init__(
+        self,
+        snapshots: Snapshots,
+        address: Address,
+        settings: Settings,
+        offers: Offers | None = None,
+    ) -> None:
         self.ready = False
         self.reporters: Mapping[str, Reporter] = {"/xds/clients": self._clients}
         self._snapshots = snapshots
         self._address = address
         self._settings = settings
         self._certificates = certificates_for(settings, address)
-        self._cache = Cache(TYPES)
+        self._cache = Cache(TYPES, *([offers.shelf] if offers else []))
+        self._offers = offers
         self._synced = asyncio.Event()
         self._streams: set[Stream] = set()
         _zero_metrics()
 
-    async def run(self, synced: Callable[[], Awaitable[None]]) -> NoReturn:
+    async def run(self, synced: Callable[[], Awaitable[None]]) -> None:
         """Streams wait until `synced` returns, since an empty response would delete everything."""
         server = bound_server(self._address, self._certificates)
         handlers: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
             variant.method: grpc.stream_stream_rpc_method_handler(partial(self._serve, variant))
             for variant in _VARIANTS
         }
-        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(_SERVICE, handlers)])
+        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(ADS, handlers)])
         await server.start()
         try:
             await synced()
-            async with contextlib.aclosing(self._snapshots.follow()) as snapshots:
-                async for snapshot in snapshots:
-                    self._cache.update(snapshot.changed)
-                    self.ready = True
-                    self._synced.set()
+            async with asyncio.TaskGroup() as tasks:
+                if self._offers:
+                    self._offers.restock()
+                    tasks.create_task(self._offers.run())
+                tasks.create_task(self._follow())
         finally:
             await server.stop(grace=None)
-        raise AssertionError("unreachable")
+
+    async def _follow(self) -> None:
+        async with contextlib.aclosing(self._snapshots.follow()) as snapshots:
+            async for snapshot in snapshots:
+                self._cache.update(snapshot)
+                self.ready = True
+                self._synced.set()
 
     async def _serve(self, variant: type[Subscription], _: object, call: _Call) -> None:
         if len(self._streams) >= (most := self._settings.xds_max_streams):
@@ -84,21 +97,16 @@ class XdsServer:
 
     async def _converse(self, stream: Stream, call: _Call, news: asyncio.Event) -> Refusal | None:
         await self._synced.wait()
-        refusal = None
         try:
             async with asyncio.TaskGroup() as tasks:
-                reading = tasks.create_task(_read(stream, call))
+                reading = tasks.create_task(_read(stream, call, self._settings.xds_client_timeout))
                 reading.add_done_callback(lambda _: news.set())
-                timing = tasks.create_task(_time(stream, self._settings.xds_client_timeout))
-                await _write(stream, call, news, reading.done)
-                timing.cancel()
-        except* Refusal as refusals:
-            refusal = next(each for each in refusals.exceptions if isinstance(each, Refusal))
+                tasks.create_task(_write(stream, call, news, reading.done))
         except* grpc.aio.BaseError:
             pass  # the client has gone
         finally:
             stream.close()
-        return refusal
+        return None if reading.cancelled() or reading.exception() else reading.result()
 
     def _clients(self, query: Mapping[str, str]) -> list[Body]:
         """Given a node's ID, only its streams, with the resources that they hold."""
@@ -106,7 +114,7 @@ class XdsServer:
         return [
             stream.describe(resources=node is not None)
             for stream in self._streams
-            if stream.identity and node in (None, stream.identity.id)
+            if stream.identity and not stream.closed and node in (None, stream.identity.id)
         ]
 
 
@@ -121,9 +129,27 @@ def _zero_metrics() -> None:
         metrics.XDS_STREAMS.labels(variant.variant)
 
 
-async def _read(stream: Stream, call: _Call) -> None:
-    while isinstance(data := await call.read(), bytes):
-        stream.receive(data)
+async def _read(stream: Stream, call: _Call, patience: float) -> Refusal | None:
+    """A refusal is returned, since raising it would cancel a write. gRPC would still have that
+    pending, and so refuse to send the status."""
+
+    async def receive() -> None:
+        while isinstance(data := await call.read(), bytes):
+            stream.receive(data)
+
+    receiving, remaining = asyncio.create_task(receive()), patience
+    try:
+        while remaining > 0:
+            if (await asyncio.wait([receiving], timeout=remaining))[0]:
+                return receiving.result()
+            remaining = patience - stream.silence()
+        message = f"The client has not answered for {patience:g} s; see --xds-client-timeout."
+        raise Refusal(grpc.StatusCode.DEADLINE_EXCEEDED, "SlowClient", message)
+    except Refusal as refusal:
+        stream.close()
+        return refusal
+    finally:
+        receiving.cancel()
 
 
 async def _write(
@@ -138,11 +164,3 @@ async def _write(
         await asyncio.sleep(0)
         for response in responses:
             await call.write(response)
-
-
-async def _time(stream: Stream, patience: float) -> NoReturn:
-    await asyncio.sleep(patience)
-    while (remaining := patience - stream.silence()) > 0:  # noqa: ASYNC110
-        await asyncio.sleep(remaining)
-    message = f"The client has not answered for {patience:g} s; see --xds-client-timeout."
-    raise Refusal(grpc.StatusCode.DEADLINE_EXCEEDED, "SlowClient", message)

@@ -46,6 +46,7 @@ class Stream:
     ) -> None:
         """`wake` is called when `responses` may have something new."""
         self.identity: Identity | None = None
+        self.closed = False
         self._cache = cache
         self._variant = variant
         self._address = address
@@ -89,7 +90,8 @@ class Stream:
 
     def responses(self) -> list[bytes]:
         """Whatever is added goes before anything is removed, so nothing in use is ever missing."""
-        exchanges, responses, waiting = self._exchanges.values(), [], False
+        exchanges = [each for each in self._exchanges.values() if not each.subscription.withheld]
+        responses, waiting = [], False
         for exchange in exchanges:
             if exchange.subscription.updates or exchange.subscription.owes_answer:
                 if exchange.may_send:
@@ -104,6 +106,7 @@ class Stream:
     def close(self) -> None:
         for exchange in self._exchanges.values():
             exchange.subscription.close()
+        self._exchanges, self.closed = {}, True
 
     def describe(self, *, resources: bool) -> Body:
         assert self.identity
@@ -145,9 +148,10 @@ class Stream:
 
     def _respond(self, exchange: _Exchange, *, remove: bool) -> bytes:
         exchange.sent = next(self._nonces)
-        exchange.unanswered_since = exchange.unanswered_since or time.monotonic()
         exchange.count_response()
         response, names = exchange.subscription.respond(exchange.sent, remove=remove)
+        since = exchange.unanswered_since or time.monotonic()
+        exchange.unanswered_since = since if exchange.subscription.expects_answer else None
         for follower in exchange.followers:
             follower.resend(names)
         return response

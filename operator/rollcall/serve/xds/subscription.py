@@ -2,14 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Set
+from contextlib import ExitStack
 from functools import lru_cache
+from sys import intern
 from typing import Any, ClassVar
 
 from envoy.service.discovery.v3 import discovery_pb2
 
+from rollcall.catalog.snapshots import Unknown
 from rollcall.serve.xds.cache import WILDCARD, Shelf
 from rollcall.serve.xds.limits import check_names
 from rollcall.serve.xds.resources import Resource, version_of
+
+_ALL_KNOWN = Unknown()
 
 
 class Subscription(ABC):
@@ -29,15 +34,29 @@ class Subscription(ABC):
         self.owes_answer = True
         """The client has asked for something, as opposed to something having changed."""
         self._owed: set[str] = set()  # to be answered for, whatever the client seems to hold
+        self._inherited: set[str] = set()  # what it has from another replica, and we do not
         self._fingerprint = 0
         self._shelf = shelf
         self._namespaces = namespaces
         self._wake = wake
+        self._reader = self.review  # one bound method, however many names
+        self._closing = ExitStack()
+        self._closing.enter_context(shelf.doubts_changed.subscribed(self._review_all))
 
     @property
     def version(self) -> str:
         """A hash of all that it holds."""
         return version_of(self._fingerprint)
+
+    @property
+    def withheld(self) -> bool:
+        """No response can be made that would not deny something unknown."""
+        return False
+
+    @property
+    def expects_answer(self) -> bool:
+        """Envoy does not acknowledge a type of which it wants nothing."""
+        return bool(self.held) or self.type.complete
 
     @abstractmethod
     def receive(self, request: Any, *, first: bool, stale: bool) -> None: ...
@@ -46,7 +65,8 @@ class Subscription(ABC):
         """The response, and the names in it. From now on the client is taken to have it."""
         updates, self.updates, self.owes_answer = self.updates, {}, False
         removals = [name for name in self.removals if remove or name in self._owed]
-        self._owed.clear()
+        if self._owed:
+            self._owed = set(filter(self._must_wait, self._owed))
         for name in removals:
             self.removals.remove(name)
             self._hold(name, None)
@@ -62,9 +82,12 @@ class Subscription(ABC):
     def review(self, name: str) -> None:
         """Compare what the client holds under a name with what it should."""
         offer, held = self._offer(name), self.held.get(name)
-        self.updates.pop(name, None)
+        if self.updates.pop(name, None):
+            self._wake()  # removals of other types may have been waiting for it
         self.removals.discard(name)
-        if name in self._owed or (offer and offer.fingerprint) != (held and held.fingerprint):
+        if self._shelf.unknown != _ALL_KNOWN and self._must_wait(name):
+            return
+        if name in self._owed or _content(offer) != _content(held):
             if offer:
                 self.updates[name] = offer
             else:
@@ -73,6 +96,7 @@ class Subscription(ABC):
             self._wake()
 
     def close(self) -> None:
+        self._closing.close()
         for name in self.names:
             self._shelf.readers.discard(name, self.review)
 
@@ -83,6 +107,19 @@ class Subscription(ABC):
     def _stands_in_for(self, name: str) -> bool:
         """Whether a resource that does not exist is to be sent as an empty one."""
 
+    def _must_wait(self, name: str) -> bool:
+        """A client that has nothing better is not kept waiting for unknown backends."""
+        inherited = name in self._inherited and self._shelf.lacks_backends(name)
+        return inherited or self._shelf.doubts(name)
+
+    def _inherit(self, names: Iterable[str]) -> None:
+        self._inherited = set(filter(self._shelf.lacks_backends, names))
+
+    def _review_all(self, _: None) -> None:
+        for name in {*self._expanded(self.names), *self._owed}:
+            self.review(name)
+        self._wake()
+
     def _withdraw(self, name: str) -> None:
         self.removals.add(name)
 
@@ -91,7 +128,7 @@ class Subscription(ABC):
         if name not in self.names:
             return resource if resource and self._wildcard_covers(resource) else None
         if not resource and self.type.emptied and self._stands_in_for(name):
-            return Resource.of(name, self.type.emptied(name))
+            return Resource.of(name, self.type.emptied(name))._replace(stands_in=True)
         return resource
 
     def _wildcard_covers(self, resource: Resource) -> bool:
@@ -100,9 +137,10 @@ class Subscription(ABC):
 
     def _subscribe(self, names: Set[str], *, owed: bool) -> None:
         check_names(names)
+        names = set(map(intern, names))  # most streams name the same
         self.names |= names
         for name in names:
-            self._shelf.readers.add(name, self.review)
+            self._shelf.readers.add(name, self._reader)
         self._owed |= names - {WILDCARD} if owed else set()
         for name in self._expanded(names):
             self.review(name)
@@ -138,11 +176,20 @@ class StateOfTheWorld(Subscription):
     request_type = discovery_pb2.DiscoveryRequest
     _has_named = False
 
+    @property
+    def withheld(self) -> bool:
+        shelf = self._shelf
+        return (
+            self.type.complete and bool(shelf.unknown.zones) and any(map(shelf.doubts, self.names))
+        )
+
     def receive(self, request: Any, *, first: bool, stale: bool) -> None:
         self._has_named |= bool(request.resource_names)
         names = set(request.resource_names) if self._has_named else {WILDCARD}
         if names == self.names:
             return
+        if first and request.version_info:
+            self._inherit(names)
         # Even a stale request shows what the client has dropped, and will need again if it asks.
         added, dropped = set() if stale else names - self.names, self.names - names
         self._subscribe(added, owed=True)
@@ -191,6 +238,7 @@ class Delta(Subscription):
 
     def _resume(self, names: set[str], versions: Any) -> None:
         check_names(versions)
+        self._inherit(versions)
         for name, version in versions.items():
             present = self._shelf.resources.get(name)
             same = present and present.version == version
@@ -198,20 +246,22 @@ class Delta(Subscription):
         # A client that has restarted its clusters waits for their endpoints, changed or not.
         self._owed |= {n for n in names if self.type.follows or n not in versions} - {WILDCARD}
         self._subscribe(names, owed=False)
-        for name in versions:
+        for name in set(versions) - names:
             self.review(name)
 
     def _stands_in_for(self, name: str) -> bool:
         """Envoy keeps the endpoints of a removed assignment, so it is emptied first."""
-        assert self.type.emptied
-        held = self.held.get(name)
-        return held is not None and held != Resource.of(name, self.type.emptied(name))
+        return name in self.held and not self.held[name].stands_in
 
     def _encode(self, nonce: str, updates: Iterable[Resource], removals: list[str]) -> bytes:
         header = discovery_pb2.DeltaDiscoveryResponse(
             type_url=self.type.url, nonce=nonce, removed_resources=sorted(removals)
         )
         return b"".join([header.SerializeToString(), *[each.delta for each in updates]])
+
+
+def _content(resource: Resource | None) -> object:
+    return resource and (resource.fingerprint, resource.stands_in)
 
 
 @lru_cache(maxsize=256)  # clients that hold the same have the same

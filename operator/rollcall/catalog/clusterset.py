@@ -1,0 +1,42 @@
+"""Every cluster's exports, by name. An update replaces one cluster's shard and no other."""
+
+from collections.abc import Iterable, Mapping
+
+from rollcall.catalog.exports import Exports
+from rollcall.model.exports import Export, Merged, Shard, merge, set_key
+from rollcall.model.sources import EXPORTABLE, SourceKey
+from rollcall.runtime.signals import Signal
+
+
+class ClusterSet:
+    def __init__(self, exports: Exports, peers: Iterable[str]) -> None:
+        self.unheard = set(peers)
+        """Peers whose shards are unknown, which is not the same as empty."""
+        self.changed: Signal[SourceKey] = Signal()
+        self.all_heard: Signal[None] = Signal()
+        self._exports = exports
+        self._remote: dict[SourceKey, dict[tuple[str, str], Shard]] = {}
+        exports.changed.subscribe(lambda key: self.changed.emit(set_key(key)))
+
+    def shards(self, key: SourceKey) -> list[Shard]:
+        local = filter(None, (self._exports.get(key._replace(kind=kind)) for kind in EXPORTABLE))
+        own = (Shard(self._exports.cluster, export) for export in local)
+        return [*own, *self._remote.get(key, {}).values()]
+
+    def merged(self, key: SourceKey) -> Merged | None:
+        return merge(key, shards) if (shards := self.shards(key)) else None
+
+    def update(self, peer: str, exports: Mapping[SourceKey, Export | None]) -> None:
+        """None withdraws an export. Even with no change, the peer is known from now on."""
+        for source, export in exports.items():
+            key, origin = set_key(source), (peer, source.kind)
+            shards = self._remote.pop(key, {})
+            old, new = shards.pop(origin, None), Shard(peer, export) if export else None
+            shards |= {origin: new} if new else {}
+            self._remote |= {key: shards} if shards else {}
+            if old != new:
+                self.changed.emit(key)
+        if peer in self.unheard:
+            self.unheard.remove(peer)
+            if not self.unheard:
+                self.all_heard.emit(None)

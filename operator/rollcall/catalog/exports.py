@@ -1,0 +1,69 @@
+"""What this cluster offers to its peers: its own pods, and never what it has imported."""
+
+from collections.abc import Iterable
+
+from rollcall.catalog.store import Catalog
+from rollcall.model.backends import in_order, ready_pods, service_pods
+from rollcall.model.exports import Export, exported_contract, exported_since
+from rollcall.model.problems import Problem, RollcallError
+from rollcall.model.services import Service
+from rollcall.model.sources import SourceKey
+from rollcall.runtime.signals import Signal
+
+
+class Exports:
+    def __init__(self, catalog: Catalog, cluster: str, obstacle: Problem | None) -> None:
+        """With an `obstacle`, nothing is exported."""
+        self.cluster = cluster
+        self.draining = False
+        self.changed: Signal[SourceKey] = Signal()
+        self.drained: Signal[None] = Signal()
+        """`draining` has changed."""
+        self._catalog = catalog
+        self._obstacle = obstacle
+        self._marked: set[SourceKey] = set()
+        self._built: dict[SourceKey, Export] = {}
+        catalog.entry_changed.subscribe(self._on_entry)
+        catalog.stored_changed.subscribe(self._on_entry)
+
+    def marked(self) -> Iterable[SourceKey]:
+        return self._marked
+
+    def is_marked(self, key: SourceKey) -> bool:
+        return key in self._marked
+
+    def refusal(self, key: SourceKey) -> Problem | None:
+        try:
+            exported_contract(self._catalog.entries[key].source)
+        except RollcallError as error:
+            return self._obstacle or error.problem
+        return self._obstacle
+
+    def get(self, key: SourceKey) -> Export | None:
+        if key in self._marked and key not in self._built and not self.refusal(key):
+            self._built[key] = self._build(key)
+        return self._built.get(key)
+
+    def set_draining(self, draining: bool) -> None:
+        self.draining = draining
+        self.drained.emit(None)
+
+    def _on_entry(self, key: SourceKey) -> None:
+        entry, was = self._catalog.entries.get(key), key in self._marked
+        source = entry.source if entry and entry.source.is_served else None
+        # An annotation that cannot be read changes nothing.
+        marked = source is not None and (was if source.exported is None else source.exported)
+        if marked or was:
+            (self._marked.add if marked else self._marked.discard)(key)
+            self._built.pop(key, None)
+            self.changed.emit(key)
+
+    def _build(self, key: SourceKey) -> Export:
+        source, members = self._catalog.entries[key].source, self._catalog.members_of(key)
+        contract = exported_contract(source)
+        if isinstance(source, Service):
+            pods = service_pods(source, contract, members)
+        else:
+            pods = ready_pods(source, contract, members)
+        backends = in_order(pod._replace(cluster=self.cluster) for pod in pods)
+        return Export(contract, exported_since(self._catalog.stored(source).status), backends)

@@ -1,0 +1,73 @@
+"""What Cloud Map last said of each CloudMapImport."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rollcall.catalog.store import Catalog
+from rollcall.model.addresses import Network
+from rollcall.model.backends import in_order
+from rollcall.model.contracts import usable_contract_of
+from rollcall.model.exports import Merged
+from rollcall.model.imports import CloudMapImport, Instances, Query, usable_instances
+from rollcall.model.problems import Problem
+from rollcall.model.sources import IMPORT, SourceKey
+from rollcall.runtime.signals import Signal
+
+
+class Polled(NamedTuple):
+    query: Query
+    """That of the last attempt."""
+    instances: Instances | None
+    """The last that are known."""
+    problem: Problem | None
+
+
+class Imports:
+    def __init__(self, catalog: Catalog, ranges: Sequence[Network]) -> None:
+        self.changed: Signal[SourceKey] = Signal()
+        self.unknown: set[SourceKey] = set()
+        self.unwatched: Problem | None = None
+        """Why it cannot even be known which imports exist."""
+        self._catalog = catalog
+        self._ranges = ranges
+        self._polled: dict[SourceKey, Polled] = {}
+        catalog.entry_changed.subscribe(self._on_entry)
+
+    def source(self, key: SourceKey) -> CloudMapImport | None:
+        entry = self._catalog.entries.get(key)
+        source = entry.source if entry else None
+        return source if isinstance(source, CloudMapImport) and source.is_served else None
+
+    def polled(self, key: SourceKey) -> Polled | None:
+        return self._polled.get(key)
+
+    def merged(self, key: SourceKey) -> Merged | None:
+        if (source := self.source(key)) is None:
+            return None
+        polled, contract = self._polled.get(key), usable_contract_of(source)
+        instances = (polled and polled.instances) or {}
+        return Merged(contract, in_order(usable_instances(contract, instances, self._ranges)))
+
+    def set_unwatched(self, problem: Problem) -> None:
+        self.unwatched = problem
+
+    def record(self, key: SourceKey, polled: Polled) -> None:
+        """With no instances, the last ones stay."""
+        old = self._polled.get(key)
+        if old and polled.instances is None:
+            polled = polled._replace(instances=old.instances)
+        if polled != old and self.source(key):
+            self._polled[key] = polled
+            if polled.instances is not None:
+                self.unknown.discard(key)
+            self.changed.emit(key)
+
+    def _on_entry(self, key: SourceKey) -> None:
+        if key.kind != IMPORT:
+            return
+        if not self.source(key):
+            self._polled.pop(key, None)
+            self.unknown.discard(key)
+        elif key not in self._polled:
+            self.unknown.add(key)
+        self.changed.emit(key)

@@ -1,0 +1,21 @@
+"""Everything that a replica knows."""
+
+from rollcall.catalog.shards import Shards
+from rollcall.catalog.slices import Slices
+from rollcall.catalog.store import Catalog
+from rollcall.catalog.tables import Tables
+from rollcall.runtime.settings import Settings
+
+
+class State:
+    def __init__(self, settings: Settings, cluster_name: str) -> None:
+        self.catalog = Catalog(settings.scope)
+        self.slices = Slices()
+        self.tables = Tables()
+        self.shards = Shards(
+            self.catalog,
+            cluster_name,
+            (peer.name for peer in settings.peer),
+            settings.import_cidr,
+            settings.export_obstacle,
+        )

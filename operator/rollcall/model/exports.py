@@ -1,0 +1,86 @@
+"""Exports, and how those that several clusters make under one name are merged. No state."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from rollcall.model.backends import Backend
+from rollcall.model.bodies import Body, changed_at, conditions_of, is_true
+from rollcall.model.contracts import Contract, usable_contract_of
+from rollcall.model.names import is_label
+from rollcall.model.problems import RollcallError, some_of
+from rollcall.model.services import Service
+from rollcall.model.sources import CLUSTER_SET, Source, SourceKey
+
+EXPORTED = "Exported"
+"""The condition whose transition time is an export's age."""
+
+
+class Export(NamedTuple):
+    contract: Contract
+    since: float
+    backends: tuple[Backend, ...]
+
+
+class Shard(NamedTuple):
+    """One cluster's export."""
+
+    cluster: str
+    export: Export
+
+    @property
+    def seniority(self) -> tuple[float, str, SourceKey]:
+        """Made only of what every cluster is told, so that all reach the same verdict."""
+        return self.export.since, self.cluster, self.export.contract.key
+
+    @property
+    def ports(self) -> list[str]:
+        """All that two exports must agree on."""
+        ports = self.export.contract.ports
+        return sorted(f"{each.name}:{each.port.port}/{each.protocol}".lstrip(":") for each in ports)
+
+
+class Merged(NamedTuple):
+    contract: Contract
+    backends: tuple[Backend, ...]
+
+
+def set_key(source: SourceKey) -> SourceKey:
+    return source._replace(kind=CLUSTER_SET)
+
+
+def exported_contract(source: Source) -> Contract:
+    """Raises RollcallError if the source cannot be exported."""
+    whole = usable_contract_of(source)
+    numbered = tuple(each for each in whole.ports if isinstance(each.port.port, int))
+    if whole.ports and not numbered:
+        raise RollcallError("NamedPort", unexported_ports(whole))
+    if not is_label(source.key.name):
+        raise RollcallError("InvalidExport", "Only a name that is one DNS label can be exported.")
+    if isinstance(source, Service) and source.external_name is not None:
+        raise RollcallError("InvalidExport", "An ExternalName has no endpoints to export.")
+    return Contract(source.key, numbered)
+
+
+def unexported_ports(contract: Contract) -> str:
+    return (
+        f"A port that is a name cannot be exported: give {some_of(contract.named_ports)} a number."
+    )
+
+
+def exported_since(status: Body) -> float:
+    """Until that has been written, the export is the youngest of all."""
+    condition = conditions_of({"status": status}).get(EXPORTED)
+    return (is_true(condition) and changed_at(condition)) or math.inf
+
+
+def owner_of(shards: Iterable[Shard]) -> Shard:
+    return min(shards, key=lambda shard: shard.seniority)
+
+
+def merge(key: SourceKey, shards: Sequence[Shard]) -> Merged:
+    """The oldest export's ports, and the backends of all that have the same."""
+    owner = owner_of(shards)
+    agreeing = sorted((s for s in shards if s.ports == owner.ports), key=lambda s: s.seniority[1:])
+    backends = (backend for shard in agreeing for backend in shard.export.backends)
+    return Merged(Contract(key, owner.export.contract.ports), tuple(backends))

@@ -1,0 +1,79 @@
+"""Reading a CloudMapImport, and the instances that it brings in."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from rollcall.model.addresses import Network, admitted
+from rollcall.model.backends import Backend
+from rollcall.model.bodies import Body
+from rollcall.model.cloudmap import Target
+from rollcall.model.contracts import Contract
+from rollcall.model.pods import PortRef
+from rollcall.model.selectors import is_label_key
+from rollcall.model.sources import IMPORT, identify
+from rollcall.model.virtualnodes import Listener, Listening
+
+Instances = Mapping[str, Mapping[str, str]]
+"""The attributes of each, by ID."""
+
+
+class Query(NamedTuple):
+    target: Target
+    attributes: tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CloudMapImport(Listening):
+    """A listener whose port is a name stands for each instance's AWS_INSTANCE_PORT."""
+
+    query: Query
+
+
+def parse_import(body: Body) -> CloudMapImport:
+    spec = body["spec"]
+    attributes = tuple((each["key"], each["value"]) for each in spec.get("attributes") or ())
+    return CloudMapImport(
+        **identify(IMPORT, body),
+        query=Query(Target(spec["namespaceName"], spec["serviceName"]), attributes),
+        listeners=tuple(map(_listener, spec.get("listeners") or [{}])),
+    )
+
+
+def _listener(raw: Body) -> Listener:
+    mapping, name = raw.get("portMapping") or {}, raw.get("name", "")
+    protocol = mapping.get("protocol", "tcp")
+    port = PortRef(mapping.get("port") or name or "default", "UDP" if protocol == "udp" else "TCP")
+    return Listener(name, port, protocol)
+
+
+def usable_instances(
+    contract: Contract, instances: Instances, ranges: Sequence[Network]
+) -> Iterator[Backend]:
+    for instance_id, attributes in instances.items():
+        if ips := tuple(_addresses(attributes, ranges)):
+            own = _port(attributes.get("AWS_INSTANCE_PORT", ""))
+            numbers = (p.port.port if isinstance(p.port.port, int) else own for p in contract.ports)
+            yield Backend(
+                uid=instance_id,
+                ips=ips,
+                ports={port: n for port, n in zip(contract.ports, numbers, strict=True) if n},
+                region=_place(attributes.get("REGION", "")),
+                zone=_place(attributes.get("AVAILABILITY_ZONE", "")),
+            )
+
+
+def _addresses(attributes: Mapping[str, str], ranges: Sequence[Network]) -> Iterator[str]:
+    for key in ("AWS_INSTANCE_IPV4", "AWS_INSTANCE_IPV6"):
+        with suppress(KeyError, ValueError):
+            yield admitted(attributes[key], ranges)
+
+
+def _port(text: str) -> int | None:
+    return int(text) if text.isdecimal() and len(text) < 6 and int(text) < 65536 else None
+
+
+def _place(text: str) -> str:
+    """Anyone can write anything in an attribute, and a slice would be refused for it."""
+    return text if is_label_key(text) and "/" not in text else ""

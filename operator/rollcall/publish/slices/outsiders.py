@@ -1,0 +1,51 @@
+"""The endpoints of a Service's backends that are imports or names in the cluster set. No I/O."""
+
+from collections.abc import Iterator
+
+from rollcall.model.contracts import Contract, ContractPort
+from rollcall.model.endpoints import zone_hints
+from rollcall.model.exports import Merged
+from rollcall.model.pods import family_of
+from rollcall.model.services import Service, ServicePort
+from rollcall.model.slices import NO_TARGET, Endpoint, Group, SlicePort
+
+
+def matched_ports(service: Service, contract: Contract) -> dict[ServicePort, ContractPort]:
+    """By name. Where each side has only one port, either may have none."""
+    lone = len(service.ports) == len(contract.ports) == 1
+    return {
+        port: offered
+        for port in service.ports
+        for offered in contract.ports
+        if port.target.protocol == offered.port.protocol
+        and (port.name == offered.name or (lone and not (port.name and offered.name)))
+    }
+
+
+def outside_endpoints(service: Service, merged: Merged) -> Iterator[tuple[Group, Endpoint]]:
+    matched = matched_ports(service, merged.contract).items()
+    for backend in merged.backends:
+        numbers = {port.port: number for port, number in backend.ports.items()}
+        ports = frozenset(
+            SlicePort(
+                port.name, numbers[offered.port], port.target.protocol, port.app_protocol or ""
+            )
+            for port, offered in matched
+            if offered.port in numbers
+        )
+        zone = backend.zone or None
+        for ip in backend.ips if ports or not service.ports else ():
+            if (family := family_of(ip)) in service.families:
+                endpoint = Endpoint(
+                    (ip,),
+                    None,
+                    NO_TARGET,
+                    "",
+                    True,
+                    True,
+                    False,
+                    None,
+                    zone,
+                    zone_hints(service, zone),
+                )
+                yield Group(family, ports), endpoint

@@ -1,0 +1,103 @@
+"""Polling Cloud Map for each CloudMapImport."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Mapping
+from typing import NoReturn
+
+from rollcall.catalog.imports import Imports, Polled
+from rollcall.clients.aws import Aws, AwsError
+from rollcall.clients.cloudmap import CloudMap
+from rollcall.clients.directory import Directory
+from rollcall.model.imports import Query
+from rollcall.model.problems import Problem, RollcallError
+from rollcall.model.sources import SourceKey
+from rollcall.model.tenancy import refusal
+from rollcall.runtime import metrics
+from rollcall.runtime.pacing import jittered
+from rollcall.runtime.queue import WorkQueue
+from rollcall.runtime.settings import Settings
+
+_DISABLED = Problem(
+    "Disabled", "Rollcall runs with --no-cloud-map (cloudMap.enabled in the chart)."
+)
+_FIRST_POLLS = 10.0
+
+
+class Importer:
+    """Every poll reads the instances: the revision would not show a change in their health."""
+
+    def __init__(self, imports: Imports, settings: Settings, region: str | None) -> None:
+        self.ready = True
+        self.reporters: Mapping[str, Callable[[Mapping[str, str]], object]] = {}
+        self._imports = imports
+        self._settings = settings
+        self._aws = Aws(region or "", settings.rates)
+        self._cloud_map = CloudMap(self._aws)
+        self._directory = Directory(self._cloud_map)
+        self._queue = WorkQueue("imports", self._poll)
+        self._asked: dict[SourceKey, Query] = {}
+        self._polled = asyncio.Event()
+        imports.changed.subscribe(self._on_import)
+        for state, count in (("stale", self._stale), ("unknown", imports.unknown.__len__)):
+            metrics.IMPORTS.labels(state).set_function(count)
+        metrics.IMPORTS.labels("all").set_function(self._asked.__len__)
+
+    async def run(self, _: Callable[[], Awaitable[None]]) -> NoReturn:
+        with contextlib.closing(self._aws):
+            await self._queue.run()
+
+    async def first_polls(self) -> None:
+        """Return once each import has been tried, or AWS has been given long enough."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_FIRST_POLLS):
+                while not all(map(self._imports.polled, self._asked)):
+                    self._polled.clear()
+                    await self._polled.wait()
+
+    def _on_import(self, key: SourceKey) -> None:
+        source, asked = self._imports.source(key), self._asked.pop(key, None)
+        if source:
+            self._asked[key] = source.query
+            if source.query != asked:
+                self._queue.add(key)
+        self._polled.set()
+
+    async def _poll(self, key: SourceKey) -> bool:
+        if (query := self._asked.get(key)) is None:
+            return False
+        try:
+            polled = await self._ask(key.namespace, query)
+        except RollcallError as error:
+            polled = Polled(query, None, error.problem)
+        if query == self._asked.get(key):
+            self._imports.record(key, polled)
+        self._queue.add_after(key, jittered(self._settings.import_interval))
+        return False
+
+    async def _ask(self, home: str, query: Query) -> Polled:
+        """Raises RollcallError where the instances are unknown, as opposed to none."""
+        target = query.target
+        if not self._settings.cloud_map:
+            raise RollcallError(*_DISABLED)
+        if forbidden := refusal(self._settings.cloud_map_allow, home, target, "import from"):
+            return Polled(query, {}, forbidden)
+        # A namespace also seems to be gone when the credentials are another account's.
+        if (namespace := await self._directory.namespace(target.namespace, None)) is None:
+            cause = f"There is no Cloud Map namespace {target.namespace} in {self._aws.region}."
+            raise RollcallError("NamespaceNotFound", cause)
+        try:
+            found = await self._cloud_map.discover(
+                namespace, target.service, dict(query.attributes)
+            )
+        except AwsError as error:
+            if error.code != "ServiceNotFound":
+                raise
+            return Polled(
+                query, {}, Problem(error.code, f"There is no Cloud Map service {target}.")
+            )
+        return Polled(query, found, None)
+
+    def _stale(self) -> int:
+        polls = filter(None, map(self._imports.polled, self._asked))
+        return sum(bool(each.problem and each.instances) for each in polls)

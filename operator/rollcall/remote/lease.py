@@ -1,0 +1,76 @@
+"""One peer's exports, which stand for only as long as it keeps saying so. No I/O."""
+
+import logging
+from collections.abc import Mapping
+from typing import Literal
+
+from rollcall.catalog.clusterset import ClusterSet
+from rollcall.model.exports import Export
+from rollcall.model.problems import RollcallError
+from rollcall.model.sources import SourceKey
+from rollcall.remote.messages import Message, Origin, applied
+from rollcall.runtime.pacing import now
+from rollcall.wire.peering_pb2 import Heartbeat
+
+log = logging.getLogger(__name__)
+
+Standing = Literal["Unknown", "Live", "Stale", "Draining", "Expired"]
+
+
+class PeerLease:
+    def __init__(self, origin: Origin, duration: float, cluster_set: ClusterSet) -> None:
+        self.standing: Standing = "Unknown"
+        self.published: Mapping[SourceKey, Export] = {}
+        self._origin = origin
+        self._duration = duration
+        self._cluster_set = cluster_set
+        self._renewed = now()
+        self._last = Heartbeat()
+        self._exports: Mapping[SourceKey, Export] = {}  # as of `_last`, even once withdrawn
+
+    @property
+    def remaining(self) -> float:
+        return max(self._renewed + self._duration - now(), 0)
+
+    def take(self, message: Message, *, whole: bool) -> None:
+        """`whole` is for the first of a stream. Raises RollcallError, having changed nothing."""
+        beat, last = message.heartbeat, self._last
+        self._check_sender(beat)
+        continued = beat.session == last.session
+        if beat.view == Heartbeat.TOO_STALE or (continued and beat.sequence <= last.sequence):
+            return
+        exports = applied(message, self._exports if continued and not whole else {}, self._origin)
+        # What another replica has told us is likely to be newer than a stale one's view.
+        if beat.view == Heartbeat.CURRENT or continued or not self._is_held():
+            self._last, self._exports = beat, exports
+        self._renewed = now()
+        stale: Standing = "Live" if beat.view == Heartbeat.CURRENT else "Stale"
+        self._publish("Draining" if self._last.draining else stale)
+
+    def expire(self) -> None:
+        self._publish("Expired")
+
+    def _is_held(self) -> bool:
+        return self.standing not in ("Unknown", "Expired")
+
+    def _check_sender(self, beat: Heartbeat) -> None:
+        name = self._origin.cluster
+        if beat.cluster != name:
+            cause = f"Its --cluster-name is {beat.cluster[:100]!r}, and --peer calls it {name}."
+            raise RollcallError("WrongCluster", cause)
+        if self._is_held() and beat.cluster_uid != self._last.cluster_uid:
+            raise RollcallError("WrongCluster", f"A second cluster answers to the name {name}.")
+
+    def _publish(self, standing: Standing) -> None:
+        old, new = self.published, {} if standing == "Expired" else self._exports
+        if (
+            standing == "Draining"
+        ):  # its contracts stay, or clusters would differ on who owns a name
+            new = {key: export._replace(backends=()) for key, export in new.items()}
+        changed = {key: new.get(key) for key in {*old, *new} if old.get(key) is not new.get(key)}
+        self.published = new
+        self._cluster_set.update(self._origin.cluster, changed)
+        if standing != self.standing:
+            level = logging.WARNING if standing in ("Stale", "Expired") else logging.INFO
+            log.log(level, "The peer %s is %s.", self._origin.cluster, standing.lower())
+            self.standing = standing

@@ -1,0 +1,266 @@
+"""Two real control planes, joined by mutual TLS."""
+
+import contextlib
+import json
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import pytest
+
+from rollcall.model.bodies import SERVICE
+from rollcall.sandbox.processes import free_ports
+from rollcall.sandbox.sandbox import running_sandbox
+from rollcall.wire.peering import ADS, MAX_MESSAGE_BYTES
+from tests.harness.certificates import Authority
+from tests.harness.cluster import Cluster
+from tests.harness.dns import ask, gist
+from tests.harness.operator import STATE_NAMESPACE, Operator
+from tests.harness.proxy import Proxy, refusal
+from tests.harness.relay import Relay
+from tests.harness.space import Space
+from tests.harness.traffic import Backend, Envoy
+from tests.harness.waiting import eventually
+
+EXPORT = {"export": "true"}
+MERGED = {"of": SERVICE, "kind": "ExportMerged"}
+
+
+class Side:
+    """A cluster, one replica in it, and the load balancer through which the other reaches that."""
+
+    def __init__(self, cluster, name, other, authority):
+        self.cluster, self.name, self.other = cluster, name, other
+        self.xds, self.dns = free_ports(2)
+        self.tls = authority.issue(name, name)
+        self.balancer = Relay(self.xds)
+
+    def flags(self, peer, *, xds=None, tls=None):
+        return (
+            f"--cluster-name={self.name}",
+            f"--xds-listen=127.0.0.1:{xds or self.xds}",
+            *([] if xds else [f"--dns-listen=127.0.0.1:{self.dns}"]),
+            *(tls or self.tls).flags(),
+            f"--peer={peer.name}={peer.balancer.address}",
+            *(f"--peer-cidr={peer.name}={each}" for each in ("127.19.0.0/16", "198.19.0.0/16")),
+            "--peer-lease=6s",
+        )
+
+    def resolve(self, name="web"):
+        return gist(ask(self.dns, f"{name}.{self.space.name}.svc.clusterset.local"))[1]
+
+    def peer(self):
+        [found] = json.loads(self.cluster.rollcall("status", "-ojson").stdout)["peers"]
+        return found
+
+
+@pytest.fixture(scope="module")
+def sides(cluster, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("west")
+    authority = Authority(folder)
+    with running_sandbox(folder, print) as sandbox:
+        east = Side(cluster, "east", "west", authority)
+        west = Side(Cluster(sandbox), "west", "east", authority)
+        west.operator, west.authority = Operator(west.cluster, "operator"), authority
+        with contextlib.closing(east.balancer), contextlib.closing(west.balancer):
+            yield east, west
+
+
+@pytest.fixture
+def both(sides, space, any_operator):
+    east, west = sides
+    east.operator, east.space, west.space = any_operator, space, Space(west.cluster, twin=space)
+    for side, peer in (sides, sides[::-1]):
+        side.balancer.ports, side.balancer.flowing = [side.xds], True
+        side.operator.ensure(*side.flags(peer))
+    yield sides
+    west.space.close()
+    assert "Traceback" not in west.operator.unread_log()
+
+
+def slice_addresses(space, service="front"):
+    endpoints = (e for each in space.slices(service) for e in each["endpoints"] or ())
+    return sorted(each["addresses"][0] for each in endpoints)
+
+
+def export_from_both(east, west):
+    """Returns the two pods' addresses, once the east has them in DNS and in slices."""
+    ips = ["198.19.9.1", "198.19.9.2"]
+    for side, ip in zip((east, west), ips, strict=True):
+        side.space.pod("web-0", sandbox={"ips": ip})
+        side.space.service(EXPORT)
+    east.space.service({"backends": "clusterset/web"}, "front", selector=None)
+    eventually(lambda: slice_addresses(east.space), ips)
+    eventually(east.resolve, ips)
+    return ips
+
+
+def test_merged_in_dns_and_envoy_through_readiness_failover_and_a_partition(both):
+    (east, west), (http, other) = both, free_ports(2)
+    ips = {"east": "127.19.0.1", "west": "127.19.0.2"}
+    name = f"web.{east.space.name}.svc.clusterset.local"
+    with contextlib.ExitStack() as stack:
+        for side in both:
+            stack.enter_context(contextlib.closing(Backend(side.name, ips[side.name], http, other)))
+            side.space.pod(
+                "web-0", sandbox={"ips": ips[side.name]}, hostname="one", subdomain="web"
+            )
+            side.space.service(EXPORT, ports=[{"name": "http", "port": 80, "targetPort": http}])
+        for side in both:
+            eventually(side.resolve, sorted(ips.values()))
+            side.space.wait_for("Synced", **MERGED)
+        assert gist(ask(east.dns, f"one.west.{name}")) == ("NOERROR", [ips["west"]])
+        assert gist(ask(east.dns, f"west.{name}"))[1] == []
+        assert gist(ask(east.dns, f"_http._tcp.{name}", "SRV"))[1] == [
+            f"{http} one.{each}.{name}." for each in ips
+        ]
+        envoy = stack.enter_context(
+            contextlib.closing(Envoy(east.cluster, "envoy", *east.tls.flags("--")))
+        )
+
+        def answerers():
+            return {envoy.call(f"{name}:80") for _ in range(10)}
+
+        assert answerers() == {"east"}
+
+        east.space.tell("web-0", unready="true")
+        eventually(west.resolve, [ips["west"]])
+        eventually(answerers, {"west"})
+
+        west.balancer.flowing = False
+        eventually(lambda: gist(ask(east.dns, name))[0], "NXDOMAIN")
+        eventually(answerers, {"HTTP 503"})
+        assert east.peer()["state"] == "Expired"
+
+        west.balancer.flowing = True
+        eventually(answerers, {"west"})
+        east.space.tell("web-0", unready="false")
+        eventually(answerers, {"east"})
+        assert envoy.rejections() == 0
+    assert re.search(r"west +\S+ +Live +\d +1 +1", east.cluster.rollcall("status").stdout)
+
+
+def test_the_older_export_keeps_a_name_whose_ports_differ(both):
+    east, west = both
+    ips = {
+        side: side.space.pod("web-0", sandbox={"ips": f"198.19.9.{n}"})
+        for n, side in enumerate(both, 1)
+    }
+    west.space.service({}, ports=[{"name": "http", "port": 81}])  # the older Service
+    east.space.service(EXPORT)
+    east.space.wait_for("Synced", of=SERVICE, kind="Exported")
+
+    west.space.annotate_service(EXPORT)
+
+    assert "east exported this name first" in west.space.wait_for("PortConflict", **MERGED)
+    assert east.resolve() == west.resolve() == [ips[east]]
+    east.space.annotate_service({"export": "false"})
+    west.space.wait_for("Synced", **MERGED)
+    eventually(east.resolve, [ips[west]])
+
+
+def test_draining_withdraws_at_once_and_restarts_nothing(both):
+    east, west = both
+    ips = export_from_both(east, west)
+
+    west.cluster.install("--set=exports.draining=true")
+    eventually(lambda: slice_addresses(east.space), ips[:1])
+    assert (east.peer()["state"], west.resolve()) == ("Draining", ips)
+
+    west.cluster.kubectl("-n", STATE_NAMESPACE, "delete", "configmap", "rollcall-draining")
+    eventually(east.resolve, ips)
+
+
+def test_an_address_outside_the_ranges_is_refused_with_its_whole_message(both):
+    east, west = both
+    ips = export_from_both(east, west)
+
+    west.space.pod("stray", sandbox={"ips": "198.18.9.9"})
+
+    eventually(
+        lambda: east.operator.metric("rollcall_peer_refusals_total", reason="AddressRefused")
+    )
+    assert "'198.18.9.9' of service/" in east.operator.log()
+    eventually(east.resolve, ips[:1])
+    west.space.kill("stray")
+    eventually(east.resolve, ips)
+
+
+def test_no_restart_withdraws_anything_and_a_stale_replica_is_left_for_another(both):
+    (east, west), [second_port] = both, free_ports(1)
+    ips = export_from_both(east, west)
+    versions = [each["metadata"]["resourceVersion"] for each in east.space.slices("front")]
+    second = Operator(west.cluster, "second")
+    with contextlib.closing(Proxy(west.cluster.sandbox.control_plane)) as proxy:
+        user = {"token": west.cluster.operator_token}
+        kubeconfig = str(west.cluster.kubeconfig("proxied", user, proxy.url))
+        second.launch(*west.flags(east, xds=second_port), KUBECONFIG=kubeconfig)
+        second.wait_until_ready()
+        west.balancer.ports = [second_port]
+        west.operator.kill()
+        eventually(lambda: second.metric("rollcall_xds_streams"), 1)
+
+        west.balancer.ports = []
+        east.operator.restart(*east.flags(west), "--peer-lease=35s")
+        east.operator.wait_until_ready()
+        east.operator.wait_a_while()
+        assert gist(ask(east.dns, f"only.{east.space.name}.svc.clusterset.local"))[0] == "SERVFAIL"
+        west.balancer.ports = [second_port]
+        eventually(east.resolve, ips)
+
+        proxy.intercept = lambda request: refusal(503)
+        proxy.cut()
+        eventually(lambda: east.operator.metric("rollcall_peer_stale"), 1)
+        assert [e["metadata"]["resourceVersion"] for e in east.space.slices("front")] == versions
+        west.space.kill("web-0")
+        west.operator.launch(*west.flags(east))
+        west.balancer.ports = [second_port, west.xds]
+        eventually(lambda: slice_addresses(east.space), ips[:1])
+        assert east.peer()["state"] == "Live"
+        second.kill(free_lease=False)
+
+
+def test_impostors_and_oversized_messages_are_refused(both, tmp_path):
+    east, west = both
+    ips = export_from_both(east, west)
+
+    def serve(issued, response):
+        """Something at the west's address that is not the west."""
+
+        def answer(requests, _):
+            reached.append(issued)
+            yield response
+
+        method = {"DeltaAggregatedResources": grpc.stream_stream_rpc_method_handler(answer)}
+        server = grpc.server(
+            ThreadPoolExecutor(2), [grpc.method_handlers_generic_handler(ADS, method)]
+        )
+        pair = issued.key.read_bytes(), issued.cert.read_bytes()
+        port = server.add_secure_port("127.0.0.1:0", grpc.ssl_server_credentials([pair]))
+        server.start()
+        stack.callback(server.stop, None)
+        west.balancer.ports = [port]
+
+    def problem():
+        return east.peer()["problem"] or ""
+
+    reached = []
+    with contextlib.ExitStack() as stack:
+        serve(west.authority.issue("north", "north"), b"")
+        west.operator.kill()
+        eventually(lambda: re.search("[Hh]ostname|[Pp]eer name", problem()))
+        serve(Authority(tmp_path).issue("west", "west"), b"")
+        eventually(lambda: "Tls handshake failed" in problem())
+        assert not reached
+
+        for reason, response in {
+            "Oversized": bytes(MAX_MESSAGE_BYTES + 1),
+            "InvalidMessage": b"\xff",
+        }.items():
+            serve(west.tls, response)
+            eventually(
+                lambda reason=reason: east.operator.metric(
+                    "rollcall_peer_refusals_total", reason=reason
+                )
+            )
+        eventually(east.resolve, ips[:1])

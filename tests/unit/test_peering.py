@@ -1,0 +1,318 @@
+"""Two clusters' catalogs, joined by the messages of the one and the lease of the other."""
+
+import asyncio
+import ipaddress
+import itertools
+
+import pytest
+from envoy.service.discovery.v3 import discovery_pb2
+
+from rollcall.model.addresses import ANYWHERE, admitted
+from rollcall.model.bodies import format_time
+from rollcall.model.problems import RollcallError
+from rollcall.model.sources import SourceKey
+from rollcall.remote.lease import PeerLease
+from rollcall.remote.messages import Origin, decode
+from rollcall.remote.peers import Peers
+from rollcall.runtime.settings import Settings
+from rollcall.serve.dns import wire
+from rollcall.serve.dns.records import records_of
+from rollcall.serve.xds.cache import Cache
+from rollcall.serve.xds.offers import Offers
+from rollcall.serve.xds.stream import Stream
+from rollcall.serve.xds.subscription import Delta, StateOfTheWorld
+from rollcall.wire import peering
+from rollcall.wire.peering_pb2 import Offer
+from tests.harness import records
+from tests.harness.world import World
+from tests.harness.xds import CDS, EDS, addresses, request, unpacked
+
+WEB = SourceKey("clusterset", "shop", "web")
+NAME = "web.shop.svc.clusterset.local"
+ENDPOINTS, CONTRACT = (f"{part}/service/shop/web" for part in ("endpoints", "contract"))
+RANGES = [ipaddress.ip_network("10.0.0.0/8")]
+
+
+class Replica:
+    """One of an exporting cluster's, with one subscriber."""
+
+    def __init__(self, world, uid=None):
+        self.staleness = None
+        exports = world.shards.exports
+        self.offers = Offers(exports, uid or exports.cluster, lambda: self.staleness, 60)
+        self.reconnect()
+
+    def reconnect(self):
+        self.stream, self.nonce = Stream(Cache([], self.offers.shelf), Delta, "", lambda: None), ""
+
+    def message(self):
+        self.offers.restock()
+        asked = {"node": {"id": "x"}, "type_url": peering.TYPE_URL, "response_nonce": self.nonce}
+        self.stream.receive(discovery_pb2.DeltaDiscoveryRequest(**asked).SerializeToString())
+        [data] = self.stream.responses()
+        self.nonce = discovery_pb2.DeltaDiscoveryResponse.FromString(data).nonce
+        return data
+
+    def tell(self, lease):
+        whole = not self.nonce
+        lease.take(message := decode(self.message()), whole=whole)
+        return message
+
+
+def cluster(name, ip=None, *, since=0, peers=(), **options):
+    world = World(name, peer=[f"{each}=127.0.0.1:1" for each in peers])
+    if ip:
+        options = {"selector": {"app": "web"}, "annotations": {"export": "true"}, **options}
+        source, stored = records.service("web", **options)
+        stamp = {"type": "Exported", "status": "True", "lastTransitionTime": format_time(since)}
+        world.catalog.put_source(source, stored._replace(status={"conditions": [stamp]}))
+        world.pod("web-0", "web", ip)
+    return world
+
+
+def lease_on(name, world):
+    return PeerLease(Origin(name, RANGES), 35, world.shards.cluster_set)
+
+
+def ips(world):
+    merged = world.shards.merged(WEB)
+    return merged and sorted(ip for backend in merged.backends for ip in backend.ips)
+
+
+def edited(data, name, edit):
+    response = discovery_pb2.DeltaDiscoveryResponse.FromString(data)
+    [resource] = (each for each in response.resources if each.name == name)
+    edit(offer := Offer.FromString(resource.resource.value), resource)
+    resource.resource.value = offer.SerializeToString()
+    return response.SerializeToString()
+
+
+def joined():
+    east, west = cluster("east", "10.1.0.1", peers=["west"]), cluster("west", "10.2.0.1")
+    replica, lease = Replica(west), lease_on("west", east)
+    replica.tell(lease)
+    return east, west, replica, lease
+
+
+async def test_a_contract_is_sent_once_and_a_heartbeat_causes_no_work():
+    east, west, replica, lease = joined()
+    west.pod("web-1", "web", "10.2.0.2")
+    change = replica.tell(lease)
+    assert (len(change.contracts), len(change.endpoints)) == (0, 1)
+    assert ips(east) == ["10.1.0.1", "10.2.0.1", "10.2.0.2"]
+
+    east.shards.changed.subscribe(work := [].append)
+    beat = replica.tell(lease)
+    replica.reconnect()
+    replica.tell(lease)
+    Replica(west).tell(lease)
+
+    assert (beat.contracts, beat.endpoints, work.__self__) == ({}, {}, [])
+    assert beat.heartbeat.sequence > change.heartbeat.sequence
+
+
+async def test_what_was_merged_is_never_exported_again():
+    east = joined()[0]
+    annotations = {"export": "true", "backends": "clusterset/web"}
+    east.catalog.put_source(*records.service("front", selector=None, annotations=annotations))
+    offered = decode(Replica(east).message()).endpoints
+    assert {key.name: [e.addresses for e in each.ready] for key, each in offered.items()} == {
+        "web": [["10.1.0.1"]],
+        "front": [],
+    }
+
+
+@pytest.mark.looptime
+async def test_an_old_sequence_renews_nothing_and_a_new_session_replaces_everything():
+    east, west, replica, lease = joined()
+    west.pod("web-1", "web", "10.2.0.2")
+    old = replica.tell(lease)
+    west.catalog.drop_pod("web-1")
+    replica.tell(lease)
+    await asyncio.sleep(10)
+
+    lease.take(old, whole=False)
+    assert (ips(east), round(lease.remaining)) == (["10.1.0.1", "10.2.0.1"], 25)
+    lease.take(decode(Replica(cluster("west")).message()), whole=False)
+    assert (ips(east), round(lease.remaining)) == (["10.1.0.1"], 35)
+
+
+async def test_a_heartbeat_restores_what_expiry_withdrew_and_draining_withdraws_at_once():
+    east, west, replica, lease = joined()
+    lease.expire()
+    assert ips(east) == ["10.1.0.1"]
+    replica.tell(lease)
+    assert ips(east) == ["10.1.0.1", "10.2.0.1"]
+    west.shards.exports.set_draining(True)
+    replica.tell(lease)
+    assert (ips(east), lease.standing, ips(west)) == (["10.1.0.1"], "Draining", ["10.2.0.1"])
+
+
+@pytest.mark.looptime
+async def test_a_stale_replica_renews_up_to_its_limit_and_replaces_nothing_newer():
+    east, _, _, lease = joined()
+    behind = Replica(cluster("west", "10.2.0.9"))
+    for behind.staleness, remaining in ((59, 35), (61, 25)):
+        await asyncio.sleep(10)
+        behind.reconnect()
+        behind.tell(lease)
+        assert (lease.standing, round(lease.remaining)) == ("Stale", remaining)
+        assert ips(east) == ["10.1.0.1", "10.2.0.1"]
+
+
+def first(offer):
+    return offer.endpoints.ready[0]
+
+
+@pytest.mark.looptime
+@pytest.mark.parametrize(
+    ("name", "edit", "words"),
+    [
+        ("heartbeat", lambda o, r: setattr(r, "name", "other"), "no heartbeat"),
+        (
+            "heartbeat",
+            lambda o, r: setattr(o.heartbeat, "cluster", "north"),
+            "--peer calls it west",
+        ),
+        ("heartbeat", lambda o, r: setattr(o.heartbeat, "cluster_uid", "2"), "A second cluster"),
+        (CONTRACT, lambda o, r: setattr(o.contract.ports[0], "number", 81), "match its digest"),
+        (CONTRACT, lambda o, r: setattr(o.contract.ports[0], "number", 0), "not a port"),
+        (CONTRACT, lambda o, r: setattr(o.contract.ports[0], "name", "a.b"), "invalid name"),
+        (CONTRACT, lambda o, r: setattr(r, "name", "contract/service/a.b/web"), "not the name"),
+        (CONTRACT, lambda o, r: setattr(r, "name", "future/web"), "no contract"),
+        (ENDPOINTS, lambda o, r: setattr(r, "name", "future/web"), "without its endpoints"),
+        (ENDPOINTS, lambda o, r: setattr(o.endpoints, "digest", "0"), "no contract"),
+        (ENDPOINTS, lambda o, r: first(o).ports.append(81), "not the contract's"),
+        (ENDPOINTS, lambda o, r: setattr(first(o), "hostname", "a.b"), "hostname"),
+        (ENDPOINTS, lambda o, r: setattr(first(o), "zone", "a b"), "locality"),
+        (ENDPOINTS, lambda o, r: first(o).addresses.append("192.168.0.1"), "outside the ranges"),
+        (
+            ENDPOINTS,
+            lambda o, r: o.endpoints.ready.extend([first(o)] * 100_000),
+            "not 1 and 100001",
+        ),
+    ],
+)
+async def test_a_bad_message_is_refused_whole_and_renews_nothing(name, edit, words):
+    east, _, _, lease = joined()
+    data = edited(Replica(cluster("west", "10.2.0.9")).message(), name, edit)
+    await asyncio.sleep(10)
+    with pytest.raises(RollcallError, match=words):
+        lease.take(decode(data), whole=True)
+    assert (ips(east), round(lease.remaining)) == (["10.1.0.1", "10.2.0.1"], 25)
+
+
+@pytest.mark.parametrize(
+    "address",
+    "169.254.169.254 fe80::1 fd00:ec2::254 127.0.0.1 ::1 ::ffff:127.0.0.1 0.0.0.0 224.0.0.1 "  # noqa: SIM905
+    "2001:db8::1%eth0 example.com 10.0.0".split(),
+)
+def test_no_wide_range_admits_a_special_address(address):
+    with pytest.raises(ValueError, match=r"^is "):
+        admitted(address, [*ANYWHERE, ipaddress.ip_network("169.254.0.0/16")])
+
+
+def test_loopback_is_admitted_if_it_is_listed():
+    assert admitted("::ffff:127.1.0.1", [ipaddress.ip_network("127.1.0.0/16")]) == "127.1.0.1"
+
+
+async def test_every_cluster_gives_the_name_to_the_oldest_export_in_any_order():
+    other = [{"name": "http", "port": 81}]
+    specs = {
+        "a": ("10.1.0.1", 3, {"ports": other}),
+        "b": ("10.2.0.1", 2, {}),
+        "c": ("10.3.0.1", 4, {}),
+    }
+    for own, *peers in itertools.permutations(specs):
+        worlds = {
+            name: cluster(name, ip, since=since, peers=peers * (name == own), **options)
+            for name, (ip, since, options) in specs.items()
+        }
+        for peer in peers:
+            Replica(worlds[peer]).tell(lease_on(peer, worlds[own]))
+        report = worlds[own].shards.report_merged(WEB._replace(kind="service"))
+        assert ips(worlds[own]) == ["10.2.0.1", "10.3.0.1"]
+        assert report.reason == ("PortConflict" if own == "a" else "Synced")
+
+
+async def test_the_local_cluster_comes_first_and_priorities_have_no_gap():
+    east = joined()[0]
+
+    def priorities():
+        east.settle()
+        data = east.cache.shelf(EDS).resources[f"{NAME}:80"].sotw
+        groups = unpacked(discovery_pb2.DiscoveryResponse.FromString(data).resources[0]).endpoints
+        return {each.locality.sub_zone: each.priority for each in groups}
+
+    assert priorities() == {"east": 0, "west": 1}
+    owners = {each.name for each in records_of(east.snapshots.entries[WEB])}
+    hosts = "", "_http._tcp.", "10-1-0-1.east.", "10-2-0-1.west."
+    assert owners == {wire.name(host + NAME) for host in hosts}
+    east.catalog.drop_pod("web-0")
+    assert priorities() == {"west": 0}
+
+
+async def test_after_a_restart_xds_denies_nothing_that_an_unheard_peer_may_have():
+    east = cluster("east", peers=["west"])
+    east.node("local")
+    east.settle()
+    stream = Stream(east.cache, StateOfTheWorld, "", lambda: None)
+    for asked in (request(CDS), request(EDS, f"{NAME}:80", "local.shop.vn.cluster.local:8080")):
+        stream.receive(asked.SerializeToString())
+
+    def sent():
+        east.settle()
+        return list(map(discovery_pb2.DiscoveryResponse.FromString, stream.responses()))
+
+    assert [(each.type_url, len(each.resources)) for each in sent()] == [(EDS, 1)]
+    Replica(cluster("west", "10.2.0.1")).tell(lease_on("west", east))
+    clusters, endpoints = sent()
+    assert len(clusters.resources) == 2
+    assert ["10.2.0.1:8080"] in (addresses(unpacked(each)) for each in endpoints.resources)
+
+
+@pytest.mark.parametrize(
+    ("ports", "exported", "merged"),
+    [
+        (["http"], "NamedPort", None),
+        (["http", 80], "Synced", "NamedPort"),
+        ([80], "Synced", "Synced"),
+    ],
+)
+def test_a_listener_whose_port_is_a_name_is_not_exported(ports, exported, merged):
+    world, key = World(), SourceKey("virtualnode", "shop", "web")
+    world.node("web", listeners=[{"portMapping": {"port": p}} for p in ports], export="true")
+    reports = world.shards.report_exported(key), world.shards.report_merged(key)
+    assert [each and each.reason for each in reports] == [exported, merged]
+
+
+def test_a_typo_in_the_annotation_ends_no_export():
+    world = cluster("east", "10.1.0.1")
+    world.node("other", export="True")
+    for annotations in ({"export": "ture"}, {"exprot": "true"}):
+        world.service("web", annotations=annotations)
+        world.node("other", export="ture")
+        assert len(set(world.shards.exports.marked())) == 2
+
+
+@pytest.mark.parametrize(
+    ("peers", "words"),
+    [
+        (["west=127.0.0.1:1", "West=127.0.0.1:2"], "Two clusters are named"),
+        (["east=127.0.0.1:1"], "Two clusters are named"),
+        (["north=127.0.0.1:1"], "--peer-cidr north="),
+        (["west=xds.example:1"], "needs mutual TLS"),
+    ],
+)
+def test_peers_that_cannot_be_right_are_refused_at_the_start(peers, words):
+    settings = Settings.read({"peer": peers, "peer_cidr": ["west=10.0.0.0/8"]})
+    with pytest.raises(RollcallError, match=words):
+        Peers(settings, "east", World().shards.cluster_set)
+
+
+def test_nothing_is_exported_off_loopback_without_mutual_tls():
+    world = World(xds_listen=":15010", xds_plaintext=True)
+    world.node("web", export="true")
+    key = SourceKey("virtualnode", "shop", "web")
+    assert world.shards.exports.get(key) is None
+    assert "mutual TLS" in world.shards.report_exported(key).message
