@@ -1,9 +1,10 @@
 """The objects that every benchmark uses."""
 
-from rollcall.model.bodies import NODE, POD, SERVICE, Body
+from rollcall.model.bodies import NODE, POD, SERVICE, VIRTUAL_NODE, Body
 
 PODS_PER_SERVICE = 50
 NODES = 200
+_PORTS = [{"name": "http", "port": 80, "targetPort": "http"}]
 _WHEN = "2026-01-01T00:00:00Z"
 
 
@@ -14,13 +15,24 @@ def node(number: int) -> Body:
     return NODE.body({"name": f"node-{number}", "labels": labels}, status=status)
 
 
-def service(name: str, **metadata: object) -> Body:
-    spec = {"ports": [{"name": "http", "port": 80, "targetPort": "http"}]}
-    selector = {} if metadata else {"selector": {"app": name}}
-    return SERVICE.body({"name": name, **metadata}, spec=spec | selector)
+def service(name: str) -> Body:
+    return SERVICE.body({"name": name}, spec={"ports": _PORTS, "selector": {"app": name}})
 
 
-def pod(number: int, app: str) -> Body:
+def twin(name: str) -> Body:
+    metadata = {
+        "name": f"{name}-twin",
+        "annotations": {"rollcall.dev/backends": f"virtualnode/{name}"},
+    }
+    return SERVICE.body(metadata, spec={"ports": _PORTS})
+
+
+def virtual_node(name: str, labels: dict[str, str]) -> Body:
+    spec = {"podSelector": {"matchLabels": labels}, "listeners": [{"portMapping": {"port": 8080}}]}
+    return VIRTUAL_NODE.body({"name": name}, spec=spec)
+
+
+def pod(number: int) -> Body:
     """About 4 KB once it is stored with its status."""
     container = {
         "name": "app",
@@ -29,7 +41,9 @@ def pod(number: int, app: str) -> Body:
         "ports": [{"name": "http", "containerPort": 8080}],
         "resources": {"requests": {"cpu": "100m", "memory": "128Mi"}},
     }
-    labels = {"app": app, "team": "shop", "pod-template-hash": f"{app}-6d4b75cb6d"}
+    app, thousand = f"s{number // PODS_PER_SERVICE}", number // 1000
+    groups = {"thousand": str(thousand), "five-thousand": str(thousand // 5)}
+    labels = {"app": app, **groups, "pod-template-hash": f"{app}-6d4b75cb6d"}
     spec = {"nodeName": f"node-{number % NODES}", "containers": [container]}
     return POD.body({"name": f"pod-{number}", "labels": labels}, spec=spec)
 

@@ -51,7 +51,7 @@ async def orders() -> AsyncIterator[bytes]:
 
 async def serve_rollcall(port: int) -> None:
     def put_pod(number: int, *, ready: bool) -> None:
-        body = workload.pod(number, f"s{number % SERVICES}")
+        body = workload.pod(number)
         status = workload.pod_status(number, ready=ready)
         catalog.put_pod(parse_pod(workload.as_stored(body, status=status)))
 

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-pytest.register_assert_rewrite("tests.harness")
+pytest.register_assert_rewrite("tests.harness", "tests.chaos")
 
 
 def pytest_addoption(parser):
@@ -11,6 +11,14 @@ def pytest_addoption(parser):
         action="store_true",
         help="run the Cloud Map contract against the AWS account in the environment",
     )
+    parser.addoption("--seeds", default="1", help="the chaos runs, as FIRST-LAST or one seed")
+    parser.addoption("--seconds", default=15, type=float, help="how long each has faults for")
+
+
+def pytest_generate_tests(metafunc):
+    if "chaos_seed" in metafunc.fixturenames:
+        first, _, last = metafunc.config.getoption("--seeds").partition("-")
+        metafunc.parametrize("chaos_seed", range(int(first), int(last or first) + 1))
 
 
 def pytest_configure(config):

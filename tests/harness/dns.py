@@ -4,9 +4,9 @@ import dns.rcode
 import dns.rdatatype
 
 
-def ask(port, name, kind="A", *, tcp=False, host="127.0.0.1", **options):
+def ask(port, name, kind="A", *, tcp=False, host="127.0.0.1", timeout=5, **options):
     send = dns.query.tcp if tcp else dns.query.udp
-    return send(dns.message.make_query(name, kind, **options), host, port=port, timeout=5)
+    return send(dns.message.make_query(name, kind, **options), host, port=port, timeout=timeout)
 
 
 def gist(reply):

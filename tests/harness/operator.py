@@ -28,6 +28,7 @@ class Operator:
     def __init__(self, cluster, name):
         self.name = name
         self.process = None
+        self.program = ROLLCALL
         self._cluster = cluster
         self._processes = cluster.sandbox.processes
         self._launched_with = None
@@ -56,7 +57,7 @@ class Operator:
         self._started_at = len(self._whole_log())
         self.url = f"http://127.0.0.1:{free_ports(1)[0]}"
         environment = {"KUBECONFIG": str(self._cluster.operator_kubeconfig), **environment}
-        command = [*ROLLCALL, *arguments, f"--admin-listen={self.url[7:]}"]
+        command = [*self.program, *arguments, f"--admin-listen={self.url[7:]}"]
         self.process = self._processes.start(self.name, command, **environment)
 
     def wait_until_ready(self):

@@ -79,8 +79,13 @@ class Proxy:
                 response = web.StreamResponse(status=reply.status)
                 response.content_type = reply.content_type
                 await response.prepare(request)
+                lost = False
                 async for chunk in reply.content.iter_any():
-                    if "watch" not in request.query or resource not in self.muted:
+                    if "watch" in request.query and resource in self.muted:
+                        lost = True
+                    elif lost:  # TCP never goes on past a gap
+                        transport.abort()
+                    else:
                         await response.write(chunk)
         self._watches.pop(transport, None)
         return response

@@ -9,8 +9,9 @@ from envoy.service.discovery.v3 import discovery_pb2
 
 from rollcall.model.addresses import ANYWHERE, admitted
 from rollcall.model.bodies import format_time
+from rollcall.model.imports import parse_import
 from rollcall.model.problems import RollcallError
-from rollcall.model.sources import SourceKey
+from rollcall.model.sources import SourceKey, parse_stored
 from rollcall.remote.lease import PeerLease
 from rollcall.remote.messages import Origin, decode
 from rollcall.remote.peers import Peers
@@ -316,3 +317,44 @@ def test_nothing_is_exported_off_loopback_without_mutual_tls():
     key = SourceKey("virtualnode", "shop", "web")
     assert world.shards.exports.get(key) is None
     assert "mutual TLS" in world.shards.report_exported(key).message
+
+
+async def test_a_restarted_replica_that_cannot_read_a_source_withdraws_nothing():
+    east, _, _, lease = joined()
+    restarted = cluster("west", "10.2.0.1", annotations={"export": "ture"})
+    Replica(restarted).tell(lease)
+    assert ips(east) == ["10.1.0.1", "10.2.0.1"]
+    annotations = {"export": "true", "backends": "typo"}
+    Replica(cluster("west", "10.2.0.1", selector=None, annotations=annotations)).tell(lease)
+    assert ips(east) == ["10.1.0.1", "10.2.0.1"]
+
+
+@pytest.mark.looptime
+async def test_a_stale_replica_ends_no_wait_early_but_can_drain():
+    east, west = cluster("east", peers=["west"]), cluster("west", "10.2.0.1")
+    lease, replica = lease_on("west", east), Replica(west)
+    replica.staleness = 1
+    replica.tell(lease)
+    assert east.shards.doubt(WEB)
+    await asyncio.sleep(36)
+    replica.tell(lease)
+    assert (ips(east), east.shards.doubt(WEB)) == (["10.2.0.1"], None)
+    west.shards.exports.set_draining(True)
+    (other := Replica(west)).staleness = 1
+    other.tell(lease)
+    assert ips(east) == []
+
+
+async def test_an_export_that_peers_would_refuse_is_not_made():
+    world = cluster("west", "10.2.0.1", ports=[{"name": f"p{n}", "port": n} for n in range(1, 102)])
+    assert "100 ports" in world.shards.report_exported(WEB._replace(kind="service")).message
+    assert not decode(Replica(world).message()).contracts
+
+
+def test_an_import_s_listener_may_be_named_like_another_s_port():
+    listeners = [{"name": "80"}, {"name": "http", "portMapping": {"port": 80}}]
+    spec = {"namespaceName": "a", "serviceName": "b", "listeners": listeners}
+    world, body = World(), records.served({"metadata": {"name": "ecs"}, "spec": spec})
+    world.catalog.put_source(parse_import(body), parse_stored(body))
+    world.settle()
+    assert list(world.cache.shelf(CDS).resources) == ["ecs.shop.import.cluster.local:80"]

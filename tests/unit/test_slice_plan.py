@@ -1,11 +1,13 @@
 import itertools
+import random
 
+import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from rollcall.model.members import resolve
 from rollcall.model.slices import Slice
-from rollcall.publish.slices.plan import desire, plan
+from rollcall.publish.slices.plan import amend, desire, plan
 from tests.harness.records import member, pod, service
 
 SERVICE = service(selector=None, ports=[{"name": "http", "port": 80, "targetPort": "http"}])[0]
@@ -19,10 +21,10 @@ def pods(numbers, port=8080, **options):
     ]
 
 
-def converge(slices, members, subject=SERVICE):
+def converge(slices, members, subject=SERVICE, writes=None):
     """Apply the plan to `slices`, and return its writes as (verb, size)."""
     done = []
-    for old, new in plan(subject, desire(subject, members), slices):
+    for old, new in plan(subject, desire(subject, members), slices) if writes is None else writes:
         done.append(
             (
                 "update" if old and new else "create" if new else "delete",
@@ -107,3 +109,22 @@ def test_each_plan_converges_at_once_with_every_endpoint_in_one_slice(ranges):
         listed = [endpoint.uid for each in slices for endpoint in each.content.endpoints]
         assert sorted(listed) == [each.pod.uid for each in members]
         assert all(len(each.content.endpoints) <= 100 for each in slices)
+
+
+@pytest.mark.parametrize("number", range(10))
+def test_an_amendment_leaves_nothing_for_a_whole_plan_to_do(number):
+    dice, slices, amended = random.Random(number), [], 0
+    members = {each.pod.uid: each for each in pods(range(dice.choice([3, 250])))}
+    converge(slices, members.values())
+    for _ in range(30):
+        chosen = dice.sample(range(len(members) + 20), dice.choice([1, 1, 15]))
+        fresh = pods(chosen, dice.choice([8080] * 9 + [9090]), ready=dice.random() < 0.5)
+        changed = {each.pod.uid for each in fresh}
+        fresh = fresh[dice.randrange(2) :]
+        members = {u: m for u, m in members.items() if u not in changed}
+        members |= {each.pod.uid: each for each in fresh}
+        writes = amend(SERVICE, changed, fresh, slices)
+        amended += writes is not None
+        converge(slices, members.values(), writes=writes)
+        assert converge(slices, members.values()) == []
+    assert amended > 15

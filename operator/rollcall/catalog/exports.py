@@ -1,5 +1,6 @@
 """What this cluster offers to its peers: its own pods, and never what it has imported."""
 
+import math
 from collections.abc import Iterable
 
 from rollcall.catalog.store import Catalog
@@ -51,8 +52,9 @@ class Exports:
     def _on_entry(self, key: SourceKey) -> None:
         entry, was = self._catalog.entries.get(key), key in self._marked
         source = entry.source if entry and entry.source.is_served else None
-        # An annotation that cannot be read changes nothing.
-        marked = source is not None and (was if source.exported is None else source.exported)
+        marked = source is not None and source.exported
+        if source and marked is None:  # an annotation that cannot be read changes nothing
+            marked = was or math.isfinite(exported_since(self._catalog.stored(source).status))
         if marked or was:
             (self._marked.add if marked else self._marked.discard)(key)
             self._built.pop(key, None)
@@ -66,4 +68,5 @@ class Exports:
         else:
             pods = ready_pods(source, contract, members)
         backends = in_order(pod._replace(cluster=self.cluster) for pod in pods)
-        return Export(contract, exported_since(self._catalog.stored(source).status), backends)
+        since = exported_since(self._catalog.stored(source).status)
+        return Export(contract, since, backends, unknown=source.blind and not members)

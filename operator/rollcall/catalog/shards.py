@@ -92,6 +92,8 @@ class Shards:
         if polled.problem:
             return Report(IMPORTED, False, *_as_stale(polled.problem, ready), counts)
         left_out = f" {unusable} with no usable address left out." if unusable else ""
+        if portless := sum(not backend.ports for backend in merged.backends):
+            left_out += f" {portless} with no AWS_INSTANCE_PORT, and so only in DNS."
         return Report(IMPORTED, True, "Synced", f"{count_of(ready, 'instance')}.{left_out}", counts)
 
     def _on_change(self, key: SourceKey) -> None:

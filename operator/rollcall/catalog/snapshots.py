@@ -1,6 +1,7 @@
 """What the servers read: each entry's contract, names and ready endpoints, at one revision."""
 
 import asyncio
+import logging
 from collections.abc import AsyncGenerator, Iterable, Mapping
 from types import MappingProxyType
 from typing import NamedTuple
@@ -15,6 +16,8 @@ from rollcall.model.services import Service
 from rollcall.model.sources import IMPORT, SourceKey
 from rollcall.runtime import metrics
 from rollcall.runtime.signals import Signal
+
+log = logging.getLogger(__name__)
 
 _REST = 0.02  # a lone change goes at once, and a burst is batched
 
@@ -74,7 +77,8 @@ class Snapshots:
     def publish(self) -> Snapshot:
         """Costs in proportion to the entries that have changed."""
         dirty, self._dirty = self._dirty, set()
-        changed = {key: new for key in dirty if (new := self._build(key)) != self._entries.get(key)}
+        built = ((key, self._build_or_keep(key)) for key in dirty)
+        changed = {key: new for key, new in built if new != self._entries.get(key)}
         for key, publication in changed.items():
             self._entries.pop(key, None)
             self._entries.update({key: publication} if publication else {})
@@ -104,6 +108,13 @@ class Snapshots:
     def _touch(self, key: SourceKey) -> None:
         self._dirty.add(key)
         self._outdated.emit(None)
+
+    def _build_or_keep(self, key: SourceKey) -> Publication | None:
+        try:
+            return self._build(key)
+        except Exception:  # or one odd object would end every replica, at each start
+            log.exception("%s is served as it was; please report this.", key)
+            return self._entries.get(key)
 
     def _build(self, key: SourceKey) -> Publication | None:
         if key.is_outside:

@@ -1,5 +1,6 @@
 """The catalog: every source with its members, kept up to date one event at a time."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, field
 
@@ -7,7 +8,7 @@ from rollcall.catalog.index import LabelIndex
 from rollcall.catalog.meshes import Meshes
 from rollcall.catalog.namesakes import Namesakes
 from rollcall.catalog.sources import Sources
-from rollcall.model.members import Member, for_app_mesh, resolve
+from rollcall.model.members import Member, State, for_app_mesh, resolve
 from rollcall.model.nodes import Node
 from rollcall.model.pods import Pod
 from rollcall.model.sources import APP_MESH, EVERYTHING, Scope, Source, SourceKey, Stored
@@ -20,6 +21,7 @@ class Entry:
     source: Source
     members: dict[str, Member] = field(default_factory=dict)
     """Every selected pod by UID, the ignored ones too."""
+    counts: Counter[State] = field(default_factory=Counter)
 
 
 class Catalog:
@@ -30,6 +32,9 @@ class Catalog:
         self.meshes = Meshes()
         self.meshes.changed.subscribe(self._refresh_meshed)
         self.entry_changed: Signal[SourceKey] = Signal()
+        self.member_changed: Signal[tuple[SourceKey, Pod]] = Signal()
+        self.redefined: Signal[SourceKey] = Signal()
+        """One of these two comes before `entry_changed`: for one pod, or for anything at all."""
         self.stored_changed: Signal[SourceKey] = Signal()
         self.pod_changed: Signal[Pod] = Signal()
         self.node_changed: Signal[str] = Signal()
@@ -75,7 +80,7 @@ class Catalog:
         """Every pod of a namespace, whether or not anything selects it."""
         return (self._resolve(self._pods[uid]) for uid in self._labels.pods_in(namespace))
 
-    def members_of(self, key: SourceKey) -> Iterable[Member]:
+    def members_of(self, key: SourceKey) -> list[Member]:
         """While a selector is invalid, the pods that it last selected stay."""
         members = self._entries[key].members
         kept = self._last_selected.get(key, set()).difference(members)
@@ -144,17 +149,24 @@ class Catalog:
         member = self._resolve(pod)
         for key in keys:
             self._join(key, member)
+        for key in (*left, *keys):
+            self.member_changed.emit((key, pod))
         # A blind source cannot tell which pods were its own, yet must lose those that die.
         for key in (*left, *keys, *self._blind[pod.namespace]):
             self.entry_changed.emit(key)
 
     def _join(self, key: SourceKey, member: Member) -> None:
         member = for_app_mesh(member) if key.kind == APP_MESH else member
-        self._entries[key].members[member.pod.uid] = member
+        entry = self._entries[key]
+        if old := entry.members.get(member.pod.uid):
+            entry.counts[old.state] -= 1
+        entry.members[member.pod.uid] = member
+        entry.counts[member.state] += 1
         self._selected_by.add(member.pod.uid, key)
 
     def _leave(self, key: SourceKey, uid: str) -> None:
-        del self._entries[key].members[uid]
+        entry = self._entries[key]
+        entry.counts[entry.members.pop(uid).state] -= 1
         self._selected_by.discard(uid, key)
 
     def _refresh_node(self, name: str) -> None:
@@ -180,10 +192,14 @@ class Catalog:
 
     def _refresh_source(self, key: SourceKey) -> None:
         if self._update_entry(key):
-            self.entry_changed.emit(key)
+            self._announce(key)
             for front in list(self._sources.fronts(key)):
                 self._update_entry(front)
-                self.entry_changed.emit(front)  # if only because its backend has come or gone
+                self._announce(front)  # if only because its backend has come or gone
+
+    def _announce(self, key: SourceKey) -> None:
+        self.redefined.emit(key)
+        self.entry_changed.emit(key)
 
     def _update_entry(self, key: SourceKey) -> bool:
         source, selectors = self._sources.settle(key)

@@ -12,20 +12,33 @@ class TriggerTracker:
     """Kubernetes' rules for `endpoints.kubernetes.io/last-change-trigger-time`."""
 
     def __init__(self) -> None:
-        self._seen: dict[SourceKey, tuple[float, Mapping[str, float]]] = {}
+        self._seen: dict[SourceKey, tuple[float, dict[str, float]]] = {}
 
     def observe(self, key: SourceKey, created: float, pods: Mapping[str, float]) -> float | None:
         """The earliest time that is new since the last call. `pods` has times by pod name."""
         before = self._seen.get(key)
-        self._seen[key] = created, pods
+        self._seen[key] = created, dict(pods)
         if before is None:
             return created
         was_created, old = before
-        new = [moment for name, moment in pods.items() if name not in old or moment > old[name]]
+        new = _newer(pods, old)
         return min([*new, created] if created > was_created else new, default=None)
+
+    def observe_some(
+        self, key: SourceKey, names: Iterable[str], pods: Mapping[str, float]
+    ) -> float | None:
+        """The same, when only the pods with these names have changed."""
+        _, known = self._seen[key]
+        old = {name: known.pop(name) for name in names if name in known}
+        known.update(pods)
+        return min(_newer(pods, old), default=None)
 
     def forget(self, key: SourceKey) -> None:
         self._seen.pop(key, None)
+
+
+def _newer(pods: Mapping[str, float], old: Mapping[str, float]) -> list[float]:
+    return [moment for name, moment in pods.items() if name not in old or moment > old[name]]
 
 
 def ready_times(members: Iterable[Member]) -> dict[str, float]:

@@ -7,9 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import boto3
 from botocore import xform_name
-from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 
 from rollcall.model.bodies import Body
@@ -74,9 +72,15 @@ def _advise(operation: str, code: str) -> tuple[str, str]:
     return "CloudMapError", ""
 
 
+def _session(region: str | None = None) -> Any:
+    import boto3  # which is large, and of no use until something asks for Cloud Map
+
+    return boto3.Session(region_name=region)
+
+
 def find_region() -> str:
     try:
-        region = os.environ.get("AWS_REGION") or boto3.Session().region_name
+        region = os.environ.get("AWS_REGION") or _session().region_name
     except BotoCoreError as error:
         raise RollcallError("NoRegion", f"Cannot read the AWS configuration: {error}.") from error
     if not region:
@@ -168,6 +172,8 @@ class Aws:
             return self._client
 
     def _new_client(self) -> Any:
+        from botocore.config import Config
+
         # botocore must not retry: a retry has to pass the limiter and both checks again.
         config = Config(
             retries={"total_max_attempts": 1},
@@ -176,6 +182,6 @@ class Aws:
             max_pool_connections=_CALLS_AT_ONCE * 4,
             user_agent_appid="rollcall",
         )
-        client = boto3.Session(region_name=self.region).client("servicediscovery", config=config)
+        client = _session(self.region).client("servicediscovery", config=config)
         client.meta.events.register("before-send", lambda **_: self._before_send())
         return client

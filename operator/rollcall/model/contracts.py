@@ -26,6 +26,10 @@ class ContractPort(NamedTuple):
     app_protocol: str
 
     @property
+    def written(self) -> str:
+        return f"{self.port.port}/{self.port.protocol}"
+
+    @property
     def protocol(self) -> str:
         """http, http2, grpc, tcp or udp. With no appProtocol, a name such as `grpc-api` tells."""
         if self.port.protocol != "TCP":
@@ -50,7 +54,7 @@ class Contract:
             if isinstance(each.port.port, int) and not 0 < each.port.port < 65536:
                 raise _invalid(f"{each.port.port} is not a port from 1 to 65535")
         names = [each.name for each in self.ports if each.name]
-        numbers = [f"{each.port.port}/{each.port.protocol}" for each in self.ports]
+        numbers = [each.written for each in self.ports]
         for values in (names, numbers):
             if repeated := next((each for each in values if values.count(each) > 1), None):
                 raise _invalid(f"the port {repeated} is given twice")
@@ -79,7 +83,7 @@ def usable_contract_of(source: Source) -> Contract:
     """A port that is given twice, which a condition reports, must not cost the others."""
     kept: list[ContractPort] = []
     for port in _ports_of(source):
-        if not any(port.port == each.port or port.name == each.name != "" for each in kept):
+        if not any(port.written == each.written or port.name == each.name != "" for each in kept):
             kept.append(port)
     return Contract(source.key, tuple(kept))
 

@@ -1,9 +1,11 @@
 """What a member is to a Service, by the rules of Kubernetes' own EndpointSlice controller."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 from rollcall.model.members import Member, State
-from rollcall.model.services import Service
+from rollcall.model.pods import NamedPort, port_number
+from rollcall.model.services import Service, ServicePort
 from rollcall.model.slices import Endpoint, Group, SlicePort
 
 _ZONE_HINTS = ("PreferClose", "PreferSameZone", "PreferSameNode")
@@ -29,11 +31,7 @@ def endpoints_of(member: Member, service: Service) -> Iterator[tuple[Group, Endp
     ready = is_ready(member, service)
     zone = member.node.zone if member.node else None
     hints = service.traffic_distribution if ready else None
-    ports = frozenset(
-        SlicePort(port.name, number, port.target.protocol, port.app_protocol or "")
-        for port in service.ports
-        if (number := pod.port(port.target))
-    )
+    ports = _slice_ports(service.ports, pod.named_ports)
     for family in service.families:
         if ip := pod.ip(family):
             endpoint = Endpoint(
@@ -50,3 +48,14 @@ def endpoints_of(member: Member, service: Service) -> Iterator[tuple[Group, Endp
                 for_nodes=(pod.node,) if pod.node and hints == "PreferSameNode" else (),
             )
             yield Group(family, ports), endpoint
+
+
+@lru_cache(maxsize=256)
+def _slice_ports(
+    ports: tuple[ServicePort, ...], named: tuple[NamedPort, ...]
+) -> frozenset[SlicePort]:
+    return frozenset(
+        SlicePort(port.name, number, port.target.protocol, port.app_protocol or "")
+        for port in ports
+        if (number := port_number(named, port.target))
+    )

@@ -12,6 +12,7 @@ from rollcall.model.problems import RollcallError, some_of
 from rollcall.model.services import Service
 from rollcall.model.sources import CLUSTER_SET, Source, SourceKey
 
+MAX_PORTS = 100
 EXPORTED = "Exported"
 """The condition whose transition time is an export's age."""
 
@@ -20,6 +21,8 @@ class Export(NamedTuple):
     contract: Contract
     since: float
     backends: tuple[Backend, ...]
+    unknown: bool = False
+    """This replica cannot tell which pods are meant, so peers should keep those that they have."""
 
 
 class Shard(NamedTuple):
@@ -55,6 +58,8 @@ def exported_contract(source: Source) -> Contract:
     numbered = tuple(each for each in whole.ports if isinstance(each.port.port, int))
     if whole.ports and not numbered:
         raise RollcallError("NamedPort", unexported_ports(whole))
+    if len(numbered) > MAX_PORTS:  # for which peers would refuse all of this cluster's exports
+        raise RollcallError("InvalidExport", f"An export may have {MAX_PORTS} ports.")
     if not is_label(source.key.name):
         raise RollcallError("InvalidExport", "Only a name that is one DNS label can be exported.")
     if isinstance(source, Service) and source.external_name is not None:

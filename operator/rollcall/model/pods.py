@@ -1,7 +1,9 @@
 """What Rollcall keeps of a Pod: only what some output reads, so other changes cost nothing."""
 
 import ipaddress
+import re
 from collections.abc import Iterator
+from functools import lru_cache
 from sys import intern
 from typing import Literal, NamedTuple
 
@@ -11,6 +13,9 @@ Family = Literal["IPv4", "IPv6"]
 
 GATE = "rollcall.dev/cloud-map-registered"
 CLOUD_MAP_GATES = frozenset({GATE, "conditions.appmesh.k8s.aws/aws-cloudmap-healthy"})
+
+_OCTET = r"(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
+_CANONICAL_IPV4 = re.compile(rf"{_OCTET}(\.{_OCTET}){{3}}")
 
 
 class PortRef(NamedTuple):
@@ -75,6 +80,8 @@ def family_of(ip: str) -> Family:
 
 def canonical_ip(text: str) -> str:
     """One spelling for each address. Raises ValueError on anything else."""
+    if _CANONICAL_IPV4.fullmatch(text):  # as nearly all are, and parsing is slow
+        return text
     if ":" not in text:
         # Kubernetes long accepted leading zeros, and read them as decimal.
         return str(ipaddress.IPv4Address(".".join(p.lstrip("0") or p[:1] for p in text.split("."))))
@@ -92,11 +99,11 @@ def parse_pod(body: Body) -> Pod:
         uid=metadata["uid"],
         namespace=intern(metadata["namespace"]),
         name=metadata["name"],
-        labels={intern(k): intern(v) for k, v in (metadata.get("labels") or {}).items()},
+        labels=_shared_labels(tuple((metadata.get("labels") or {}).items())),
         created=created_at(body),
         node=intern(spec["nodeName"]) if spec.get("nodeName") else None,
         ips=_ips(status),
-        named_ports=tuple(_named_ports(spec)),
+        named_ports=_shared_ports(tuple(_named_ports(spec))),
         host_network=bool(spec.get("hostNetwork")),
         service_account=intern(spec.get("serviceAccountName", "")),
         hostname=spec.get("hostname") or None,
@@ -117,6 +124,17 @@ def parse_pod(body: Body) -> Pod:
             if not is_true(conditions.get(gate))
         ),
     )
+
+
+# The pods of a workload have these in common, and are listed next to each other.
+@lru_cache(maxsize=256)
+def _shared_labels(pairs: tuple[tuple[str, str], ...]) -> Labels:
+    return {intern(key): intern(value) for key, value in pairs}
+
+
+@lru_cache(maxsize=256)
+def _shared_ports(ports: tuple[NamedPort, ...]) -> tuple[NamedPort, ...]:
+    return ports
 
 
 def _ips(status: Body) -> tuple[str, ...]:

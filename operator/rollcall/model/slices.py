@@ -1,5 +1,6 @@
 """EndpointSlices, as records and as bodies."""
 
+from sys import intern
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -119,17 +120,22 @@ def parse_slice(body: Body) -> Slice:
 
 
 def _parse_endpoint(raw: Body) -> Endpoint:
-    conditions, target, hints = (raw.get(key) or {} for key in ("conditions", "targetRef", "hints"))
+    conditions, target = raw.get("conditions") or {}, raw.get("targetRef") or {}
+    node, zone, hints = raw.get("nodeName"), raw.get("zone"), raw.get("hints")
     return Endpoint(
         addresses=tuple(raw["addresses"]),
         hostname=raw.get("hostname"),
-        pod=(target.get("kind", ""), target.get("namespace", ""), target.get("name", "")),
+        pod=(
+            intern(target.get("kind", "")),
+            intern(target.get("namespace", "")),
+            target.get("name", ""),
+        ),
         uid=target.get("uid", ""),
         ready=conditions.get("ready"),
         serving=conditions.get("serving"),
         terminating=conditions.get("terminating"),
-        node=raw.get("nodeName"),
-        zone=raw.get("zone"),
-        for_zones=tuple(each["name"] for each in hints.get("forZones") or ()),
-        for_nodes=tuple(each["name"] for each in hints.get("forNodes") or ()),
+        node=node and intern(node),
+        zone=zone and intern(zone),
+        for_zones=tuple(each["name"] for each in hints.get("forZones") or ()) if hints else (),
+        for_nodes=tuple(each["name"] for each in hints.get("forNodes") or ()) if hints else (),
     )

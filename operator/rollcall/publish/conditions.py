@@ -1,6 +1,5 @@
 """What a source's status should be, given what the outputs report. No I/O."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from rollcall.catalog.board import Report
@@ -58,7 +57,7 @@ def transition(source: Source, before: Body, after: Body) -> Body | None:
 
 
 def _pod_counts(entry: Entry) -> Body:
-    states = Counter(member.state for member in entry.members.values())
+    states = entry.counts
     return {
         "readyPods": states[State.REGISTRABLE],
         "notReadyPods": states[State.UNREADY] + states[State.STRANDED],

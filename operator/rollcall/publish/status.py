@@ -1,5 +1,6 @@
 """Writes each source's status and finalizer from the status board, and only when they change."""
 
+import asyncio
 import time
 
 from rollcall.catalog.board import Board
@@ -15,6 +16,7 @@ from rollcall.runtime.pacing import now
 from rollcall.runtime.queue import WorkQueue
 
 _PATIENCE = 0.7
+_DEFERENCE = 0.02  # the writes that move traffic go first
 
 
 class StatusPublisher:
@@ -27,6 +29,7 @@ class StatusPublisher:
         self._events = Events(kube)
         self._finalizer_timeout = finalizer_timeout
         self._queue = WorkQueue("status", self._reconcile, workers=8, rest=1.0)
+        self._deferred: set[SourceKey] = set()
         self._first_look: dict[SourceKey, float] = {}
         self._counted: dict[SourceKey, tuple[str, str]] = {}
         self._written: dict[SourceKey, Stored] = {}  # until the watch has caught up with it
@@ -35,14 +38,23 @@ class StatusPublisher:
         for key in self._catalog.entries:
             self._queue.add_routine(key)
         with (
-            self._catalog.entry_changed.subscribed(self._queue.add),
+            self._catalog.entry_changed.subscribed(self._add_soon),
             self._catalog.stored_changed.subscribed(self._queue.add),
-            self._board.changed.subscribed(self._queue.add),
+            self._board.changed.subscribed(self._add_soon),
         ):
             try:
                 await self._queue.run()
             finally:
                 metrics.SOURCES.clear()
+
+    def _add_soon(self, key: SourceKey) -> None:
+        if not self._deferred:
+            asyncio.get_running_loop().call_later(_DEFERENCE, self._add_deferred)
+        self._deferred.add(key)
+
+    def _add_deferred(self) -> None:
+        while self._deferred:
+            self._queue.add(self._deferred.pop())
 
     async def _reconcile(self, key: SourceKey) -> bool:
         if (entry := self._catalog.entries.get(key)) and entry.source.paused:

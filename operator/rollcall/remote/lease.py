@@ -24,7 +24,7 @@ class PeerLease:
         self._origin = origin
         self._duration = duration
         self._cluster_set = cluster_set
-        self._renewed = now()
+        self._began = self._renewed = now()
         self._last = Heartbeat()
         self._exports: Mapping[SourceKey, Export] = {}  # as of `_last`, even once withdrawn
 
@@ -39,13 +39,19 @@ class PeerLease:
         continued = beat.session == last.session
         if beat.view == Heartbeat.TOO_STALE or (continued and beat.sequence <= last.sequence):
             return
-        exports = applied(message, self._exports if continued and not whole else {}, self._origin)
+        exports = applied(message, self._exports, self._origin, whole=whole or not continued)
+        current = beat.view == Heartbeat.CURRENT
         # What another replica has told us is likely to be newer than a stale one's view.
-        if beat.view == Heartbeat.CURRENT or continued or not self._is_held():
+        if current or continued or not self._is_held():
             self._last, self._exports = beat, exports
         self._renewed = now()
-        stale: Standing = "Live" if beat.view == Heartbeat.CURRENT else "Stale"
-        self._publish("Draining" if self._last.draining else stale)
+        if beat.draining or self._last.draining:
+            self._publish("Draining")
+        elif current:
+            self._publish("Live")
+        # And so is what was published before this process started.
+        elif self.standing != "Unknown" or now() - self._began >= self._duration:
+            self._publish("Stale")
 
     def expire(self) -> None:
         self._publish("Expired")

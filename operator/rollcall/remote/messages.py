@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 from rollcall.model.addresses import Network, admitted
 from rollcall.model.backends import Backend
 from rollcall.model.contracts import Contract, ContractPort
-from rollcall.model.exports import Export
+from rollcall.model.exports import MAX_PORTS, Export
 from rollcall.model.names import is_label
 from rollcall.model.pods import PortRef
 from rollcall.model.problems import RollcallError
@@ -65,10 +65,10 @@ def decode(data: bytes) -> Message:
 
 
 def applied(
-    message: Message, before: Mapping[SourceKey, Export], origin: Origin
+    message: Message, before: Mapping[SourceKey, Export], origin: Origin, *, whole: bool
 ) -> dict[SourceKey, Export]:
     """The peer's exports once the message is taken into account. Raises RollcallError."""
-    after = {key: export for key, export in before.items() if key not in message.removed}
+    after = {} if whole else {k: each for k, each in before.items() if k not in message.removed}
     for key, raw in message.contracts.items():
         contract, old = _contract(key, raw), after.get(key)
         if key not in message.endpoints and not (old and old.contract == contract):
@@ -79,7 +79,8 @@ def applied(
         if key not in after or endpoints.digest != after[key].contract.digest:
             raise invalid(f"The endpoints of {key} have no contract with their digest.")
         backends = (_backend(each, after[key].contract, origin) for each in endpoints.ready)
-        after[key] = after[key]._replace(backends=tuple(backends))
+        kept = endpoints.unknown and key in before and before[key].contract == after[key].contract
+        after[key] = after[key]._replace(backends=before[key].backends if kept else tuple(backends))
     return after
 
 
@@ -103,10 +104,8 @@ def _check_size(message: Message, exports: Mapping[SourceKey, Export]) -> None:
 
 
 def _contract(key: SourceKey, raw: peering_pb2.Contract) -> Contract:
-    if len(raw.ports) > peering.MAX_PORTS:
-        raise oversized(
-            f"An export may have {peering.MAX_PORTS} ports; {key} has {len(raw.ports)}."
-        )
+    if len(raw.ports) > MAX_PORTS:
+        raise oversized(f"An export may have {MAX_PORTS} ports; {key} has {len(raw.ports)}.")
     for port in raw.ports:
         if port.protocol not in ("TCP", "UDP", "SCTP") or not is_label(port.name or "none"):
             raise invalid(f"A port of {key} has an invalid name or protocol.")

@@ -27,6 +27,8 @@ class Subject(NamedTuple):
     field_selector: str = ""
     doubted: Signal[None] | None = None
     """Asks for the kind to be listed again."""
+    exported: bool = False
+    """What peers are told depends on it."""
     only_in: str | None = None
     """A namespace, whatever the scope."""
     absent: Callable[[Problem], None] | None = None
@@ -46,7 +48,7 @@ class Feed:
         self.namespace = namespace
         self.path = subject.kind.path(namespace)
         self.uids: set[str] = set()
-        """Every object that Kopf has been handed and not told is gone."""
+        """Every object that has been listed, or handed to Kopf, and is not known to be gone."""
         self.stale_since: float | None = None
         self.interrupt: Callable[[], None] = lambda: None
         """Ends the present watch, so that the kind is listed again."""
@@ -87,11 +89,22 @@ class Feed:
             if not self._unhandled:
                 self._drained.set()
 
-    def begin_listing(self) -> None:
+    async def begin_listing(self) -> None:
+        await self._drained.wait()  # or an event of the last watch could undo what is listed
         self._listing_began = time.monotonic()
 
-    async def end_listing(self) -> None:
-        await self._drained.wait()
+    def take_listed(self, body: Body) -> None:
+        self.uids.add(body["metadata"]["uid"])
+        self._events.inc()
+        try:
+            self.subject.put(body)
+        except Exception:  # as with an event, one odd object must not cost the others
+            log.exception("Cannot read %s; please report this.", body["metadata"].get("name"))
+
+    def end_listing(self, gone: set[str]) -> None:
+        self.uids -= gone
+        for uid in gone:
+            self.subject.drop(uid)
         self._current_as_of = self._listing_began
         self._listed.set()
         metrics.LISTINGS.labels(self.subject.label).inc()

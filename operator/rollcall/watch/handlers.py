@@ -26,7 +26,7 @@ DRAINING = "rollcall-draining"
 
 def subjects_for(settings: Settings, state: State, state_namespace: str) -> list[Subject]:
     catalog, slices, tables = state.catalog, state.slices, state.tables
-    subjects = [
+    core = [
         Subject(bodies.POD, lambda body: catalog.put_pod(parse_pod(body)), catalog.drop_pod),
         Subject(
             bodies.NODE,
@@ -36,6 +36,9 @@ def subjects_for(settings: Settings, state: State, state_namespace: str) -> list
         ),
         _source_subject(catalog, bodies.SERVICE, parse_service),
         _source_subject(catalog, bodies.VIRTUAL_NODE, parse_virtual_node),
+    ]
+    subjects = [
+        *(each._replace(exported=True) for each in core),
         # An installation whose CRDs or roles are kept by hand may have been upgraded without it.
         _source_subject(catalog, bodies.CLOUD_MAP_IMPORT, parse_import)._replace(
             absent=state.shards.imports.set_unwatched

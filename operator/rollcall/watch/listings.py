@@ -60,17 +60,19 @@ def exact_listings(feeds: Iterable[Feed]) -> Iterator[None]:
 
 
 async def _swept(feed: Feed, stream: AsyncIterator[Any]) -> AsyncIterator[Body]:
-    """Pass one listing and its watch on, adding a deletion for whatever the listing lacks."""
-    feed.begin_listing()
+    """Take in one listing, deleting whatever it lacks, and pass the watch after it on.
+
+    Kopf would start a task for each listed object, which costs more than all that we do with it.
+    """
+    await feed.begin_listing()
     missing = set(feed.uids)
     async for event in stream:
         if event is watching.Bookmark.LISTED:
-            while missing:
-                tombstone = feed.kind.body({"uid": missing.pop(), "namespace": feed.namespace})
-                yield {"type": "DELETED", "object": tombstone}
-            await feed.end_listing()
-        elif event["type"] != "BOOKMARK":
+            feed.end_listing(missing)
+        elif event["type"] is None:
             missing.discard(event["object"]["metadata"]["uid"])
+            feed.take_listed(event["object"])
+        elif event["type"] != "BOOKMARK":
             yield event
 
 

@@ -42,8 +42,9 @@ class Watcher:
         return all(feed.synced for feed in self._feeds.values())
 
     def staleness(self) -> float | None:
-        """For how long some kind has been out of sight, if one is."""
-        since = min(filter(None, (feed.stale_since for feed in self._feeds.values())), default=None)
+        """For how long some kind that exports depend on has been out of sight, if one is."""
+        times = (feed.stale_since for feed in self._feeds.values() if feed.subject.exported)
+        since = min(filter(None, times), default=None)
         return since and time.monotonic() - since
 
     async def check(self) -> None:

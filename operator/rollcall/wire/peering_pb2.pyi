@@ -63,7 +63,7 @@ class Contract(_message.Message):
     def __init__(self, ports: _Optional[_Iterable[_Union[Contract.Port, _Mapping]]] = ..., digest: _Optional[str] = ..., since: _Optional[int] = ...) -> None: ...
 
 class Endpoints(_message.Message):
-    __slots__ = ("digest", "ready")
+    __slots__ = ("digest", "ready", "unknown")
     class Endpoint(_message.Message):
         __slots__ = ("uid", "addresses", "ports", "hostname", "region", "zone", "labels", "service_account")
         class LabelsEntry(_message.Message):
@@ -92,6 +92,8 @@ class Endpoints(_message.Message):
         def __init__(self, uid: _Optional[str] = ..., addresses: _Optional[_Iterable[str]] = ..., ports: _Optional[_Iterable[int]] = ..., hostname: _Optional[str] = ..., region: _Optional[str] = ..., zone: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., service_account: _Optional[str] = ...) -> None: ...
     DIGEST_FIELD_NUMBER: _ClassVar[int]
     READY_FIELD_NUMBER: _ClassVar[int]
+    UNKNOWN_FIELD_NUMBER: _ClassVar[int]
     digest: str
     ready: _containers.RepeatedCompositeFieldContainer[Endpoints.Endpoint]
-    def __init__(self, digest: _Optional[str] = ..., ready: _Optional[_Iterable[_Union[Endpoints.Endpoint, _Mapping]]] = ...) -> None: ...
+    unknown: bool
+    def __init__(self, digest: _Optional[str] = ..., ready: _Optional[_Iterable[_Union[Endpoints.Endpoint, _Mapping]]] = ..., unknown: _Optional[bool] = ...) -> None: ...

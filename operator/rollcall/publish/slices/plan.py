@@ -5,8 +5,9 @@ The aim is few writes, not full slices: nothing is ever moved just to balance th
 
 import ipaddress
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import NamedTuple
 
 from rollcall.model.bodies import Labels
@@ -27,6 +28,8 @@ from rollcall.model.slices import (
 from rollcall.publish.slices.outsiders import outside_endpoints
 
 MAX_ENDPOINTS = 100
+
+_UID = attrgetter("uid")
 
 
 class Desired(NamedTuple):
@@ -92,6 +95,33 @@ def plan(service: Service, desired: Desired, existing: Sequence[Slice]) -> list[
     creations = [write for write in writes if not write.old and service.deleted is None]
     updates = [write for write in writes if write.old and write.old.content != write.new]
     return [*creations, *updates, *(Write(each, None) for each in spare)]
+
+
+def amend(
+    service: Service, changed: Set[str], members: Iterable[Member], existing: Sequence[Slice]
+) -> list[Write] | None:
+    """The plan for slices that were right until the pods with these UIDs changed, of which
+    `members` are still selected. It reads only the slices concerned, or gives up with None."""
+    fresh = desire(service, members)
+    touched = [s for s in existing if not changed.isdisjoint(map(_UID, s.content.endpoints))]
+    for group, endpoints in fresh.endpoints.items():
+        kin = [each for each in existing if each.content.group == group]
+        if not kin:
+            return None
+        room = sum(_room(each, changed) for each in touched if each.content.group == group)
+        if room < len(endpoints):
+            touched += [each for each in kin if each not in touched and _room(each, changed)]
+    wanted = defaultdict(list, {group: list(each) for group, each in fresh.endpoints.items()})
+    for each in touched:
+        wanted[each.content.group] += (e for e in each.content.endpoints if e.uid not in changed)
+    if fresh.refused or not all(wanted.values()):  # a family may now need its placeholder
+        return None
+    families = tuple(each for each in service.families if any(g.family == each for g in wanted))
+    return plan(replace(service, families=families), Desired(wanted, ()), touched)
+
+
+def _room(old: Slice, leaving: Set[str]) -> int:
+    return MAX_ENDPOINTS - sum(each.uid not in leaving for each in old.content.endpoints)
 
 
 def _pack(endpoints: Sequence[Endpoint], existing: Sequence[Slice], labels: Labels) -> list[_Draft]:

@@ -1,7 +1,7 @@
 """Joins the catalog to the EndpointSlice API."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from rollcall.catalog.board import Board, Report
 from rollcall.catalog.state import State
@@ -11,19 +11,34 @@ from rollcall.clients.kube import Kube, KubeError
 from rollcall.model.bodies import ENDPOINT_SLICE, SERVICE, TRIGGER_TIME, Body, format_time
 from rollcall.model.exports import Merged
 from rollcall.model.members import Member
+from rollcall.model.pods import Pod
 from rollcall.model.problems import Problem, RollcallError, some_of
 from rollcall.model.services import Service
 from rollcall.model.slices import Content, Slice, parse_slice
 from rollcall.model.sources import CLUSTER_SET, IMPORT, SourceKey
 from rollcall.publish.latency import Latency
 from rollcall.publish.slices.outsiders import matched_ports
-from rollcall.publish.slices.plan import Write, desire, plan
+from rollcall.publish.slices.plan import Write, amend, desire, plan
 from rollcall.publish.slices.view import PATIENCE, View
 from rollcall.runtime.queue import WorkQueue
 
 CONDITION = "EndpointSlicesSynced"
 
 _NOUNS = {"virtualnode": "VirtualNode", IMPORT: "CloudMapImport", CLUSTER_SET: "export"}
+
+
+class _Plan(NamedTuple):
+    writes: list[Write]
+    trigger: float | None
+    problem: Problem | None
+
+
+class _Settled(NamedTuple):
+    """A Service's slices were right at these versions, and only these pods have changed since."""
+
+    versions: dict[str, int]
+    changed: dict[str, str]
+    """Names by UID."""
 
 
 class SlicePublisher:
@@ -39,6 +54,7 @@ class SlicePublisher:
         self._latency = Latency("endpoint-slices")
         self._unpublished: dict[SourceKey, Change] = {}
         self._outcomes: dict[SourceKey, tuple[Service, Problem | None]] = {}
+        self._settled: dict[SourceKey, _Settled] = {}
         board.attach(self._report)
 
     async def run(self) -> None:
@@ -46,6 +62,8 @@ class SlicePublisher:
             self._queue.add_routine(key)
         with (
             self._catalog.entry_changed.subscribed(self._on_entry),
+            self._catalog.member_changed.subscribed(self._on_member),
+            self._catalog.redefined.subscribed(self._unsettle),
             self._watched.changed.subscribed(self._on_slice),
             self._shards.changed.subscribed(self._on_shard),
             self._shards.cluster_set.all_heard.subscribed(self._on_all_heard),
@@ -56,6 +74,14 @@ class SlicePublisher:
         if self._fronting(key) or key in self._outcomes:
             self._unpublished.setdefault(key, Change.heard_now())
             self._queue.add(key)
+
+    def _on_member(self, change: tuple[SourceKey, Pod]) -> None:
+        key, pod = change
+        if settled := self._settled.get(key):
+            settled.changed[pod.uid] = pod.name
+
+    def _unsettle(self, key: SourceKey) -> None:
+        self._settled.pop(key, None)
 
     def _on_shard(self, backend: SourceKey) -> None:
         for key in self._catalog.fronts(backend):
@@ -83,6 +109,7 @@ class SlicePublisher:
             wrote = await self._converge(key)
         except RollcallError as error:
             self._view.distrust(key)
+            self._unsettle(key)
             # A conflict says only that our view was stale, and the retry will look afresh.
             if not (isinstance(error, KubeError) and error.status in (404, 409)):
                 self._conclude(key, self._fronting(key), error.problem)
@@ -93,7 +120,7 @@ class SlicePublisher:
 
     async def _converge(self, key: SourceKey) -> bool:
         service, existing = self._fronting(key), self._view.current(key)
-        change = self._unpublished.pop(key, Change())
+        change, settled = self._unpublished.pop(key, Change()), self._settled.pop(key, None)
         if service is None or not (service.backends or existing):
             self._triggers.forget(key)
             self._conclude(key, None, None)
@@ -102,15 +129,36 @@ class SlicePublisher:
         if doubt := next(filter(None, map(self._shards.doubt, outside)), None):
             self._conclude(key, service, _unknown(doubt))
             return False
+        versions = {each.uid: each.version for each in existing}
+        amendable = settled and settled.versions == versions
+        amended = self._amend(service, settled.changed, existing) if settled and amendable else None
+        writes, trigger, problem = amended or self._plan(service, outside, existing)
+        if not (outside or problem or service.blind or service.selector or service.deleted):
+            self._settled[key] = _Settled(versions, {})
+        wrote = await self._publish(key, writes, change.merge(Change(trigger)))
+        self._conclude(key, service, problem)
+        return wrote
+
+    def _plan(
+        self, service: Service, outside: Iterable[SourceKey], existing: Sequence[Slice]
+    ) -> _Plan:
         members = self._members(service, existing)
         merged = list(filter(None, map(self._shards.merged, outside)))
-        trigger = self._triggers.observe(key, service.created, ready_times(members))
+        trigger = self._triggers.observe(service.key, service.created, ready_times(members))
         desired = desire(service, members, merged)
-        wrote = await self._publish(
-            key, plan(service, desired, existing), change.merge(Change(trigger))
-        )
-        self._conclude(key, service, _refusal(desired.refused) or self._missing(service, merged))
-        return wrote
+        problem = _refusal(desired.refused) or self._missing(service, merged)
+        return _Plan(plan(service, desired, existing), trigger, problem)
+
+    def _amend(
+        self, service: Service, changed: Mapping[str, str], existing: Sequence[Slice]
+    ) -> _Plan | None:
+        """So that the cost of a change does not grow with its Service."""
+        members = list(filter(None, map(self._catalog.entries[service.key].members.get, changed)))
+        writes = amend(service, changed.keys(), members, existing) if changed else []
+        if writes is None:
+            return None
+        trigger = self._triggers.observe_some(service.key, changed.values(), ready_times(members))
+        return _Plan(writes, trigger, None)
 
     def _members(self, service: Service, existing: Iterable[Slice]) -> list[Member]:
         members = self._catalog.entries[service.key].members
@@ -143,7 +191,7 @@ class SlicePublisher:
                 await self._kube.delete(
                     _path(old), preconditions={"resourceVersion": str(old.version)}
                 )
-                self._view.wrote(key, old.uid, None)
+                self._wrote(key, old.uid, None)
                 return
             case Write(None, Content() as new):
                 body = _body(key, new, trigger, generateName=f"{key.name}-")
@@ -158,7 +206,13 @@ class SlicePublisher:
                     **old.carried,
                 )
                 stored = await self._kube.replace(_path(old), body)
-        self._view.wrote(key, stored["metadata"]["uid"], parse_slice(stored))
+        self._wrote(key, stored["metadata"]["uid"], parse_slice(stored))
+
+    def _wrote(self, key: SourceKey, uid: str, result: Slice | None) -> None:
+        self._view.wrote(key, uid, result)
+        if settled := self._settled.get(key):
+            settled.versions.pop(uid, None)
+            settled.versions.update({uid: result.version} if result else {})
 
     def _conclude(self, key: SourceKey, service: Service | None, problem: Problem | None) -> None:
         before = self._outcomes.pop(key, None)

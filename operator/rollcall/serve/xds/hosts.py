@@ -72,8 +72,8 @@ def _merged(name: str, publications: list[Publication]) -> Host:
 
 
 def _tcp_ports(ports: Iterable[ContractPort]) -> tuple[ContractPort, ...]:
-    first: dict[int | str, ContractPort] = {}
+    first: dict[str, ContractPort] = {}
     for each in ports:
         if each.port.protocol == "TCP":
-            first.setdefault(each.port.port, each)
+            first.setdefault(each.written, each)
     return tuple(first.values())

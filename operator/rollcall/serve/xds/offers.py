@@ -96,7 +96,9 @@ def _resources(export: Export) -> Iterator[Resource]:
         digest=digest,
         since=int(export.since) if math.isfinite(export.since) else 0,
     )
-    endpoints = Endpoints(digest=digest, ready=[_endpoint(b, ports) for b in export.backends])
+    endpoints = Endpoints(
+        digest=digest, unknown=export.unknown, ready=[_endpoint(b, ports) for b in export.backends]
+    )
     yield Resource.of(f"contract/{key}", Offer(contract=contract))
     yield Resource.of(f"endpoints/{key}", Offer(endpoints=endpoints))
 

@@ -1,0 +1,70 @@
+"""The operator's memory before and after 200,000 pod replacements.
+
+It runs here in full, against the cluster, and the replacements are fed to its Pod handler.
+"""
+
+import asyncio
+import os
+from typing import Any
+from unittest import mock
+
+import uvloop
+
+from benchmarks import workload
+from benchmarks.figures import resident_mib
+from rollcall import app
+from rollcall.model.pods import Pod
+from rollcall.runtime.settings import Settings
+from rollcall.runtime.values import Address
+from rollcall.watch.feed import Subject
+from rollcall.watch.handlers import subjects_for
+
+REPLACEMENTS = 200_000
+
+
+async def idle() -> None:
+    while True:
+        before = os.times().user
+        await asyncio.sleep(2)
+        if os.times().user - before < 0.1:
+            return
+
+
+async def replace(handler: Subject, pods: list[Pod]) -> None:
+    """Each pod's successor has a new name, UID and address."""
+    uids = {int(pod.name.removeprefix("pod-")): pod.uid for pod in pods}
+    for serial in range(REPLACEMENTS):
+        number = serial % len(uids)
+        body = workload.pod(number)
+        body["metadata"]["name"] = name = f"successor-{serial}"
+        handler.drop(uids[number])
+        handler.put(workload.as_stored(body, status=workload.pod_status(len(uids) + serial)))
+        uids[number] = name
+        if serial % 50 == 49:
+            await asyncio.sleep(0.01)
+
+
+async def main() -> None:
+    def noting(*arguments: Any) -> list[Subject]:
+        started.set_result((subjects := subjects_for(*arguments), arguments[1].catalog))
+        return subjects
+
+    started = asyncio.get_running_loop().create_future()
+    with mock.patch.object(app, "subjects_for", noting):
+        running = asyncio.create_task(app.run(Settings(admin_listen=Address("127.0.0.1", 0))))
+        subjects, catalog = await started
+    await idle()
+    before = resident_mib(os.getpid())
+    await replace(subjects[0], list(catalog.pods.values()))
+    await idle()
+    after = resident_mib(os.getpid())
+    print(
+        f"Memory after {REPLACEMENTS:,} replacements: {after:.0f} MiB, from {before:.0f}; "
+        f"{after / before:.2f}x (target: at most 1.1x)"
+    )
+    running.cancel()
+    await asyncio.wait([running])
+
+
+if __name__ == "__main__":
+    uvloop.run(main())
