@@ -49,8 +49,8 @@ test-aws: .venv/.dev ## Run the Cloud Map contract tests against your own AWS ac
 chaos: .venv/.dev ## Run two replicas under churn and faults: make chaos SEEDS=7
 	$(BIN)/pytest -v --show-capture=no tests/e2e/test_chaos.py -k survives --seeds=$(SEEDS)
 
-bench: .venv/.dev ## Compare DNS with CoreDNS (needs dnsperf; takes minutes)
-	$(BIN)/python -m benchmarks.dns_speed
+bench: .venv/.dev ## Measure Rollcall beside its baselines (needs dnsperf; takes half an hour)
+	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.xds_push
 
 release: .venv/.installed ## Build and push the image and the chart: make release REGISTRY=HOST/PATH

@@ -33,11 +33,10 @@ class Cluster:
     def apps(self) -> int:
         return self.pods // workload.PODS_PER_SERVICE
 
-    async def grow(self, pods: int, *, twins: bool = True) -> None:
+    async def grow(self, pods: int) -> None:
         async def add_app(number: int) -> None:
             await self.kube.create(SERVICE.path(HOME), workload.service(f"s{number}"))
-            if twins:
-                await self.add_twin(f"s{number}", {"app": f"s{number}"})
+            await self.add_twin(f"s{number}", {"app": f"s{number}"})
 
         async def add_pod(number: int) -> None:
             await self.kube.create(POD.path(HOME), workload.pod(number))

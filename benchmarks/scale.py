@@ -1,12 +1,13 @@
 """Everything that needs a large cluster, on one that grows to 5,000, 10,000 and 50,000 pods."""
 
+import shutil
 import sys
 import tempfile
 from pathlib import Path
 
 import uvloop
 
-from benchmarks import outputs, slices
+from benchmarks import dns_speed, outputs, slices
 from benchmarks.cluster import Cluster, empty_cluster
 from benchmarks.figures import compare, peak_mib
 
@@ -18,6 +19,7 @@ async def measure(cluster: Cluster) -> None:
     await outputs.ask_for_cloud_map(cluster, False)
     await cluster.grow(10_000)
     await slices.measure(cluster)
+    await dns_speed.measure(cluster)
     await cluster.grow(50_000)
     await slices.measure(cluster)
     async with outputs.running(cluster) as pid:
@@ -38,4 +40,6 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
+    if not shutil.which("dnsperf"):
+        sys.exit("This needs dnsperf. On Debian or Ubuntu: apt-get install dnsperf")
     uvloop.run(main())

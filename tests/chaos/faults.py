@@ -1,10 +1,14 @@
 """What goes wrong. Each fault returns what ends it."""
 
+import contextlib
 import signal
 
+from rollcall.model.problems import RollcallError
+from rollcall.sandbox.controlplane import answers
 from rollcall.sandbox.processes import free_ports
 from tests.harness.operator import Operator
 from tests.harness.proxy import Proxy
+from tests.harness.waiting import eventually
 
 WATCHED = ["pods", "services", "virtualnodes", "endpointslices", "localinstances", "nodes"]
 
@@ -100,7 +104,16 @@ class Faults:
     def _restart_api(self, _):
         if not self._restarted:  # once is enough, and takes seconds
             self._restarted = True
-            self._space.cluster.restart_api_server()
+            cluster = self._space.cluster
+            # Its watches would come back after its short grace period, and call every Node lost.
+            cluster.sandbox.processes.stop("kube-controller-manager")
+            with contextlib.suppress(RollcallError):  # raised if a replica exits meanwhile
+                cluster.restart_api_server()
+            plane = cluster.sandbox.control_plane
+            eventually(
+                lambda: answers(f"{plane.server}/readyz", plane.certificate, plane.token),
+                timeout=90,
+            )
 
     def _aws(self, _):
         action = self._dice.choice(["throttle", "error", "fail", "lose-reply", "slow"])

@@ -31,6 +31,15 @@ def is_ready(pod):
     return conditions.get("Ready") == "True" and "deletionTimestamp" not in pod["metadata"]
 
 
+def ready_since(space):
+    return {
+        pod["metadata"]["name"]: each["lastTransitionTime"]
+        for pod in listed(space, "/api/v1/pods")
+        for each in pod["status"].get("conditions", ())
+        if (each["type"], each["status"]) == ("Ready", "True")
+    }
+
+
 def truth(space):
     """By output, by (place, IP): each reason for it, as the names of a pod and its sources."""
     pods = [p for p in listed(space, "/api/v1/pods") if p["status"]["phase"] == "Running"]

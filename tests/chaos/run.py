@@ -25,20 +25,36 @@ class Lookout:
     """Reads every output over and over. What has been seen must stay until it is disturbed."""
 
     def __init__(self, space, replicas, churn):
-        self.withdrawn, self.looks = [], 0
+        self.looks, self._lost, self._ready_since = 0, {}, {}
         self._space, self._churn = space, churn
         self._readers = oracle.readers(space, replicas)
         self._seen = {output: {} for output in self._readers}
 
     def look(self):
         with contextlib.suppress(*UNREADABLE):
+            self._note_readiness()
             expected = oracle.truth(self._space)
             for output, (part, read) in self._readers.items():
                 with contextlib.suppress(*UNREADABLE):
                     self._compare(output, read(), expected[part])
             self.looks += 1
 
-    def deregistered(self):
+    def withdrawn(self):
+        self._note_readiness()
+        lost = [
+            (*where, why, at) for where, (why, at) in self._lost.items() if self._is_steady(why)
+        ]
+        return lost + self._deregistered()
+
+    def _note_readiness(self):
+        """On a busy machine, the node controller may mark healthy pods not ready."""
+        now = oracle.ready_since(self._space)
+        self._churn.disturbed |= {
+            pod for pod, at in self._ready_since.items() if now.get(pod) != at
+        }
+        self._ready_since = now | self._ready_since
+
+    def _deregistered(self):
         """From the emulator's journal, which misses nothing that happens between two looks."""
         calls = self._space.calls("DeregisterInstance")
         since = {(c["service"].partition("/")[2], c["instance"]): c["time"] for c in calls}
@@ -47,8 +63,8 @@ class Lookout:
 
     def _compare(self, output, actual, expected):
         seen = self._seen[output]
-        lost = (key for key, (why, _) in seen.items() if key not in actual and self._is_steady(why))
-        self.withdrawn += [(output, key, seen[key][0], time.strftime("%X")) for key in lost]
+        for key in seen.keys() - actual.keys():
+            self._lost.setdefault((output, key), (seen[key][0], time.strftime("%X")))
         for key in (actual.keys() & expected.keys()) - seen.keys():
             # In a place that sources share, it may be there for another's reason, about to end.
             shared = key[0].startswith("shared") and output == "Cloud Map"
@@ -154,9 +170,13 @@ def settle(space, replicas, patience):
 
 def check_promises(space, churn, lookout):
     assert lookout.looks > 2
-    withdrawn = lookout.withdrawn[:5] + lookout.deregistered()
-    assert not withdrawn, "a pod that stayed ready was withdrawn"
-    writes = [ip for _, ip in space.writes() if ip in churn.foreign]
+    assert not lookout.withdrawn(), "a pod that stayed ready was withdrawn"
+    calls = space.emulator.journal(f"{space.name}/steady-plain")
+    writes = [
+        c["instance"]
+        for c in calls
+        if c["operation"][:3] != "Get" and c["instance"] in churn.foreign
+    ]
     assert sorted(writes) == sorted(churn.foreign), "a foreign instance was touched"
     assert space.get(ENDPOINT_SLICE, "foreign") == churn.foreign_slice, (
         "a foreign slice was touched"

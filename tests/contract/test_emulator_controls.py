@@ -65,6 +65,10 @@ def test_reads_can_lag(emulator, service):
     assert emulator.finish(register(emulator, service))["Status"] == "SUCCESS"
     assert listed(emulator, service) == []
 
+    emulator.tune()
+    emulator.finish(register(emulator, service, "later"))
+    assert "later" not in str(listed(emulator, service)), "writes must show in order"
+
 
 @pytest.mark.parametrize("quota", ["instances_per_service", "instances_per_namespace"])
 def test_quotas_count_new_instances_only(emulator, service, quota):

@@ -21,7 +21,7 @@ from rollcall.serve.dns.records import records_of
 from rollcall.serve.xds.cache import Cache
 from rollcall.serve.xds.offers import Offers
 from rollcall.serve.xds.stream import Stream
-from rollcall.serve.xds.subscription import Delta, StateOfTheWorld
+from rollcall.serve.xds.variants import Delta, StateOfTheWorld
 from rollcall.wire import peering
 from rollcall.wire.peering_pb2 import Offer
 from tests.harness import records
@@ -60,7 +60,7 @@ class Replica:
         return message
 
 
-def cluster(name, ip=None, *, since=0, peers=(), **options):
+def cluster(name, ip=None, *, since=1, peers=(), **options):
     world = World(name, peer=[f"{each}=127.0.0.1:1" for each in peers])
     if ip:
         options = {"selector": {"app": "web"}, "annotations": {"export": "true"}, **options}

@@ -11,7 +11,6 @@ from rollcall.clients.cloudmap import Attributes, CloudMap, Service, health_stat
 from rollcall.clients.directory import Directory
 from rollcall.diagnose.survey import Operator, Survey
 from rollcall.model.cloudmap import Target
-from rollcall.model.members import State
 from rollcall.model.problems import Problem, RollcallError, some_of
 from rollcall.model.sources import SourceKey
 from rollcall.publish.cloudmap import attributes
@@ -162,8 +161,7 @@ def _desire(service: Service, spellings: list[Target], claims: Claims, survey: S
     members = [(claim, claims.members(claim.source)) for t in spellings for claim in claims.on(t)]
     node_loss = NodeLoss(survey.catalog, survey.operator.settings.node_loss_threshold, delay=0)
     node_loss.reassess()
-    stranded = (m for _, each in members for m in each if m.state is State.STRANDED)
-    held = {member.pod.uid for member in stranded if node_loss.hold(member) > 0}
+    held = node_loss.holds(member for _, each in members for member in each)
     return desire(members, held, service, survey.operator.installation)
 
 

@@ -46,7 +46,7 @@ class Peers:
         certificates = None
         if settings.xds_tls_cert and settings.xds_tls_key and settings.xds_tls_ca:
             files = settings.xds_tls_cert, settings.xds_tls_key, settings.xds_tls_ca
-            certificates = Certificates(*files, lambda r: metrics.TLS_RELOADS.labels(r).inc())
+            certificates = Certificates(*files, metrics.count_tls_reload)
         node = f"{cluster_name}/{socket.gethostname()}"
         self._links = [_Link(p, node, settings, certificates, cluster_set) for p in settings.peer]
 

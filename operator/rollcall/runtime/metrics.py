@@ -93,3 +93,7 @@ PEER_REFUSALS = Counter(
 IMPORTS = Gauge(
     "rollcall_imports", "CloudMapImports: all, the stale, and those still unknown.", ["state"]
 )
+
+
+def count_tls_reload(result: str) -> None:
+    TLS_RELOADS.labels(result).inc()

@@ -29,12 +29,13 @@ class ControlPlane:
         self._write_credentials()
         self._start_etcd()
         self.start_api_server()
-        client = [f"--kubeconfig={self.kubeconfig}", "--leader-elect=false", "--secure-port=0"]
-        client += ["--kube-api-qps=200", "--kube-api-burst=400"]
+        self.start_controller_manager()
+        self._start_client("kube-scheduler")
+
+    def start_controller_manager(self) -> None:
         # A real cluster waits 50 s before it calls a Node lost, which is long to sit through.
-        monitor = ["--node-monitor-period=1s", "--node-monitor-grace-period=12s"]
-        self._start("kube-controller-manager", *client, *monitor)
-        self._start("kube-scheduler", *client)
+        monitor = "--node-monitor-period=1s", "--node-monitor-grace-period=12s"
+        self._start_client("kube-controller-manager", *monitor)
 
     def start_api_server(self) -> None:
         key = self._state / "service-account.key"
@@ -94,6 +95,10 @@ class ControlPlane:
             "--unsafe-no-fsync",
             ETCD_UNSUPPORTED_ARCH="arm64",
         )
+
+    def _start_client(self, name: str, *arguments: str) -> None:
+        login = f"--kubeconfig={self.kubeconfig}", "--leader-elect=false", "--secure-port=0"
+        self._start(name, *login, "--kube-api-qps=200", "--kube-api-burst=400", *arguments)
 
     def _start(self, name: str, *arguments: str, **environment: str) -> None:
         self._processes.start(name, [self._programs[name], *arguments], **environment)

@@ -2,9 +2,10 @@
 
 import logging
 import math
+from collections.abc import Iterable
 
 from rollcall.catalog.store import Catalog
-from rollcall.model.members import Member
+from rollcall.model.members import Member, State
 from rollcall.model.pods import Pod
 from rollcall.runtime import metrics
 from rollcall.runtime.pacing import now
@@ -46,6 +47,11 @@ class NodeLoss:
 
     def forget(self, pod: Pod) -> None:
         self._stranded_since.pop(pod.uid, None)
+
+    def holds(self, members: Iterable[Member]) -> dict[str, float]:
+        """By UID, of the pods that are held."""
+        stranded = (member for member in members if member.state is State.STRANDED)
+        return {member.pod.uid: hold for member in stranded if (hold := self.hold(member)) > 0}
 
     def hold(self, member: Member) -> float:
         """For how many more seconds a stranded pod's instance must stay."""

@@ -8,7 +8,6 @@ from functools import partial
 from rollcall.clients.cloudmap import CloudMap, Service
 from rollcall.clients.installation import Installation
 from rollcall.model.cloudmap import Target
-from rollcall.model.members import State
 from rollcall.publish.cloudmap.adoption import Adoptions
 from rollcall.publish.cloudmap.claims import Claims
 from rollcall.publish.cloudmap.listing import Listing
@@ -139,8 +138,7 @@ class Registries:
         if arn not in self._desired:
             claims = [claim for target in self._targets[arn] for claim in self.claims.on(target)]
             members = [(claim, self.claims.members(claim.source)) for claim in claims]
-            stranded = (m for _, each in members for m in each if m.state is State.STRANDED)
-            holds = {m.pod.uid: hold for m in stranded if (hold := self.node_loss.hold(m)) > 0}
+            holds = self.node_loss.holds(member for _, each in members for member in each)
             if holds:
                 self._queue.add_after(arn, min(holds.values()))
             self._desired[arn] = desire(members, holds, service, self.installation)

@@ -1,30 +1,27 @@
 """Joins the catalog to the EndpointSlice API."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rollcall.catalog.board import Board, Report
 from rollcall.catalog.state import State
 from rollcall.catalog.store import Catalog
 from rollcall.catalog.triggers import Change, TriggerTracker, ready_times
 from rollcall.clients.kube import Kube, KubeError
-from rollcall.model.bodies import ENDPOINT_SLICE, SERVICE, TRIGGER_TIME, Body, format_time
-from rollcall.model.exports import Merged
 from rollcall.model.members import Member
 from rollcall.model.pods import Pod
 from rollcall.model.problems import Problem, RollcallError, some_of
 from rollcall.model.services import Service
-from rollcall.model.slices import Content, Slice, parse_slice
-from rollcall.model.sources import CLUSTER_SET, IMPORT, SourceKey
+from rollcall.model.slices import Slice
+from rollcall.model.sources import SourceKey
 from rollcall.publish.latency import Latency
-from rollcall.publish.slices.outsiders import matched_ports
+from rollcall.publish.slices import troubles
 from rollcall.publish.slices.plan import Write, amend, desire, plan
 from rollcall.publish.slices.view import PATIENCE, View
+from rollcall.publish.slices.writer import apply
 from rollcall.runtime.queue import WorkQueue
 
 CONDITION = "EndpointSlicesSynced"
-
-_NOUNS = {"virtualnode": "VirtualNode", IMPORT: "CloudMapImport", CLUSTER_SET: "export"}
 
 
 class _Plan(NamedTuple):
@@ -127,7 +124,7 @@ class SlicePublisher:
             return await self._publish(key, [Write(each, None) for each in existing], change)
         outside = [backend for backend in service.backends if backend.is_outside]
         if doubt := next(filter(None, map(self._shards.doubt, outside)), None):
-            self._conclude(key, service, _unknown(doubt))
+            self._conclude(key, service, troubles.unknown(doubt))
             return False
         versions = {each.uid: each.version for each in existing}
         amendable = settled and settled.versions == versions
@@ -146,7 +143,9 @@ class SlicePublisher:
         merged = list(filter(None, map(self._shards.merged, outside)))
         trigger = self._triggers.observe(service.key, service.created, ready_times(members))
         desired = desire(service, members, merged)
-        problem = _refusal(desired.refused) or self._missing(service, merged)
+        problem = troubles.refusal(desired.refused) or troubles.missing(
+            self._catalog, service, merged
+        )
         return _Plan(plan(service, desired, existing), trigger, problem)
 
     def _amend(
@@ -176,7 +175,7 @@ class SlicePublisher:
     async def _publish(self, key: SourceKey, writes: Sequence[Write], change: Change) -> bool:
         try:
             for write in writes:
-                await self._apply(key, write, change.trigger)
+                self._wrote(key, *await apply(self._kube, key, write, change.trigger))
         except RollcallError:
             # The tracker has moved on, and would give the retry no time at all.
             self._unpublished[key] = change.merge(self._unpublished.get(key, Change()))
@@ -184,29 +183,6 @@ class SlicePublisher:
         if writes:
             self._latency.published(change)
         return bool(writes)
-
-    async def _apply(self, key: SourceKey, write: Write, trigger: float | None) -> None:
-        match write:
-            case Write(Slice() as old, None):
-                await self._kube.delete(
-                    _path(old), preconditions={"resourceVersion": str(old.version)}
-                )
-                self._wrote(key, old.uid, None)
-                return
-            case Write(None, Content() as new):
-                body = _body(key, new, trigger, generateName=f"{key.name}-")
-                stored = await self._kube.create(ENDPOINT_SLICE.path(key.namespace), body)
-            case Write(Slice() as old, Content() as new):
-                body = _body(
-                    key,
-                    new,
-                    trigger,
-                    name=old.name,
-                    resourceVersion=str(old.version),
-                    **old.carried,
-                )
-                stored = await self._kube.replace(_path(old), body)
-        self._wrote(key, stored["metadata"]["uid"], parse_slice(stored))
 
     def _wrote(self, key: SourceKey, uid: str, result: Slice | None) -> None:
         self._view.wrote(key, uid, result)
@@ -234,54 +210,8 @@ class SlicePublisher:
         names = some_of([backend.name for backend in service.backends])
         return Report(CONDITION, True, "Synced", f"Its EndpointSlices follow {names}.")
 
-    def _missing(self, service: Service, merged: Sequence[Merged]) -> Problem | None:
-        entries, found = self._catalog.entries, {each.contract.key for each in merged}
-        found |= {b for b in service.backends if b in entries and entries[b].source.is_served}
-        if missing := [b for b in service.backends if b not in found]:
-            names = some_of([f"{_NOUNS[each.kind]} {each.name}" for each in missing])
-            message = f"There is no {names} in {service.key.namespace}."
-            return Problem("BackendNotFound", f"{message} Create it, or correct the name.")
-        for contract in (each.contract for each in merged):
-            if unmatched := set(service.ports) - matched_ports(service, contract).keys():
-                names = some_of(sorted(port.name or str(port.port) for port in unmatched))
-                backend = f"{contract.key.kind}/{contract.key.name}"
-                return Problem("MissingPort", f"{backend} has no port with the name of {names}.")
-        return None
-
 
 def report_disabled(catalog: Catalog, key: SourceKey) -> Report | None:
     message = "Rollcall runs with --no-endpoint-slices (endpointSlices.enabled in the chart)."
     wanted = catalog.entries[key].source.backends
     return Report(CONDITION, False, "Disabled", message) if wanted else None
-
-
-def _unknown(doubt: Problem) -> Problem:
-    message = f"Its EndpointSlices stay as they are until every backend is known. {doubt.message}"
-    return Problem("Pending" if doubt.reason == "Pending" else "BackendUnknown", message)
-
-
-def _refusal(addresses: Sequence[str]) -> Problem | None:
-    message = f"Kubernetes allows no loopback or link-local endpoint: {some_of(list(addresses))}."
-    return Problem("AddressRefused", message) if addresses else None
-
-
-def _path(old: Slice) -> str:
-    return ENDPOINT_SLICE.path(old.service.namespace, old.name)
-
-
-def _body(key: SourceKey, content: Content, trigger: float | None, **metadata: Any) -> Body:
-    annotations = {k: v for k, v in metadata.get("annotations", {}).items() if k != TRIGGER_TIME}
-    annotations |= {} if trigger is None else {TRIGGER_TIME: format_time(trigger)}
-    owner = {"apiVersion": SERVICE.api_version, "kind": SERVICE.name, "name": key.name}
-    owner_flags = {"uid": content.owner, "controller": True, "blockOwnerDeletion": True}
-    return ENDPOINT_SLICE.body(
-        {
-            **metadata,
-            "labels": content.labels,
-            "annotations": annotations,
-            "ownerReferences": [{**owner, **owner_flags}],
-        },
-        addressType=content.group.family,
-        ports=[port.to_body() for port in sorted(content.group.ports)],
-        endpoints=[endpoint.to_body() for endpoint in content.endpoints],
-    )

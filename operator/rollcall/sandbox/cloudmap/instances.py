@@ -115,7 +115,9 @@ def _change(call: Call, kind: str, service: Service, instance: Instance | None) 
 
     def apply() -> None:
         store(service.instances)
-        call.world.after(call.world.tuning.read_lag, show)
+        # Writes show in order, even if the lag has just been shortened.
+        service.unshown.append(show)
+        call.world.after(call.world.tuning.read_lag, lambda: service.unshown.pop(0)())
 
     reply = call.start(
         kind,

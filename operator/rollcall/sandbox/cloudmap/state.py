@@ -43,6 +43,7 @@ class Service:
     """What reads see, which lags behind `instances`."""
     running: dict[str, str] = field(default_factory=dict)
     """The operation under way for each instance."""
+    unshown: list[Callable[[], None]] = field(default_factory=list)
     revision: int = 0
 
     @property

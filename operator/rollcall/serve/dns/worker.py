@@ -49,7 +49,8 @@ class Connections:
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         if len(self._open) >= MAX_CONNECTIONS:  # not the newcomer, or one hog could shut all out
             self._close(next(iter(self._open)))
-        with contextlib.suppress(OSError, EOFError):
+        # Python 3.11 prints a traceback for a connection that is cancelled at exit.
+        with contextlib.suppress(OSError, EOFError, asyncio.CancelledError):
             while not writer.is_closing():
                 self._open[writer] = self._open.pop(writer, None)
                 if not await self._exchange(reader, writer):

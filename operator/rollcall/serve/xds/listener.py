@@ -30,7 +30,7 @@ def certificates_for(settings: Settings, address: Address) -> Certificates | Non
     """None means plaintext."""
     chain, key, authorities = settings.xds_tls_cert, settings.xds_tls_key, settings.xds_tls_ca
     if chain and key:
-        return Certificates(chain, key, authorities, lambda r: metrics.TLS_RELOADS.labels(r).inc())
+        return Certificates(chain, key, authorities, metrics.count_tls_reload)
     if chain or key or authorities:
         raise RollcallError("BadCertificate", "TLS needs both --xds-tls-cert and --xds-tls-key.")
     if not (address.is_loopback or settings.xds_plaintext):

@@ -1,0 +1,37 @@
+"""What can be wrong with a Service's slices, as it is put to its user. No I/O."""
+
+from collections.abc import Sequence
+
+from rollcall.catalog.store import Catalog
+from rollcall.model.exports import Merged
+from rollcall.model.problems import Problem, some_of
+from rollcall.model.services import Service
+from rollcall.model.sources import CLUSTER_SET, IMPORT
+from rollcall.publish.slices.outsiders import matched_ports
+
+_NOUNS = {"virtualnode": "VirtualNode", IMPORT: "CloudMapImport", CLUSTER_SET: "export"}
+
+
+def unknown(doubt: Problem) -> Problem:
+    message = f"Its EndpointSlices stay as they are until every backend is known. {doubt.message}"
+    return Problem("Pending" if doubt.reason == "Pending" else "BackendUnknown", message)
+
+
+def refusal(addresses: Sequence[str]) -> Problem | None:
+    message = f"Kubernetes allows no loopback or link-local endpoint: {some_of(list(addresses))}."
+    return Problem("AddressRefused", message) if addresses else None
+
+
+def missing(catalog: Catalog, service: Service, merged: Sequence[Merged]) -> Problem | None:
+    entries, found = catalog.entries, {each.contract.key for each in merged}
+    found |= {b for b in service.backends if b in entries and entries[b].source.is_served}
+    if absent := [b for b in service.backends if b not in found]:
+        names = some_of([f"{_NOUNS[each.kind]} {each.name}" for each in absent])
+        message = f"There is no {names} in {service.key.namespace}."
+        return Problem("BackendNotFound", f"{message} Create it, or correct the name.")
+    for contract in (each.contract for each in merged):
+        if unmatched := set(service.ports) - matched_ports(service, contract).keys():
+            names = some_of(sorted(port.name or str(port.port) for port in unmatched))
+            backend = f"{contract.key.kind}/{contract.key.name}"
+            return Problem("MissingPort", f"{backend} has no port with the name of {names}.")
+    return None
