@@ -6,18 +6,18 @@ The bare server is handed Rollcall's own response, ready-made.
 
 import asyncio
 import contextlib
-import statistics
 import sys
 import time
 from collections.abc import AsyncIterator
-from typing import Any
+from statistics import median
+from typing import Any, NamedTuple
 
 import grpc
 import uvloop
 from envoy.service.discovery.v3.discovery_pb2 import DiscoveryRequest, DiscoveryResponse
 
 from benchmarks import workload
-from benchmarks.figures import ROUNDS, compare, cpu_seconds
+from benchmarks.figures import ROUNDS, compare, cpu_seconds, resident_mib
 from rollcall.catalog.names import Names
 from rollcall.catalog.snapshots import Snapshots
 from rollcall.catalog.state import State
@@ -114,8 +114,15 @@ async def subscribe(channel: grpc.aio.Channel, *, answered: bool) -> Any:
     return call
 
 
-async def measure(response: bytes | None) -> tuple[float, float, bytes]:
-    """The median time and CPU of a change, and a response. Given one, of the bare server."""
+class Run(NamedTuple):
+    milliseconds: float
+    cpu_milliseconds: float
+    kib_per_stream: float
+    response: bytes
+
+
+async def measure(response: bytes | None) -> Run:
+    """Given a response, of the bare server."""
     [port], own = free_ports(1), [("grpc.use_local_subchannel_pool", 1)]
     command = (
         sys.executable,
@@ -130,7 +137,7 @@ async def measure(response: bytes | None) -> tuple[float, float, bytes]:
     assert server.stdout
     await server.stdout.readline()
     async with contextlib.AsyncExitStack() as stack:
-        calls, times, costs = [], [], []
+        calls, times, costs, empty = [], [], [], resident_mib(server.pid)
         for _ in range(STREAMS):
             channel = await stack.enter_async_context(
                 grpc.aio.insecure_channel(f"127.0.0.1:{port}", own)
@@ -147,22 +154,24 @@ async def measure(response: bytes | None) -> tuple[float, float, bytes]:
             for call, each in zip(calls, responses, strict=True):
                 assert len(DiscoveryResponse.FromString(each).resources) == 1
                 await call.write(request(ENDPOINTS.url, each))
+        memory = (resident_mib(server.pid) - empty) * 1024 / STREAMS
     server.kill()
     await server.wait()
-    return statistics.median(times) * 1000, statistics.median(costs) * 1000, responses[0]
+    return Run(median(times) * 1000, median(costs) * 1000, memory, responses[0])
 
 
 async def main() -> None:
-    times: dict[str, list[float]] = {"Rollcall": [], "bare grpc.aio": []}
-    costs: dict[str, list[float]] = {name: [] for name in times}
+    runs: dict[str, list[Run]] = {"Rollcall": [], "bare grpc.aio": []}
     for _ in range(ROUNDS):
-        response = None
-        for name in times:
-            elapsed, cpu, response = await measure(response)
-            times[name].append(elapsed)
-            costs[name].append(cpu)
-    compare(f"One change to {STREAMS} streams", "ms", times, "at most 1.5x")
-    compare("The server's CPU meanwhile", "ms", costs)
+        runs["Rollcall"].append(ours := await measure(None))
+        runs["bare grpc.aio"].append(await measure(ours.response))
+
+    def figures(field: str) -> dict[str, list[float]]:
+        return {name: [getattr(run, field) for run in each] for name, each in runs.items()}
+
+    compare(f"One change to {STREAMS} streams", "ms", figures("milliseconds"), "at most 1.5x")
+    compare("The server's CPU meanwhile", "ms", figures("cpu_milliseconds"))
+    compare("Memory for each stream", "KiB", figures("kib_per_stream"))
 
 
 if __name__ == "__main__":

@@ -37,7 +37,7 @@ class Replica:
     def supervise(self):
         """As the kubelet would. A replica that starts while the API server is away exits."""
         if self.operator.process and self.operator.process.poll() is not None:
-            assert "Kubernetes" in self.operator.log().splitlines()[-1], self.operator.log()
+            assert "in the cluster test" not in (log := self.operator.log()), log
             self.operator.kill(free_lease=False)
             self.launch()
 
@@ -114,6 +114,7 @@ class Faults:
                 lambda: answers(f"{plane.server}/readyz", plane.certificate, plane.token),
                 timeout=90,
             )
+            plane.start_controller_manager()
 
     def _aws(self, _):
         action = self._dice.choice(["throttle", "error", "fail", "lose-reply", "slow"])
