@@ -20,6 +20,10 @@ async def measure(cluster: Cluster) -> None:
     await cluster.grow(10_000)
     await slices.measure(cluster)
     await dns_speed.measure(cluster)
+    async with outputs.running(cluster):
+        pass  # so that everything is published before memory is first read
+    print(cluster.sandbox.run(sys.executable, "-m", "benchmarks.turnover"), end="")
+    await outputs.ask_for_cloud_map(cluster, False)
     await cluster.grow(50_000)
     await slices.measure(cluster)
     async with outputs.running(cluster) as pid:
@@ -30,7 +34,6 @@ async def measure(cluster: Cluster) -> None:
         await outputs.at_rest(cluster)
         await outputs.thousand_instances(cluster)
         print(f"Peak memory with Cloud Map and identity: {peak_mib(pid):.0f} MiB")
-    print(cluster.sandbox.run(sys.executable, "-m", "benchmarks.turnover"), end="")
 
 
 async def main() -> None:

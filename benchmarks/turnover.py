@@ -41,7 +41,9 @@ async def replace(handler: Subject, pods: list[Pod]) -> None:
         handler.put(workload.as_stored(body, status=workload.pod_status(len(uids) + serial)))
         uids[number] = name
         if serial % 50 == 49:
-            await asyncio.sleep(0.01)
+            await asyncio.sleep(0)
+        if serial % 50_000 == 49_999:
+            print(f"After {serial + 1:,}: {resident_mib(os.getpid()):.0f} MiB", flush=True)
 
 
 async def main() -> None:

@@ -1,10 +1,22 @@
 """Python's cycle collector, tuned for a process that holds and parses very many objects."""
 
 import gc
+from collections.abc import Hashable
+
+# The collector counts objects, and each request leaves a few in a cycle that holds its whole body.
+_USUAL = 2_000, 10, 10
+# A listing allocates millions of short-lived, acyclic objects, and scanning them finds nothing.
+# This is well above what one of its pages holds.
+_WHILE_LISTING = 200_000, 10, 10
+
+_listings: set[Hashable] = set()
 
 
 def tune_collector() -> None:
-    # A listing allocates millions of short-lived, acyclic objects; scanning them finds nothing.
-    # The threshold is well above what one of its pages holds.
     gc.freeze()
-    gc.set_threshold(200_000, 20, 20)
+    gc.set_threshold(*_USUAL)
+
+
+def note_listing(which: Hashable, *, under_way: bool) -> None:
+    (_listings.add if under_way else _listings.discard)(which)
+    gc.set_threshold(*(_WHILE_LISTING if _listings else _USUAL))

@@ -16,6 +16,7 @@ from kopf._cogs.clients import watching
 
 from rollcall.model.bodies import Body
 from rollcall.model.problems import RollcallError
+from rollcall.runtime.collector import note_listing
 from rollcall.runtime.pacing import backoff, now
 from rollcall.watch.feed import Feed
 
@@ -49,6 +50,7 @@ def exact_listings(feeds: Iterable[Feed]) -> Iterator[None]:
                 continue
             except Exception as error:
                 feed.report(str(error) or type(error).__name__)
+            note_listing(feed, under_way=False)
             failures = 1 if now() - began > _HEALTHY_AFTER else failures + 1
             await asyncio.sleep(backoff(failures, first=0.1, limit=5.0))
 
@@ -66,9 +68,11 @@ async def _swept(feed: Feed, stream: AsyncIterator[Any]) -> AsyncIterator[Body]:
     """
     await feed.begin_listing()
     missing = set(feed.uids)
+    note_listing(feed, under_way=True)
     async for event in stream:
         if event is watching.Bookmark.LISTED:
             feed.end_listing(missing)
+            note_listing(feed, under_way=False)
         elif event["type"] is None:
             missing.discard(event["object"]["metadata"]["uid"])
             feed.take_listed(event["object"])

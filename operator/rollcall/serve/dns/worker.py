@@ -20,7 +20,7 @@ MAX_CONNECTIONS = 256
 PATIENCE = 10.0
 """For a whole query to arrive over TCP, and again for its answer to be taken."""
 _LARGEST_QUERY = 4096
-_BATCH = 256  # then updates and TCP get their turn
+_BATCH = 32  # then updates and TCP get their turn
 LOADED = "loaded"
 
 
@@ -31,14 +31,17 @@ def frame(message: object) -> bytes:
 
 
 def _drain(udp: socket.socket, responder: Responder) -> None:
-    receive, send, respond = udp.recvfrom, udp.sendto, responder.respond
-    try:
+    """In three passes, each of which stays in the CPU's caches."""
+    receive, send, respond, queries = udp.recvfrom, udp.sendto, responder.respond, []
+    with contextlib.suppress(OSError):  # nothing more to read
         for _ in range(_BATCH):
-            query, client = receive(_LARGEST_QUERY)
-            if reply := respond(query):
+            queries.append(receive(_LARGEST_QUERY))
+    for reply, client in [(respond(query), client) for query, client in queries]:
+        try:
+            if reply:
                 send(reply, client)
-    except OSError:  # nothing more to read, or a client that cannot be answered
-        pass
+        except OSError:  # a client that cannot be answered
+            pass
 
 
 class Connections:

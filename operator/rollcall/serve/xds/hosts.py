@@ -30,7 +30,8 @@ class Host(NamedTuple):
 
 def target_of(backend: Backend, port: ContractPort) -> int | None:
     """By number, since two sources behind one name may describe a port differently."""
-    return next((number for each, number in backend.ports.items() if each.port == port.port), None)
+    alike = (number for each, number in backend.ports.items() if each.port == port.port)
+    return backend.ports.get(port) or next(alike, None)
 
 
 class Hosts:

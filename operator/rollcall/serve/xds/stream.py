@@ -37,7 +37,8 @@ class _Exchange:
     @property
     def may_send(self) -> bool:
         """Changes wait for the answer to the last response, and so merge. Requests do not."""
-        return self.unanswered_since is None or self.subscription.owes_answer
+        answered = self.unanswered_since is None
+        return (answered or self.subscription.owes_answer) and not self.subscription.withheld
 
 
 class Stream:
@@ -90,14 +91,13 @@ class Stream:
 
     def responses(self) -> list[bytes]:
         """Whatever is added goes before anything is removed, so nothing in use is ever missing."""
-        exchanges = [each for each in self._exchanges.values() if not each.subscription.withheld]
-        responses, waiting = [], False
+        exchanges, responses, waiting = self._exchanges.values(), [], False
         for exchange in exchanges:
             if exchange.subscription.updates or exchange.subscription.owes_answer:
                 if exchange.may_send:
                     responses.append(self._respond(exchange, remove=self._may_remove(exchange)))
                 else:
-                    waiting = True
+                    waiting |= not exchange.subscription.withheld
         for exchange in () if waiting else reversed(exchanges):
             if exchange.subscription.removals and exchange.may_send:
                 responses.append(self._respond(exchange, remove=True))

@@ -84,13 +84,18 @@ class Subscription(ABC):
         self.removals.discard(name)
         if self._shelf.unknown != _ALL_KNOWN and self._must_wait(name):
             return
-        if name in self._owed or _content(offer) != _content(held):
-            if offer:
-                self.updates[name] = offer
-            else:
-                self._withdraw(name)
-            self.owes_answer |= name in self._owed
-            self._wake()
+        if offer and held:
+            same = offer.fingerprint == held.fingerprint and offer.stands_in == held.stands_in
+        else:
+            same = offer is held
+        if same and name not in self._owed:
+            return
+        if offer:
+            self.updates[name] = offer
+        else:
+            self._withdraw(name)
+        self.owes_answer |= name in self._owed
+        self._wake()
 
     def close(self) -> None:
         self._closing.close()
@@ -165,7 +170,3 @@ class Subscription(ABC):
             self.held[name] = resource
         elif old:
             del self.held[name]
-
-
-def _content(resource: Resource | None) -> object:
-    return resource and (resource.fingerprint, resource.stands_in)
