@@ -134,7 +134,7 @@ def test_an_exec_plugin_that_fails(cluster):
 def test_no_permission(cluster, space):
     user = {"token": cluster.token(account="default", namespace=space.name)}
     message = exit_message(cluster, KUBECONFIG=str(cluster.kubeconfig("powerless", user)))
-    assert 'cannot list resource "pods"' in message
+    assert 'cannot get resource "namespaces"' in message
     assert "RBAC" in message
 
 

@@ -210,7 +210,8 @@ def test_the_optional_objects_are_valid(cluster):
     by_kind = {each["kind"]: each for each in rendered}
     assert {"extra-rollcall-dns", "extra-rollcall-xds"} < {e["metadata"]["name"] for e in rendered}
     assert by_kind["NetworkPolicy"]["spec"]["egress"]
-    assert json.loads(by_kind["ConfigMap"]["data"]["rollcall.json"])["panels"]
+    [dashboard] = (each["data"] for each in rendered if "data" in each)
+    assert json.loads(dashboard["rollcall.json"])["panels"]
     assert by_kind["PrometheusRule"]["spec"]["groups"][0]["rules"]
     assert (
         by_kind["ServiceMonitor"]["spec"]["selector"]["matchLabels"].items()

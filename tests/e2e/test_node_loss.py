@@ -24,7 +24,7 @@ def test_one_node_lost_and_then_all(space, cluster, operator, nodes):
     space.wait_for_instances(*survivors)
 
     cluster.set_lost(True)
-    eventually(lambda: space.status()["readyPods"], 0)
+    eventually(lambda: space.status().get("readyPods"), 0)
     assert "3 instances" in space.wait_for("WithdrawalsHeld")
     assert operator.metric("rollcall_cloud_map_withdrawals_held") == 1
     space.retarget(serviceName="new")  # which cannot be filled, so the old one must stay

@@ -96,7 +96,7 @@ def test_an_evicted_pod_that_keeps_its_ip_is_withdrawn(space):
 
     space.wait_for_instances()
     assert space.get(POD, "web-0")["status"]["podIP"] == ip
-    eventually(lambda: space.status()["ignoredPods"], 1)
+    eventually(lambda: space.status().get("ignoredPods"), 1)
 
 
 def test_a_change_of_zone_reaches_the_attributes(space, cluster):
@@ -180,7 +180,7 @@ def test_a_burst_of_changes_writes_status_about_once_a_second(space, operator):
 
     for number in range(40):
         space.create(POD, bodies.pod(f"web-{number}"))
-    eventually(lambda: space.status()["readyPods"], 40)
+    eventually(lambda: space.status().get("readyPods"), 40)
 
     renewals = operator.writes("leases") - began  # one a second
     assert operator.writes("virtualnodes/status") - writes <= renewals + 2
