@@ -107,7 +107,8 @@ class Kubelet:
         if (pod := self._pods.get(uid)) is None:
             self._runs.pop(uid, None)
             return False
-        if (node := self._live_node(pod["spec"].get("nodeName", ""))) is None:
+        if (node := self._live_node(name := pod["spec"].get("nodeName", ""))) is None:
+            self._awake.discard(name)  # the Node may be back before its own key is looked at
             return False
         if uid not in self._runs:
             self._runs[uid] = _Run(next(self._serials))
