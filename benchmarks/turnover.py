@@ -5,6 +5,7 @@ It runs here in full, against the cluster, and the replacements are fed to its P
 
 import asyncio
 import os
+import uuid
 from typing import Any
 from unittest import mock
 
@@ -13,7 +14,6 @@ import uvloop
 from benchmarks import workload
 from benchmarks.figures import resident_mib
 from rollcall import app
-from rollcall.model.pods import Pod
 from rollcall.runtime.settings import Settings
 from rollcall.runtime.values import Address
 from rollcall.watch.feed import Subject
@@ -30,16 +30,16 @@ async def idle() -> None:
             return
 
 
-async def replace(handler: Subject, pods: list[Pod]) -> None:
+async def replace(handler: Subject, uids: list[str]) -> None:
     """Each pod's successor has a new name, UID and address."""
-    uids = {int(pod.name.removeprefix("pod-")): pod.uid for pod in pods}
     for serial in range(REPLACEMENTS):
         number = serial % len(uids)
-        body = workload.pod(number)
-        body["metadata"]["name"] = name = f"successor-{serial}"
+        status = workload.pod_status(len(uids) + serial)
+        body = workload.as_stored(workload.pod(number), status=status)
         handler.drop(uids[number])
-        handler.put(workload.as_stored(body, status=workload.pod_status(len(uids) + serial)))
-        uids[number] = name
+        uids[number] = str(uuid.uuid4())
+        body["metadata"] |= {"name": f"pod-{len(uids) + serial}", "uid": uids[number]}
+        handler.put(body)
         if serial % 50 == 49:
             await asyncio.sleep(0)
         if serial % 50_000 == 49_999:
@@ -56,8 +56,9 @@ async def main() -> None:
         running = asyncio.create_task(app.run(Settings(admin_listen=Address("127.0.0.1", 0))))
         subjects, catalog = await started
     await idle()
+    uids = sorted(catalog.pods, key=lambda uid: int(catalog.pods[uid].name.removeprefix("pod-")))
     before = resident_mib(os.getpid())
-    await replace(subjects[0], list(catalog.pods.values()))
+    await replace(subjects[0], uids)
     await idle()
     after = resident_mib(os.getpid())
     print(

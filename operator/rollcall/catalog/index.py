@@ -1,6 +1,6 @@
 """Matching pods and selectors without scanning either."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 
 from rollcall.model.pods import Pod
 from rollcall.model.selectors import Selector
@@ -20,11 +20,11 @@ class LabelIndex:
         self._filed: dict[SourceKey, tuple[Sequence[Selector], Sequence[Term]]] = {}
 
     def add_pod(self, pod: Pod) -> None:
-        for term in _terms(pod):
+        for term in _shelves(pod):
             self._pods.add(term, pod.uid)
 
     def remove_pod(self, pod: Pod) -> None:
-        for term in _terms(pod):
+        for term in _shelves(pod):
             self._pods.discard(term, pod.uid)
 
     def set_selectors(self, key: SourceKey, selectors: Sequence[Selector]) -> None:
@@ -51,21 +51,30 @@ class LabelIndex:
 
     def candidate_pods(self, key: SourceKey) -> Iterable[str]:
         terms = self._filed[key][1] if key in self._filed else ()
-        return (uid for term in terms for uid in self._pods[term])
+        return (uid for term in terms for uid in self._candidates(term))
+
+    def _candidates(self, term: Term) -> Set[str]:
+        return self._pods[term[:1] if len(term) == 2 else term]
 
     def _rarest(self, namespace: str, selector: Selector) -> list[Term]:
         """The least crowded requirement, so that a label which every selector shares is avoided."""
         return min(
             _alternatives(namespace, selector),
-            key=lambda terms: sum(len(self._sources[t]) + len(self._pods[t]) for t in terms),
+            key=lambda terms: sum(len(self._sources[t]) + len(self._candidates(t)) for t in terms),
         )
 
 
-def _terms(pod: Pod) -> Iterator[Term]:
+def _shelves(pod: Pod) -> Iterator[Term]:
+    """Not the bare keys: few selectors ask for one, and most pods of a namespace have the same."""
     yield (pod.namespace,)
     for key, value in pod.labels.items():
-        yield pod.namespace, key
         yield pod.namespace, key, value
+
+
+def _terms(pod: Pod) -> Iterator[Term]:
+    yield from _shelves(pod)
+    for key in pod.labels:
+        yield pod.namespace, key
 
 
 def _alternatives(namespace: str, selector: Selector) -> list[list[Term]]:

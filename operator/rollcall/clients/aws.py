@@ -15,7 +15,7 @@ from rollcall.model.problems import RollcallError
 from rollcall.runtime import metrics
 from rollcall.runtime.pacing import Limiter, Rate, backoff
 
-_CALLS_AT_ONCE = 12  # for each operation, so that none can starve another of threads
+CALLS_AT_ONCE = 12  # for each operation, so that none can starve another of threads
 _THROTTLED_ATTEMPTS = 5
 _THROTTLED = {"ThrottlingException", "Throttling", "RequestLimitExceeded", "THROTTLED_REQUEST"}
 _DENIED = {"AccessDeniedException", "AccessDenied", "ACCESS_DENIED"}
@@ -101,8 +101,8 @@ class Aws:
         self.region = region
         self._before_send = before_send
         self._limiters = {operation: Limiter(rate) for operation, rate in rates.items()}
-        self._slots = {operation: asyncio.Semaphore(_CALLS_AT_ONCE) for operation in rates}
-        self._threads = ThreadPoolExecutor(_CALLS_AT_ONCE * len(rates), "cloud-map")
+        self._slots = {operation: asyncio.Semaphore(CALLS_AT_ONCE) for operation in rates}
+        self._threads = ThreadPoolExecutor(CALLS_AT_ONCE * len(rates), "cloud-map")
         self._connecting = threading.Lock()
         self._client: Any = None
 
@@ -179,7 +179,7 @@ class Aws:
             retries={"total_max_attempts": 1},
             connect_timeout=5,
             read_timeout=15,
-            max_pool_connections=_CALLS_AT_ONCE * 4,
+            max_pool_connections=CALLS_AT_ONCE * 4,
             user_agent_appid="rollcall",
         )
         client = _session(self.region).client("servicediscovery", config=config)

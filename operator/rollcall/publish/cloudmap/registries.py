@@ -10,6 +10,7 @@ from rollcall.clients.installation import Installation
 from rollcall.model.cloudmap import Target
 from rollcall.publish.cloudmap.adoption import Adoptions
 from rollcall.publish.cloudmap.claims import Claims
+from rollcall.publish.cloudmap.flights import Runways
 from rollcall.publish.cloudmap.listing import Listing
 from rollcall.publish.cloudmap.nodeloss import NodeLoss
 from rollcall.publish.cloudmap.plan import Desired, desire
@@ -39,6 +40,7 @@ class Registries:
 
     def __post_init__(self) -> None:
         self._queue = WorkQueue("cloud-map-instances", self._reconcile, rest=0.02)
+        self._runways = Runways(self._tasks)
 
     async def run(self) -> None:
         async with self._tasks:
@@ -75,7 +77,7 @@ class Registries:
                 ),
                 cloud_map=self.cloud_map,
                 cluster_uid=self.installation.cluster_uid,
-                tasks=self._tasks,
+                runways=self._runways,
                 is_unknown=self.claims.is_unknown,
                 desired=partial(self._desire, service),
                 changed=partial(self._announce, arn),

@@ -1,10 +1,8 @@
 """Carries out the steps for one Cloud Map service: one at a time for each instance."""
 
-import asyncio
 import contextlib
 import logging
 from collections.abc import Callable, Set
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from rollcall.clients.aws import AwsError
@@ -13,6 +11,7 @@ from rollcall.model.problems import Problem, RollcallError
 from rollcall.model.sources import SourceKey
 from rollcall.publish.cloudmap.adoption import is_the_controllers
 from rollcall.publish.cloudmap.attributes import INITIAL_HEALTH, is_ours, owner_of
+from rollcall.publish.cloudmap.flights import Flight, Runways
 from rollcall.publish.cloudmap.listing import Listing
 from rollcall.publish.cloudmap.plan import (
     Deregister,
@@ -35,17 +34,14 @@ class _Superseded(Exception):  # noqa: N818
     """The step stopped being the right one while it waited for its turn."""
 
 
-@dataclass
-class _Flight:
-    step: Step
-    task: asyncio.Task[None] | None = None
-    sent: bool = False
-
-
 class _Setback(NamedTuple):
     step: Step
     failures: int
     problem: Problem | None
+
+    def delay(self) -> float:
+        over_quota = self.problem and self.problem.reason == "QuotaExceeded"
+        return jittered(_QUOTA_RETRY) if over_quota else backoff(self.failures)
 
 
 class Registry:
@@ -57,7 +53,7 @@ class Registry:
         *,
         cloud_map: CloudMap,
         cluster_uid: str,
-        tasks: asyncio.TaskGroup,
+        runways: Runways,
         desired: Callable[[], Desired],
         changed: Callable[[], None],
         is_unknown: Callable[[SourceKey], bool],
@@ -70,10 +66,10 @@ class Registry:
         """The service has been deleted, so there is nothing more to do here."""
         self._cloud_map = cloud_map
         self._cluster_uid = cluster_uid
-        self._tasks = tasks
+        self._runways = runways
         self._changed = changed
         self._is_unknown = is_unknown
-        self._flights: dict[str, _Flight] = {}
+        self._flights: dict[str, Flight] = {}
         self._setbacks: dict[str, _Setback] = {}
         self._maybe: dict[str, Attributes] = {}  # what a write with no known outcome may have left
 
@@ -148,37 +144,37 @@ class Registry:
             self._call_off(instance_id)
         if (setback := self._setbacks.get(instance_id)) and setback.step != step:
             del self._setbacks[instance_id]
+            setback = None
         if step is not None:
-            flight = self._flights[instance_id] = _Flight(step)
-            flight.task = self._tasks.create_task(self._fly(instance_id, flight))
+            flight = self._flights[instance_id] = Flight(instance_id, step)
+            self._runways.launch(flight, self._fly, setback.delay() if setback else 0)
 
     def _call_off(self, *instance_ids: str) -> None:
         for instance_id in instance_ids:
-            if task := self._flights.pop(instance_id).task:
-                task.cancel()
+            self._runways.call_off(self._flights.pop(instance_id))
 
-    async def _fly(self, instance_id: str, flight: _Flight) -> None:
-        if setback := self._setbacks.get(instance_id):
-            over_quota = setback.problem and setback.problem.reason == "QuotaExceeded"
-            await asyncio.sleep(jittered(_QUOTA_RETRY) if over_quota else backoff(setback.failures))
+    async def _fly(self, flight: Flight) -> None:
         try:
-            await self._send(instance_id, flight)
+            await self._send(flight)
         except _Superseded:
             pass
         except RollcallError as error:
-            await self._recover(instance_id, flight, error)
-        del self._flights[instance_id]
-        self._advance(instance_id)
+            await self._recover(flight, error)
+        self._runways.vacate(flight)
+        del self._flights[flight.instance_id]
+        self._advance(flight.instance_id)
         self._changed()
 
-    async def _send(self, instance_id: str, flight: _Flight) -> None:
+    async def _send(self, flight: Flight) -> None:
         async def proceed() -> None:
             flight.sent = False
             await self._check_ownership(instance_id)
             if self._step(instance_id) != flight.step:
                 raise _Superseded
             flight.sent = True
+            self._runways.vacate(flight)
 
+        instance_id = flight.instance_id
         match flight.step:
             case Register(attributes):
                 await self._cloud_map.register(self.service, instance_id, attributes, proceed)
@@ -221,11 +217,12 @@ class Registry:
         if self.listing.health:
             self.listing.health.forget(instance_id)
 
-    async def _recover(self, instance_id: str, flight: _Flight, error: RollcallError) -> None:
+    async def _recover(self, flight: Flight, error: RollcallError) -> None:
+        instance_id = flight.instance_id
         problem: Problem | None = error.problem
         match error:
             case AwsError() if isinstance(flight.step, ReportHealth):
-                problem = self._report_failed(instance_id, flight, error)
+                problem = self._report_failed(flight, error)
             case AwsError(code="ServiceNotFound"):
                 self.gone = True
                 return
@@ -250,13 +247,13 @@ class Registry:
         failures = before.failures + 1 if before else 1
         self._setbacks[instance_id] = _Setback(flight.step, failures, problem)
 
-    def _report_failed(self, instance_id: str, flight: _Flight, error: AwsError) -> Problem | None:
+    def _report_failed(self, flight: Flight, error: AwsError) -> Problem | None:
         if error.code in ("InstanceNotFound", "ServiceNotFound"):
             # Most likely "not yet". If it is "gone", a listing will show that.
             self.listing.take_soon()
             return None
         if error.uncertain and flight.sent and self.listing.health:
-            self.listing.health.tell(instance_id, None)
+            self.listing.health.tell(flight.instance_id, None)
         return error.problem
 
     def _lose_track(self, instance_id: str, step: Step) -> None:
