@@ -51,6 +51,7 @@ chaos: .venv/.dev ## Run two replicas under churn and faults: make chaos SEEDS=7
 
 bench: .venv/.dev ## Measure Rollcall beside its baselines (needs dnsperf; takes half an hour)
 	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.spread
 	$(BIN)/python -m benchmarks.xds_push
 
 release: .venv/.installed ## Build and push the image and the chart: make release REGISTRY=HOST/PATH

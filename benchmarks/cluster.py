@@ -12,20 +12,23 @@ import requests
 from benchmarks import workload
 from benchmarks.figures import cpu_seconds
 from rollcall.clients.kube import Kube
-from rollcall.model.bodies import NODE, POD, SERVICE, VIRTUAL_NODE
+from rollcall.model.bodies import NAMESPACE, NODE, POD, SERVICE, VIRTUAL_NODE, Kind
 from rollcall.runtime.shipped import crd_manifests
 from rollcall.sandbox.processes import free_ports
 from rollcall.sandbox.sandbox import ROLLCALL, Sandbox, running_sandbox
 
 HOME = "default"
+_ACCOUNT = Kind("ServiceAccount", "v1", "serviceaccounts")
 
 
 class Cluster:
     """Each app has a Service for Kubernetes to keep, and a twin with a VirtualNode for Rollcall."""
 
-    def __init__(self, sandbox: Sandbox, kube: Kube) -> None:
+    def __init__(self, sandbox: Sandbox, kube: Kube, apps_per_namespace: int | None) -> None:
         self.sandbox = sandbox
         self.kube = kube
+        self.apps_per_namespace = apps_per_namespace
+        """With none, everything is in HOME."""
         self.pods = 0
         self.admin = f"127.0.0.1:{free_ports(1)[0]}"
 
@@ -33,28 +36,38 @@ class Cluster:
     def apps(self) -> int:
         return self.pods // workload.PODS_PER_SERVICE
 
+    def home(self, app: int) -> str:
+        return f"team-{app // self.apps_per_namespace}" if self.apps_per_namespace else HOME
+
+    def pod_path(self, number: int) -> str:
+        return POD.path(self.home(number // workload.PODS_PER_SERVICE), f"pod-{number}")
+
     async def grow(self, pods: int) -> None:
         async def add_app(number: int) -> None:
-            await self.kube.create(SERVICE.path(HOME), workload.service(f"s{number}"))
-            await self.add_twin(f"s{number}", {"app": f"s{number}"})
+            await self.kube.create(SERVICE.path(self.home(number)), workload.service(f"s{number}"))
+            await self.add_twin(f"s{number}", {"app": f"s{number}"}, self.home(number))
 
         async def add_pod(number: int) -> None:
-            await self.kube.create(POD.path(HOME), workload.pod(number))
+            await self.kube.create(self.pod_path(number).rpartition("/")[0], workload.pod(number))
             status = {"status": workload.pod_status(number)}
-            await self.kube.patch(POD.path(HOME, f"pod-{number}/status"), status)
+            await self.kube.patch(f"{self.pod_path(number)}/status", status)
 
         print(f"Growing to {pods:,} pods", flush=True)
-        await for_each(add_app, range(self.apps, pods // workload.PODS_PER_SERVICE))
+        apps = range(self.apps, pods // workload.PODS_PER_SERVICE)
+        for name in set(map(self.home, apps)) - {HOME}:
+            await self.kube.create(NAMESPACE.path(), NAMESPACE.body({"name": name}))
+            await self.kube.create(_ACCOUNT.path(name), _ACCOUNT.body({"name": "default"}))
+        await for_each(add_app, apps)
         await for_each(add_pod, range(self.pods, pods))
         self.pods = pods
 
-    async def add_twin(self, name: str, labels: dict[str, str]) -> None:
-        await self.kube.create(VIRTUAL_NODE.path(HOME), workload.virtual_node(name, labels))
-        await self.kube.create(SERVICE.path(HOME), workload.twin(name))
+    async def add_twin(self, name: str, labels: dict[str, str], home: str = HOME) -> None:
+        await self.kube.create(VIRTUAL_NODE.path(home), workload.virtual_node(name, labels))
+        await self.kube.create(SERVICE.path(home), workload.twin(name))
 
     async def set_ready(self, number: int, ready: bool) -> None:
         status = {"status": {"conditions": workload.conditions(ready=ready)}}
-        await self.kube.patch(POD.path(HOME, f"pod-{number}/status"), status)
+        await self.kube.patch(f"{self.pod_path(number)}/status", status)
 
     def start_rollcall(self, *flags: str) -> int:
         command = [*ROLLCALL, "run", f"--admin-listen={self.admin}", "--cloud-map-allow=*", *flags]
@@ -89,7 +102,9 @@ async def for_each(act: Callable[[int], Awaitable[object]], numbers: Iterable[in
 
 
 @contextlib.asynccontextmanager
-async def empty_cluster(directory: Path) -> AsyncIterator[Cluster]:
+async def empty_cluster(
+    directory: Path, apps_per_namespace: int | None = None
+) -> AsyncIterator[Cluster]:
     with contextlib.ExitStack() as stack:
         sandbox = await asyncio.to_thread(stack.enter_context, running_sandbox(directory, print))
         sandbox.kubectl("apply", "-f", "-", stdin=crd_manifests())
@@ -99,4 +114,4 @@ async def empty_cluster(directory: Path) -> AsyncIterator[Cluster]:
         async with Kube.connect(str(sandbox.control_plane.kubeconfig)) as kube:
             nodes = range(workload.NODES)
             await for_each(lambda n: kube.create(NODE.path(), workload.node(n)), nodes)
-            yield Cluster(sandbox, kube)
+            yield Cluster(sandbox, kube, apps_per_namespace)

@@ -26,9 +26,9 @@ def journal(cluster: Cluster, service: str) -> list[Body]:
     return list(requests.get(url, params={"service": service}, timeout=30).json())
 
 
-async def synced(cluster: Cluster, name: str, instances: int) -> None:
+async def synced(cluster: Cluster, name: str, instances: int, home: str = HOME) -> None:
     while True:
-        body = await cluster.kube.get(VIRTUAL_NODE.path(HOME, name)) or {}
+        body = await cluster.kube.get(VIRTUAL_NODE.path(home, name)) or {}
         count = body.get("status", {}).get("cloudMap", {}).get("registeredInstances")
         if count == instances and is_true(conditions_of(body).get("Ready")):
             return
@@ -39,7 +39,9 @@ async def ask_for_cloud_map(cluster: Cluster, wanted: bool) -> None:
     async def patch(number: int) -> None:
         target = {"namespaceName": CLOUD_MAP_NAMESPACE, "serviceName": f"s{number}"}
         spec = {"serviceDiscovery": {"awsCloudMap": target} if wanted else None}
-        await cluster.kube.patch(VIRTUAL_NODE.path(HOME, f"s{number}"), {"spec": spec})
+        await cluster.kube.patch(
+            VIRTUAL_NODE.path(cluster.home(number), f"s{number}"), {"spec": spec}
+        )
 
     await for_each(patch, range(APPS))
 
@@ -53,7 +55,7 @@ async def running(cluster: Cluster) -> AsyncIterator[int]:
     while "Publishing for" not in log.read_text():  # noqa: ASYNC110
         await asyncio.sleep(0.5)
     for number in range(APPS):
-        await synced(cluster, f"s{number}", PODS_PER_SERVICE)
+        await synced(cluster, f"s{number}", PODS_PER_SERVICE, cluster.home(number))
     await asyncio.sleep(11)  # as in `costs`
     await cluster.quiet(pid)
     try:

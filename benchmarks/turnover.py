@@ -14,6 +14,7 @@ import uvloop
 from benchmarks import workload
 from benchmarks.figures import resident_mib
 from rollcall import app
+from rollcall.runtime.collector import TRIM_PERIOD
 from rollcall.runtime.settings import Settings
 from rollcall.runtime.values import Address
 from rollcall.watch.feed import Subject
@@ -22,12 +23,13 @@ from rollcall.watch.handlers import subjects_for
 REPLACEMENTS = 200_000
 
 
-async def idle() -> None:
+async def mib_at_rest() -> float:
     while True:
         before = os.times().user
         await asyncio.sleep(2)
         if os.times().user - before < 0.1:
-            return
+            await asyncio.sleep(2 * TRIM_PERIOD)  # for idle connections to close, and a trim
+            return resident_mib(os.getpid())
 
 
 async def replace(handler: Subject, uids: list[str]) -> None:
@@ -38,7 +40,7 @@ async def replace(handler: Subject, uids: list[str]) -> None:
         body = workload.as_stored(workload.pod(number), status=status)
         handler.drop(uids[number])
         uids[number] = str(uuid.uuid4())
-        body["metadata"] |= {"name": f"pod-{len(uids) + serial}", "uid": uids[number]}
+        body["metadata"].update(name=f"pod-{len(uids) + serial}", uid=uids[number])
         handler.put(body)
         if serial % 50 == 49:
             await asyncio.sleep(0)
@@ -55,12 +57,10 @@ async def main() -> None:
     with mock.patch.object(app, "subjects_for", noting):
         running = asyncio.create_task(app.run(Settings(admin_listen=Address("127.0.0.1", 0))))
         subjects, catalog = await started
-    await idle()
+    before = await mib_at_rest()
     uids = sorted(catalog.pods, key=lambda uid: int(catalog.pods[uid].name.removeprefix("pod-")))
-    before = resident_mib(os.getpid())
     await replace(subjects[0], uids)
-    await idle()
-    after = resident_mib(os.getpid())
+    after = await mib_at_rest()
     print(
         f"Memory after {REPLACEMENTS:,} replacements: {after:.0f} MiB, from {before:.0f}; "
         f"{after / before:.2f}x (target: at most 1.1x)"

@@ -22,7 +22,7 @@ from rollcall.model.names import NameRules
 from rollcall.publish.leader import Leader
 from rollcall.remote.imports import Importer
 from rollcall.runtime import metrics
-from rollcall.runtime.collector import tune_collector
+from rollcall.runtime.collector import keep_trimming, tune_collector
 from rollcall.runtime.settings import Settings
 from rollcall.serve.admin import Reporter, serve_admin
 from rollcall.serve.dns.server import DnsServer
@@ -63,6 +63,7 @@ async def run(settings: Settings) -> None:
         importer = Importer(state.shards.imports, settings, region)
         services = [importer, *_optional_services(leader, watcher)]
         parts: list[_Part] = [partial(s.run, partial(_synced, watcher, importer)) for s in services]
+        parts.append(keep_trimming)
         elector = None if settings.dry_run else await _elector(kube, leader)
         if elector:
             parts.append(partial(elector.run, partial(_lead, watcher, leader, kube)))

@@ -56,6 +56,7 @@ class Churn:
             self._relabel,
             self._end,
             self._end,
+            self._reincarnate,
         ]
         self._dice.choice([*pods, self._virtual_node, self._virtual_node, self._service])()
 
@@ -65,9 +66,18 @@ class Churn:
         if self._freed and self._dice.random() < 0.5:
             ip = self._freed.pop()
             self.disturbed.add(name)  # its address may be withdrawn for its last holder's sake
-        labels, node = {"app": self._dice.choice(APPS)}, f"node-{self._dice.randint(1, 4)}"
+        self._start(name, ip, {"app": self._dice.choice(APPS)})
+
+    def _start(self, name, ip, labels):
+        node = f"node-{self._dice.randint(1, 4)}"
         self._space.create(POD, bodies.pod(name, labels, node=node, sandbox={"ips": ip}))
         self._pods[name] = ip
+
+    def _reincarnate(self):
+        """With the same name and address, as in a StatefulSet whose IPs are sticky."""
+        labels = self._space.get(POD, name := self._victim())["metadata"]["labels"]
+        self._space.kill(name)
+        self._start(name, self._pods[name], labels)
 
     def _victim(self):
         if not self._pods:

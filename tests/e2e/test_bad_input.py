@@ -18,11 +18,16 @@ def test_a_missing_namespace_is_named_affects_nobody_else_and_heals(space, opera
     ip = space.pod("web-0")
     space.virtual_node("lost", cloud_map={"namespaceName": missing})
     space.virtual_node("doomed", cloud_map={"namespaceName": missing})
+    space.virtual_node("mended", cloud_map={"namespaceName": missing, "serviceName": "lost"})
+    space.virtual_node("fellow", cloud_map={"namespaceName": missing, "serviceName": "lost"})
     space.virtual_node()
 
     assert f"create-http-namespace --name {missing}" in space.wait_for("NamespaceNotFound", "lost")
     space.wait_for_instances(ip)
-    space.kubectl("delete", "rvn", "doomed", "--timeout=10s")
+    space.wait_for("NamespaceNotFound", "mended")
+    space.retarget("mended", namespaceName=space.name)
+    space.wait_for("Synced", "mended")
+    space.kubectl("delete", "rvn", "doomed", "fellow", "--timeout=10s")
     calls = operator.metric("rollcall_cloud_map_calls_total", operation="ListNamespaces")
     operator.wait_a_while()
     assert operator.metric("rollcall_cloud_map_calls_total", operation="ListNamespaces") < calls + 8

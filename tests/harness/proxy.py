@@ -1,20 +1,19 @@
 """A proxy in front of the API server that can break requests and silence watches."""
 
-import asyncio
 import contextlib
 import ssl
-import threading
 
 import aiohttp
 from aiohttp import web
 
 from rollcall.runtime.http import listening
 from rollcall.runtime.values import Address
+from tests.harness.background import Background
 
 QUERY = web.RequestKey("query", dict)
 
 
-class Proxy:
+class Proxy(Background):
     def __init__(self, control_plane):
         self.intercept = lambda request: None
         """May return a response to give instead of the server's, or edit `request[QUERY]`."""
@@ -27,14 +26,7 @@ class Proxy:
         self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         self._tls.load_verify_locations(control_plane.certificate)
         self._watches = {}
-        started = threading.Event()
-        self._thread = threading.Thread(target=lambda: asyncio.run(self._serve(started)))
-        self._thread.start()
-        started.wait()
-
-    def close(self):
-        self._loop.call_soon_threadsafe(self._closing.set)
-        self._thread.join()
+        super().__init__()
 
     def cut(self, resource=None):
         """Drop the open watches."""
@@ -42,15 +34,14 @@ class Proxy:
             if resource in (None, watched):
                 self._loop.call_soon_threadsafe(transport.abort)
 
-    async def _serve(self, started):
-        self._loop, self._closing = asyncio.get_running_loop(), asyncio.Event()
+    @contextlib.asynccontextmanager
+    async def _serving(self):
         app = web.Application(client_max_size=2**23)
         app.router.add_route("*", "/{path:.*}", self._forward)
         self._session = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout())
         async with listening(app, Address("127.0.0.1", 0), "") as address, self._session:
             self.url = f"http://{address}"
-            started.set()
-            await self._closing.wait()
+            yield
 
     async def _forward(self, request):
         self.requests.append((request.method, request.path))

@@ -3,32 +3,25 @@
 import asyncio
 import contextlib
 import itertools
-import threading
+
+from tests.harness.background import Background
 
 
-class Relay:
+class Relay(Background):
     def __init__(self, *ports):
         self.ports = list(ports)
         """New connections take these in turn. With none, they are refused."""
         self.flowing = True
         """While it is False, connections stay open and nothing passes."""
         self._turn = itertools.count()
-        started = threading.Event()
-        self._thread = threading.Thread(target=lambda: asyncio.run(self._serve(started)))
-        self._thread.start()
-        started.wait()
+        super().__init__()
 
-    def close(self):
-        self._loop.call_soon_threadsafe(self._closing.set)
-        self._thread.join()
-
-    async def _serve(self, started):
-        self._loop, self._closing = asyncio.get_running_loop(), asyncio.Event()
+    @contextlib.asynccontextmanager
+    async def _serving(self):
         server = await asyncio.start_server(self._relay, "127.0.0.1", 0)
         self.port = server.sockets[0].getsockname()[1]
         self.address = f"127.0.0.1:{self.port}"
-        started.set()
-        await self._closing.wait()
+        yield
         server.close()
 
     async def _relay(self, reader, writer):

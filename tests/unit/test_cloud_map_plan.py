@@ -1,7 +1,7 @@
 import pytest
 
-from rollcall.clients.cloudmap import Service
 from rollcall.clients.installation import Installation
+from rollcall.model.aws import Service
 from rollcall.model.members import resolve
 from rollcall.publish.cloudmap.claims import Claim, Standing
 from rollcall.publish.cloudmap.plan import (

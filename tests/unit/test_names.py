@@ -9,6 +9,7 @@ from rollcall.model.contracts import contract_of
 from rollcall.model.names import NameClaim, NameRules
 from rollcall.model.problems import Problem, RollcallError
 from rollcall.model.tenancy import AllowRule
+from rollcall.publish.reports import on_names
 from rollcall.runtime.settings import Settings
 from tests.harness.records import pod, service, virtual_node
 
@@ -58,12 +59,12 @@ def test_a_refused_name_is_reported_and_affects_nothing_else_in_any_order(hostna
         [elder, newcomer, service("db", namespace="team", created=3)]
     ):
         _, names, _ = catalog_of(*order)
-        assert why in names.report(newcomer[0].key).message
+        assert why in on_names(names, newcomer[0].key).message
         assert [claim.name for claim in names.granted(newcomer[0].key)] == [
             "new.team.vn.cluster.local",
             "fine.apps.internal",
         ]
-        assert names.report(elder[0].key).synced
+        assert on_names(names, elder[0].key).synced
 
 
 def test_a_name_passes_to_the_next_claimant_within_one_snapshot():
@@ -88,7 +89,7 @@ def test_sources_of_one_cloud_map_service_share_its_name_if_they_may_publish_the
         for name, namespace in (("a", "shop"), ("b", "shop"), ("c", "team"))
     ]
     _, names, _ = catalog_of(*sources)
-    assert [names.report(source.key).reason for source, _ in sources] == [
+    assert [on_names(names, source.key).reason for source, _ in sources] == [
         "Synced",
         "Synced",
         "Forbidden",

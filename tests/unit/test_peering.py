@@ -7,11 +7,13 @@ import itertools
 import pytest
 from envoy.service.discovery.v3 import discovery_pb2
 
+from rollcall.catalog.imports import Polled
 from rollcall.model.addresses import ANYWHERE, admitted
 from rollcall.model.bodies import format_time
 from rollcall.model.imports import parse_import
-from rollcall.model.problems import RollcallError
+from rollcall.model.problems import Problem, RollcallError
 from rollcall.model.sources import SourceKey, parse_stored
+from rollcall.publish.reports import on_export, on_import, on_merge
 from rollcall.remote.lease import PeerLease
 from rollcall.remote.messages import Origin, decode
 from rollcall.remote.peers import Peers
@@ -231,7 +233,7 @@ async def test_every_cluster_gives_the_name_to_the_oldest_export_in_any_order():
         }
         for peer in peers:
             Replica(worlds[peer]).tell(lease_on(peer, worlds[own]))
-        report = worlds[own].shards.report_merged(WEB._replace(kind="service"))
+        report = on_merge(worlds[own].state, WEB._replace(kind="service"))
         assert ips(worlds[own]) == ["10.2.0.1", "10.3.0.1"]
         assert report.reason == ("PortConflict" if own == "a" else "Synced")
 
@@ -283,7 +285,7 @@ async def test_after_a_restart_xds_denies_nothing_that_an_unheard_peer_may_have(
 def test_a_listener_whose_port_is_a_name_is_not_exported(ports, exported, merged):
     world, key = World(), SourceKey("virtualnode", "shop", "web")
     world.node("web", listeners=[{"portMapping": {"port": p}} for p in ports], export="true")
-    reports = world.shards.report_exported(key), world.shards.report_merged(key)
+    reports = on_export(world.state, key), on_merge(world.state, key)
     assert [each and each.reason for each in reports] == [exported, merged]
 
 
@@ -316,7 +318,7 @@ def test_nothing_is_exported_off_loopback_without_mutual_tls():
     world.node("web", export="true")
     key = SourceKey("virtualnode", "shop", "web")
     assert world.shards.exports.get(key) is None
-    assert "mutual TLS" in world.shards.report_exported(key).message
+    assert "mutual TLS" in on_export(world.state, key).message
 
 
 async def test_a_restarted_replica_that_cannot_read_a_source_withdraws_nothing():
@@ -347,7 +349,7 @@ async def test_a_stale_replica_ends_no_wait_early_but_can_drain():
 
 async def test_an_export_that_peers_would_refuse_is_not_made():
     world = cluster("west", "10.2.0.1", ports=[{"name": f"p{n}", "port": n} for n in range(1, 102)])
-    assert "100 ports" in world.shards.report_exported(WEB._replace(kind="service")).message
+    assert "100 ports" in on_export(world.state, WEB._replace(kind="service")).message
     assert not decode(Replica(world).message()).contracts
 
 
@@ -358,3 +360,32 @@ def test_an_import_s_listener_may_be_named_like_another_s_port():
     world.catalog.put_source(parse_import(body), parse_stored(body))
     world.settle()
     assert list(world.cache.shelf(CDS).resources) == ["ecs.shop.import.cluster.local:80"]
+
+
+async def test_a_source_that_is_invalid_still_withdraws_its_last_pod():
+    east, west = cluster("east", peers=["west"]), World("west")
+    lease, replica = lease_on("west", east), Replica(west)
+    west.node("web", export="true")
+    west.pod("web-0", "web", "10.2.0.1")
+    west.node("web", export="true", podSelector={"matchLabels": {"app": "not a value"}})
+    replica.tell(lease)
+    assert ips(east) == ["10.2.0.1"]
+    west.catalog.drop_pod("web-0")
+    replica.tell(lease)
+    assert ips(east) == []
+    assert west.snapshots.publish().unknown.backends == frozenset()
+
+
+def test_an_import_whose_new_service_cannot_be_read_says_whose_instances_it_keeps():
+    def poll(service, instances, problem):
+        spec = {"namespaceName": "a", "serviceName": service}
+        body = records.served({"metadata": {"name": "ecs"}, "spec": spec})
+        world.catalog.put_source(source := parse_import(body), parse_stored(body))
+        world.shards.imports.record(source.key, Polled(source.query, instances, problem))
+        return on_import(world.state, source.key).message
+
+    world, denial = World(), Problem("AccessDenied", "No.")
+    assert poll("old", {"i": {"AWS_INSTANCE_IPV4": "10.9.0.1"}}, None).startswith("1 instance.")
+    assert poll("old", None, denial) == "Keeping the last 1 instance. No."
+    assert "an earlier spec found in a/old" in poll("new", None, denial)
+    assert poll("new", {}, None) == "0 instances."

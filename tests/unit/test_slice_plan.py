@@ -128,3 +128,11 @@ def test_an_amendment_leaves_nothing_for_a_whole_plan_to_do(number):
         converge(slices, members.values(), writes=writes)
         assert converge(slices, members.values()) == []
     assert amended > 15
+
+
+def test_a_pod_that_is_heard_of_before_its_namesake_has_gone_stays_listed():
+    old, new = (pods([0], uid=uid) for uid in ("old", "new"))
+    converge(slices := [], old + pods([1]))
+    converge(slices, [], writes=amend(SERVICE, {"new"}, new, slices))
+    converge(slices, [], writes=amend(SERVICE, {"old"}, [], slices))
+    assert {each.uid for each in slices[0].content.endpoints} == {"new", "p001"}

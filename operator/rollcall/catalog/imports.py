@@ -20,6 +20,8 @@ class Polled(NamedTuple):
     instances: Instances | None
     """The last that are known."""
     problem: Problem | None
+    origin: Query | None = None
+    """That of the instances, if they are kept from an earlier attempt."""
 
 
 class Imports:
@@ -31,6 +33,7 @@ class Imports:
         self._catalog = catalog
         self._ranges = ranges
         self._polled: dict[SourceKey, Polled] = {}
+        self._merged: dict[SourceKey, Merged] = {}
         catalog.entry_changed.subscribe(self._on_entry)
 
     def source(self, key: SourceKey) -> CloudMapImport | None:
@@ -44,9 +47,11 @@ class Imports:
     def merged(self, key: SourceKey) -> Merged | None:
         if (source := self.source(key)) is None:
             return None
-        polled, contract = self._polled.get(key), usable_contract_of(source)
-        instances = (polled and polled.instances) or {}
-        return Merged(contract, in_order(usable_instances(contract, instances, self._ranges)))
+        if key not in self._merged:
+            polled, contract = self._polled.get(key), usable_contract_of(source)
+            usable = usable_instances(contract, (polled and polled.instances) or {}, self._ranges)
+            self._merged[key] = Merged(contract, in_order(usable))
+        return self._merged[key]
 
     def set_unwatched(self, problem: Problem) -> None:
         self.unwatched = problem
@@ -55,12 +60,12 @@ class Imports:
         """With no instances, the last ones stay."""
         old = self._polled.get(key)
         if old and polled.instances is None:
-            polled = polled._replace(instances=old.instances)
+            polled = polled._replace(instances=old.instances, origin=old.origin or old.query)
         if polled != old and self.source(key):
             self._polled[key] = polled
             if polled.instances is not None:
                 self.unknown.discard(key)
-            self.changed.emit(key)
+            self._announce(key)
 
     def _on_entry(self, key: SourceKey) -> None:
         if key.kind != IMPORT:
@@ -70,4 +75,8 @@ class Imports:
             self.unknown.discard(key)
         elif key not in self._polled:
             self.unknown.add(key)
+        self._announce(key)
+
+    def _announce(self, key: SourceKey) -> None:
+        self._merged.pop(key, None)
         self.changed.emit(key)

@@ -1,16 +1,12 @@
 """Who owns each name. A name has one owner, and a claim that is refused affects nobody else."""
 
-from rollcall.catalog.board import Report
 from rollcall.catalog.store import Catalog
-from rollcall.model.contracts import contract_of, usable_contract_of
+from rollcall.model.contracts import contract_of
 from rollcall.model.names import NameClaim, NameRules, refused
-from rollcall.model.problems import Problem, RollcallError, some_of
+from rollcall.model.problems import Problem, RollcallError
 from rollcall.model.sources import Source, SourceKey
-from rollcall.model.virtualnodes import VirtualNode
 from rollcall.runtime.multimap import MultiMap
 from rollcall.runtime.signals import Signal
-
-CONDITION = "NamesGranted"
 
 
 class Names:
@@ -28,22 +24,13 @@ class Names:
         claims = self._asked[key][1] if key in self._asked else ()
         return [claim for claim in claims if claim not in self._outranked]
 
-    def report(self, key: SourceKey) -> Report | None:
-        """Only for a source that asks for more than its own name, or has a fault."""
+    def problems(self, key: SourceKey) -> list[Problem]:
+        """Why it lacks a name that it asks for, or a port."""
         if key not in self._asked:
-            return None
+            return []
         source, claims, objections = self._asked[key]
-        lost = (
-            _held(claim, self._outranked[claim]) for claim in claims if claim in self._outranked
-        )
-        if problems := [*objections, *lost, *_faults(source)]:
-            return Report(
-                CONDITION, False, problems[0].reason, " ".join(p.message for p in problems)
-            )
-        extra = sorted({claim.name for claim in claims if claim.extra})
-        return (
-            Report(CONDITION, True, "Synced", f"It answers to {some_of(extra)}.") if extra else None
-        )
+        lost = (_held(each, self._outranked[each]) for each in claims if each in self._outranked)
+        return [*objections, *lost, *_faults(source)]
 
     def _on_entry(self, key: SourceKey) -> None:
         entry = self._catalog.entries.get(key)
@@ -74,21 +61,6 @@ class Names:
                 winners.append(claim)
             if rival != before:
                 self.changed.emit(claim.key)
-
-
-def report_istio(catalog: Catalog, key: SourceKey) -> Report | None:
-    source = catalog.entries[key].source
-    if not (named := usable_contract_of(source).named_ports):
-        return None
-    message = f"Istio needs numbers, so it is not sent the port {some_of(named)}."
-    return Report("SentToIstio", False, "NamedPort", message, advisory=True)
-
-
-def report_disabled(catalog: Catalog, key: SourceKey) -> Report | None:
-    source = catalog.entries[key].source
-    message = "Its hostnames are not served without --dns-listen or --xds-listen."
-    wanted = isinstance(source, VirtualNode) and source.hostnames
-    return Report(CONDITION, False, "Disabled", message) if wanted else None
 
 
 def _held(claim: NameClaim, rival: NameClaim) -> Problem:

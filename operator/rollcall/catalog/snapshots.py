@@ -123,16 +123,13 @@ class Snapshots:
         if not (granted := self._names.granted(key)):
             return None
         entry = self._catalog.entries[key]
-        source, own = entry.source, next((claim.name for claim in granted if not claim.extra), None)
-        service, contract = (
-            source if isinstance(source, Service) else None,
-            usable_contract_of(source),
-        )
+        source, contract = entry.source, usable_contract_of(entry.source)
+        service = source if isinstance(source, Service) else None
+        own = next((claim.name for claim in granted if not claim.extra), None)
         direct = [claim.name for claim in granted if claim.extra or not service]
         pods = ready_pods(source, contract, self._catalog.members_of(key)) if direct else ()
         backends = dict.fromkeys(direct, in_order(pods))
-        if source.blind and not service and not self._catalog.members_of(key):
-            # It may have had pods before this process started.
+        if not service and self._catalog.is_unremembered(key):
             self._unremembered[key] = [claim.name for claim in granted if not claim.shared]
         if own and service and self._has_backends(service):
             backends[own] = in_order(self._behind(service, contract, entry))
@@ -141,14 +138,11 @@ class Snapshots:
 
     def _build_outside(self, key: SourceKey) -> Publication | None:
         name, merged = self._names.rules.own_name(key), self._shards.merged(key)
-        own = (
-            name if key.kind == IMPORT else None
-        )  # a pod has its reverse name from its own cluster
-        return (
-            Publication(merged.contract, own, (), None, {name: merged.backends})
-            if name and merged
-            else None
-        )
+        if not (name and merged):
+            return None
+        # A pod has its reverse name from its own cluster.
+        own = name if key.kind == IMPORT else None
+        return Publication(merged.contract, own, (), None, {name: merged.backends})
 
     def _unknown(self) -> Unknown:
         names = filter(None, map(self._names.rules.own_name, self._shards.imports.unknown))

@@ -86,6 +86,11 @@ class Catalog:
         kept = self._last_selected.get(key, set()).difference(members)
         return [*members.values(), *(self._resolve(self._pods[u]) for u in kept if u in self._pods)]
 
+    def is_unremembered(self, key: SourceKey) -> bool:
+        """Its selector is invalid, and it may have had pods before this process started."""
+        entry = self._entries[key]
+        return entry.source.blind and not (entry.members or self._last_selected[key])
+
     def fronts(self, backend: SourceKey) -> Set[SourceKey]:
         return self._sources.fronts(backend)
 

@@ -8,7 +8,8 @@ import typer
 
 from rollcall.model.problems import RollcallError
 from rollcall.runtime import logs
-from rollcall.runtime.settings import FLAGS, BadFlag, Flag, Settings
+from rollcall.runtime.flags import BadFlag, Flag
+from rollcall.runtime.settings import FLAGS, Settings
 
 log = logging.getLogger(__name__)
 

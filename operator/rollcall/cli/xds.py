@@ -15,6 +15,7 @@ from rollcall.cli.rendering import print_json, print_table, print_text
 from rollcall.cli.session import with_cluster
 from rollcall.model.bodies import SERVICE, Body
 from rollcall.model.problems import RollcallError
+from rollcall.runtime.settings import Settings
 from rollcall.runtime.values import Address, dns_label
 
 if TYPE_CHECKING:
@@ -76,18 +77,24 @@ def bootstrap(
         print_json(bootstraps.envoy_bootstrap(client, proxy, console, namespaces, delta=delta))
 
 
-async def _find_server(kube: "Kube", has_ca: bool, has_cert: bool) -> Address:
+async def _serving(kube: "Kube") -> tuple[Settings, Address]:
+    """The operator's settings, and where it listens for xDS."""
     from rollcall.diagnose.survey import find_operator
 
     settings = (await find_operator(kube, None)).settings
     if settings.xds_listen is None:
         raise RollcallError("XdsOff", _OFF)
+    return settings, settings.xds_listen
+
+
+async def _find_server(kube: "Kube", has_ca: bool, has_cert: bool) -> Address:
+    settings, listen = await _serving(kube)
     if bool(settings.xds_tls_cert) != has_ca or (settings.xds_tls_ca and not has_cert):
         needs = "--ca, --cert and --key" if settings.xds_tls_ca else "--ca"
         fix = f"uses TLS, so give {needs}" if settings.xds_tls_cert else "has no TLS; drop --ca"
         raise RollcallError("WrongTls", f"The xDS server {fix}.")
-    if settings.xds_listen.is_loopback:
-        return settings.xds_listen
+    if listen.is_loopback:
+        return listen
     services, _ = await kube.list(SERVICE, labelSelector="rollcall.dev/serves=xds")
     if len(services) != 1:
         raise RollcallError("NoService", "Cannot tell which Service is for xDS; give --server.")
@@ -113,11 +120,7 @@ def clients(
     query = {} if node is None else {"node": node}
 
     async def ask(kube: "Kube") -> "list[Answer]":
-        from rollcall.diagnose.survey import find_operator
-
-        settings = (await find_operator(kube, None)).settings
-        if settings.xds_listen is None:
-            raise RollcallError("XdsOff", _OFF)
+        settings, _ = await _serving(kube)
         return await ask_replicas(kube, settings.admin_listen, "/xds/clients", **query)
 
     if addresses := [parsed(each, Address.parse, "--admin") for each in admin or ()]:

@@ -18,6 +18,11 @@ from rollcall.runtime.pacing import Limiter, Rate, backoff
 CALLS_AT_ONCE = 12  # for each operation, so that none can starve another of threads
 _THROTTLED_ATTEMPTS = 5
 _THROTTLED = {"ThrottlingException", "Throttling", "RequestLimitExceeded", "THROTTLED_REQUEST"}
+_ANSWERED_WITH_NOTHING = {
+    "DeleteService",
+    "GetInstancesHealthStatus",
+    "UpdateInstanceCustomHealthStatus",
+}
 _DENIED = {"AccessDeniedException", "AccessDenied", "ACCESS_DENIED"}
 _BAD_CREDENTIALS = {
     "UnrecognizedClientException",
@@ -163,6 +168,9 @@ class Aws:
             raise
         except Exception as error:  # botocore's own, and its parsers' on a garbled reply
             raise AwsError(operation, "NoReply", str(error)) from error
+        # A body that is not JSON, such as a proxy's page, is parsed as one with no fields.
+        if reply.keys() <= {"ResponseMetadata"} and operation not in _ANSWERED_WITH_NOTHING:
+            raise AwsError(operation, "NoReply", "the reply is not Cloud Map's")
         return reply
 
     def _connect(self) -> Any:

@@ -3,64 +3,28 @@
 import asyncio
 import logging
 import uuid
-from collections.abc import Mapping
-from types import MappingProxyType
-from typing import NamedTuple
 
 from rollcall.clients.aws import Aws, AwsError, Proceed
+from rollcall.model.aws import (
+    Attributes,
+    Namespace,
+    NewService,
+    Service,
+    health_status,
+    parse_namespace,
+    parse_service,
+)
 from rollcall.model.bodies import Body
 from rollcall.runtime import metrics
 from rollcall.runtime.pacing import backoff
 
 log = logging.getLogger(__name__)
 
-Attributes = Mapping[str, str]
 
 _UNFINISHED = ("SUBMITTED", "PENDING")
 _MOST_INSTANCES = 1000  # in a service, by AWS's quota
 _FAILED_POLLS = 5
 _MOST_POLLS = 300  # about ten minutes
-
-
-class Namespace(NamedTuple):
-    id: str
-    arn: str
-    name: str
-    has_dns: bool
-    http_name: str = ""
-    """By which it is discovered. It differs from `name` when that has been used before."""
-    owner: str | None = None
-    """The account, if the namespace is addressed by ARN, as one that is shared must be."""
-
-    def by_arn(self) -> "Namespace":
-        return self._replace(id=self.arn, owner=self.arn.split(":")[4])
-
-
-class Service(NamedTuple):
-    id: str
-    arn: str
-    name: str
-    record_types: frozenset[str]
-    custom_health: bool
-    ttl: int | None = None
-    namespace: str = ""
-    owner: str | None = None
-    creator: str = ""
-    """Its CreatorRequestId, which only `describe` tells."""
-    other_settings: Body = MappingProxyType({})
-    """What an update would delete if it did not repeat it."""
-
-    def __str__(self) -> str:
-        return f"{self.namespace}/{self.name}" if self.namespace else f"{self.name} ({self.id})"
-
-
-class NewService(NamedTuple):
-    name: str
-    creator: str
-    """The start of its CreatorRequestId, by which it is known as ours later."""
-    record_types: frozenset[str]
-    ttl: int
-    custom_health: bool
 
 
 class CloudMap:
@@ -70,7 +34,7 @@ class CloudMap:
 
     async def namespaces(self) -> list[Namespace]:
         return [
-            _namespace(raw)
+            parse_namespace(raw)
             async for page in self._aws.pages("ListNamespaces")
             for raw in page["Namespaces"]
         ]
@@ -79,7 +43,7 @@ class CloudMap:
         filters = [{"Name": "NAMESPACE_ID", "Values": [namespace.id], "Condition": "EQ"}]
         pages = self._aws.pages("ListServices", Filters=filters)
         return [
-            _service(raw, namespace.name, namespace.owner)
+            parse_service(raw, namespace.name, namespace.owner)
             async for page in pages
             for raw in page["Services"]
         ]
@@ -87,7 +51,7 @@ class CloudMap:
     async def every_service(self) -> list[Service]:
         """In far fewer calls than one listing for each namespace, which these do not name."""
         pages = self._aws.pages("ListServices")
-        return [_service(raw, "", None) async for page in pages for raw in page["Services"]]
+        return [parse_service(raw, "", None) async for page in pages for raw in page["Services"]]
 
     async def create_service(self, namespace: Namespace, new: NewService) -> Service:
         request: dict[str, object] = {"Name": new.name, "NamespaceId": namespace.id}
@@ -99,10 +63,10 @@ class CloudMap:
             request["HealthCheckCustomConfig"] = {"FailureThreshold": 1}
         reply = await self._aws.call("CreateService", **request)
         log.info("Created the Cloud Map service %s/%s.", namespace.name, new.name)
-        return _service(reply["Service"], namespace.name, namespace.owner)
+        return parse_service(reply["Service"], namespace.name, namespace.owner)
 
     async def describe(self, service: Service) -> Service:
-        return _service(
+        return parse_service(
             (await self._aws.call("GetService", Id=service.id))["Service"],
             service.namespace,
             service.owner,
@@ -224,31 +188,3 @@ class CloudMap:
         if operation["Status"] != "SUCCESS":
             code = operation.get("ErrorCode", "FAIL")
             raise AwsError(call, code, operation.get("ErrorMessage", "no detail"))
-
-
-def health_status(healthy: bool) -> str:
-    return "HEALTHY" if healthy else "UNHEALTHY"
-
-
-def _namespace(raw: Body) -> Namespace:
-    http_name = raw.get("Properties", {}).get("HttpProperties", {}).get("HttpName", raw["Name"])
-    return Namespace(raw["Id"], raw["Arn"], raw["Name"], raw["Type"] != "HTTP", http_name)
-
-
-def _service(raw: Body, namespace: str, owner: str | None) -> Service:
-    records = (raw.get("DnsConfig") or {}).get("DnsRecords", ())
-    return Service(
-        id=raw["Arn"] if owner else raw["Id"],
-        arn=raw["Arn"],
-        name=raw["Name"],
-        record_types=frozenset(record["Type"] for record in records),
-        # The configuration may be an empty object, which is falsy.
-        custom_health=raw.get("HealthCheckCustomConfig") is not None,
-        ttl=min((record["TTL"] for record in records), default=None),
-        namespace=namespace,
-        owner=owner,
-        creator=raw.get("CreatorRequestId", ""),
-        other_settings={
-            key: raw[key] for key in ("Description", "HealthCheckConfig") if key in raw
-        },
-    )

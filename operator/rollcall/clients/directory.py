@@ -7,7 +7,8 @@ from functools import partial
 from typing import Generic, TypeVar
 
 from rollcall.clients.aws import AwsError
-from rollcall.clients.cloudmap import CloudMap, Namespace, NewService, Service
+from rollcall.clients.cloudmap import CloudMap
+from rollcall.model.aws import Namespace, NewService, Service
 from rollcall.model.problems import RollcallError, some_of
 from rollcall.runtime.pacing import now
 

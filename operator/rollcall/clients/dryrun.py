@@ -6,8 +6,9 @@ from collections import defaultdict
 from typing import Any
 
 from rollcall.clients.aws import Aws, Proceed
-from rollcall.clients.cloudmap import Attributes, CloudMap, Namespace, NewService, Service
+from rollcall.clients.cloudmap import CloudMap
 from rollcall.clients.kube import Kube, resource_of
+from rollcall.model.aws import Attributes, Namespace, NewService, Service
 from rollcall.model.bodies import Body
 from rollcall.runtime import metrics
 
@@ -91,6 +92,7 @@ class DryRunCloudMap(CloudMap):
     async def deregister(self, service: Service, instance_id: str, proceed: Proceed) -> None:
         _would("DeregisterInstance", f"{instance_id} from {service}")
         self._instances[service.arn][instance_id] = None
+        self._health[service.arn].pop(instance_id, None)
 
     async def report_health(
         self, service: Service, instance_id: str, healthy: bool, proceed: Proceed
@@ -104,6 +106,8 @@ class DryRunCloudMap(CloudMap):
 
     async def instances(self, service: Service) -> dict[str, Attributes]:
         real = {} if service.id == _IMAGINED else await super().instances(service)
+        imagined = self._instances[service.arn].items()
+        self._instances[service.arn] = {i: found for i, found in imagined if found or i in real}
         merged = {**real, **self._instances[service.arn]}
         return {instance_id: found for instance_id, found in merged.items() if found is not None}
 

@@ -7,13 +7,14 @@ from functools import partial
 from typing import NamedTuple
 
 from rollcall.clients.aws import AwsError
-from rollcall.clients.cloudmap import Attributes, CloudMap, Service
+from rollcall.clients.cloudmap import CloudMap
 from rollcall.clients.installation import find_rival
 from rollcall.clients.kube import Kube
 from rollcall.diagnose.cloudmap import Inspector
 from rollcall.diagnose.leftovers import controller_is_live
 from rollcall.diagnose.survey import Operator, find_operator
 from rollcall.model import bodies
+from rollcall.model.aws import Attributes, Service
 from rollcall.model.bodies import Body, Kind
 from rollcall.model.problems import RollcallError, count_of
 from rollcall.model.slices import MANAGED_BY, MANAGER

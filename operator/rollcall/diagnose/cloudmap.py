@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from rollcall.clients.aws import Aws, find_region
-from rollcall.clients.cloudmap import Attributes, CloudMap, Service, health_status
+from rollcall.clients.cloudmap import CloudMap
 from rollcall.clients.directory import Directory
 from rollcall.diagnose.survey import Operator, Survey
+from rollcall.model.aws import Attributes, Service, health_status
 from rollcall.model.cloudmap import Target
 from rollcall.model.problems import Problem, RollcallError, some_of
 from rollcall.model.sources import SourceKey
@@ -151,14 +152,13 @@ def _differences(
                 yield Difference(name, each, "clash", "someone else's instance has this ID")
             continue
         healthy = found.listing.health.believed(each) if found.listing.health else None
-        step = next_step(wishes, Found(there, healthy=healthy) if there else None, found.service)
-        owner = attributes.owner_of(there or {})
-        if step is not None and not (owner and claims.is_unknown(owner)):
+        ours = Found(there, healthy=healthy) if there else None
+        if (step := next_step(wishes, ours, found.service, claims.is_unknown)) is not None:
             yield Difference(name, each, *_describe(step, there or {}))
 
 
 def _desire(service: Service, spellings: list[Target], claims: Claims, survey: Survey) -> Desired:
-    members = [(claim, claims.members(claim.source)) for t in spellings for claim in claims.on(t)]
+    members = claims.on(spellings)
     node_loss = NodeLoss(survey.catalog, survey.operator.settings.node_loss_threshold, delay=0)
     node_loss.reassess()
     held = node_loss.holds(member for _, each in members for member in each)

@@ -4,17 +4,24 @@ from rollcall.catalog.store import Entry
 from rollcall.diagnose.replicas import Answer, ask_replicas
 from rollcall.diagnose.survey import Survey
 from rollcall.model.bodies import Body, conditions_of
+from rollcall.model.conditions import (
+    CLOUD_MAP_SYNCED,
+    EXPORT_MERGED,
+    EXPORTED,
+    NAMES_GRANTED,
+    SLICES_SYNCED,
+)
 from rollcall.model.imports import CloudMapImport
 from rollcall.model.members import State
 from rollcall.model.problems import RollcallError
 from rollcall.model.sources import IMPORT
 
 OUTPUTS = {
-    "cloudMap": "CloudMapSynced",
-    "endpointSlices": "EndpointSlicesSynced",
-    "names": "NamesGranted",
-    "export": "Exported",
-    "clusterSet": "ExportMerged",
+    "cloudMap": CLOUD_MAP_SYNCED,
+    "endpointSlices": SLICES_SYNCED,
+    "names": NAMES_GRANTED,
+    "export": EXPORTED,
+    "clusterSet": EXPORT_MERGED,
 }
 
 

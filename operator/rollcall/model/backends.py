@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rollcall.model.bodies import Labels
 from rollcall.model.contracts import Contract, ContractPort
 from rollcall.model.endpoints import is_listed, is_ready
-from rollcall.model.members import Member, State
+from rollcall.model.members import Member
 from rollcall.model.pods import NamedPort, PortRef, canonical_ip, port_number
 from rollcall.model.services import Service
 from rollcall.model.slices import Endpoint, Group, SlicePort
@@ -42,7 +42,7 @@ def in_order(backends: Iterable[Backend]) -> tuple[Backend, ...]:
 def ready_pods(source: Source, contract: Contract, members: Iterable[Member]) -> Iterator[Backend]:
     targets = _targets(source, contract)
     for member in members:
-        if member.state is not State.IGNORED and member.pod.ready and not member.pod.terminating:
+        if member.ready:
             yield _backend(member, member.pod.ips, targets, source)
 
 
@@ -88,7 +88,7 @@ def _backend(member: Member, ips: tuple[str, ...], targets: _Targets, source: So
         uid=pod.uid,
         ips=ips,
         ports=_pod_ports(targets, pod.named_ports),
-        hostname=pod.hostname if pod.subdomain == source.key.name else None,
+        hostname=pod.hostname_under(source.key.name),
         region=(node and node.region) or "",
         zone=(node and node.zone) or "",
         labels=pod.labels,

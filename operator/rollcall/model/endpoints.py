@@ -16,7 +16,7 @@ def is_listed(member: Member, service: Service) -> bool:
 
 
 def is_ready(member: Member, service: Service) -> bool:
-    return service.publish_not_ready or (member.pod.ready and not member.pod.terminating)
+    return service.publish_not_ready or member.ready
 
 
 def zone_hints(service: Service, zone: str | None) -> tuple[str, ...]:
@@ -36,7 +36,7 @@ def endpoints_of(member: Member, service: Service) -> Iterator[tuple[Group, Endp
         if ip := pod.ip(family):
             endpoint = Endpoint(
                 addresses=(ip,),
-                hostname=pod.hostname if pod.subdomain == service.key.name else None,
+                hostname=pod.hostname_under(service.key.name),
                 pod=("Pod", pod.namespace, pod.name),
                 uid=pod.uid,
                 ready=ready,

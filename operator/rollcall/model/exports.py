@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from rollcall.model.backends import Backend
 from rollcall.model.bodies import Body, changed_at, conditions_of, is_true
+from rollcall.model.conditions import EXPORTED
 from rollcall.model.contracts import Contract, usable_contract_of
 from rollcall.model.names import is_label
 from rollcall.model.problems import RollcallError, some_of
@@ -13,8 +14,6 @@ from rollcall.model.services import Service
 from rollcall.model.sources import CLUSTER_SET, Source, SourceKey
 
 MAX_PORTS = 100
-EXPORTED = "Exported"
-"""The condition whose transition time is an export's age."""
 
 
 class Export(NamedTuple):

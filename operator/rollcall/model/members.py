@@ -25,6 +25,11 @@ class Member(NamedTuple):
         return self.state is State.REGISTRABLE
 
     @property
+    def ready(self) -> bool:
+        """As Kubernetes sees it, which waits for every gate."""
+        return self.state is not State.IGNORED and self.pod.ready and not self.pod.terminating
+
+    @property
     def registrable_changed(self) -> float | None:
         """The time of the condition that decides `registrable`. A deletion has none."""
         pod = self.pod

@@ -64,6 +64,9 @@ class Pod(NamedTuple):
     def ip(self, family: Family) -> str | None:
         return next((ip for ip in self.ips if family_of(ip) == family), None)
 
+    def hostname_under(self, name: str) -> str | None:
+        return self.hostname if self.subdomain == name else None
+
     def port(self, ref: PortRef) -> int | None:
         return port_number(self.named_ports, ref)
 

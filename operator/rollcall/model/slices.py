@@ -44,8 +44,11 @@ class Endpoint(NamedTuple):
 
     @property
     def identity(self) -> object:
-        """The rest can change without moving the endpoint to another slice."""
-        return self[:3]
+        """The rest can change without moving the endpoint to another slice.
+
+        It has the UID, since a pod can be heard of before its namesake's deletion is.
+        """
+        return self[:4]
 
     def to_body(self) -> Body:
         kind, namespace, name = self.pod

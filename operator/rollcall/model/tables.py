@@ -1,8 +1,9 @@
 """A node's table of pod IPs, as a LocalInstances object holds it."""
 
 import hashlib
-import json
 from typing import NamedTuple
+
+import orjson
 
 from rollcall.model.bodies import Body, conditions_of, created_at
 
@@ -24,7 +25,7 @@ def digest(status: Body) -> bytes:
     """Of what a status says, leaving out when and how often it has been said."""
     said = {key: value for key, value in status.items() if key != "revision"}
     said["conditions"] = [{**each, "lastTransitionTime": ""} for each in said.get("conditions", ())]
-    return hashlib.sha256(json.dumps(said, sort_keys=True).encode()).digest()
+    return hashlib.sha256(orjson.dumps(said, option=orjson.OPT_SORT_KEYS)).digest()
 
 
 def instances_of(body: Body) -> Body | None:

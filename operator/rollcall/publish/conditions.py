@@ -3,11 +3,16 @@
 from collections.abc import Sequence
 
 from rollcall.catalog.board import Report
-from rollcall.catalog.shards import MERGED
 from rollcall.catalog.store import Entry
 from rollcall.model.appmesh import AppMeshNode
 from rollcall.model.bodies import Body, conditions_of, format_time
-from rollcall.model.exports import EXPORTED
+from rollcall.model.conditions import (
+    CLOUD_MAP_SYNCED,
+    EXPORT_MERGED,
+    EXPORTED,
+    NAMES_GRANTED,
+    SLICES_SYNCED,
+)
 from rollcall.model.members import State
 from rollcall.model.problems import Problem
 from rollcall.model.services import Service
@@ -16,14 +21,14 @@ from rollcall.model.sources import IMPORT, Source
 # A Service's conditions are shared with other controllers, and tools read a plain Ready as health.
 _SERVICE_SUMMARY = "RollcallReady"
 _SERVICE_CONDITIONS = {
-    "CloudMapSynced",
-    "EndpointSlicesSynced",
-    "NamesGranted",
+    CLOUD_MAP_SYNCED,
+    SLICES_SYNCED,
+    NAMES_GRANTED,
     EXPORTED,
-    MERGED,
+    EXPORT_MERGED,
     _SERVICE_SUMMARY,
 }
-_APP_MESH_CONDITIONS = {"CloudMapSynced", "NamesGranted", "Ready"}
+_APP_MESH_CONDITIONS = {CLOUD_MAP_SYNCED, NAMES_GRANTED, "Ready"}
 _STATUS = {True: "True", False: "False", None: "Unknown"}
 _LONGEST_MESSAGE = 2000
 

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from rollcall.catalog.board import Board
-from rollcall.catalog.names import Names, report_istio
-from rollcall.catalog.names import report_disabled as report_no_names
+from rollcall.catalog.names import Names
 from rollcall.catalog.state import State
 from rollcall.catalog.store import Catalog
 from rollcall.clients.aws import Aws
@@ -19,13 +18,12 @@ from rollcall.clients.installation import Installation
 from rollcall.clients.kube import Kube
 from rollcall.model.problems import RollcallError
 from rollcall.publish.cloudmap.publisher import CloudMapPublisher
-from rollcall.publish.cloudmap.reporter import report_disabled as report_no_cloud_map
 from rollcall.publish.gates import GatePublisher
 from rollcall.publish.identity.publisher import IdentityPublisher
 from rollcall.publish.last_valid import LastValidKeeper
 from rollcall.publish.records import RecordGuard, RecordStore
+from rollcall.publish.reports import reporters
 from rollcall.publish.slices.publisher import SlicePublisher
-from rollcall.publish.slices.publisher import report_disabled as report_no_slices
 from rollcall.publish.status import StatusPublisher
 from rollcall.publish.trigger_times import TriggerTimePublisher
 from rollcall.runtime.pacing import backoff
@@ -59,29 +57,21 @@ class Leader:
         ) as aws:
             cloud_map = DryRunCloudMap(aws) if self.settings.dry_run else CloudMap(aws)
             board = Board()
-            publishers = [
-                *self._outputs(board, kube, cloud_map, store),
-                *self._reporters(board, kube, store),
-            ]
-            with self._reporting_names(board), self._reporting_shards(board):
+            outputs = list(self._outputs(board, kube, cloud_map, store))
+            with self._reporting(board):
                 async with asyncio.TaskGroup() as tasks:
-                    for publisher in publishers:
+                    for publisher in (*outputs, *self._reporters(board, kube, store)):
                         tasks.create_task(publisher.run())
 
-    def _reporting_names(self, board: Board) -> contextlib.AbstractContextManager[None]:
-        if self.names is None:
-            board.attach(lambda key: report_no_names(self.catalog, key))
-            return contextlib.nullcontext()
-        board.attach(self.names.report)
-        if self.settings.xds_listen:
-            board.attach(lambda key: report_istio(self.catalog, key))
-        return self.names.changed.subscribed(board.changed.emit)
-
-    def _reporting_shards(self, board: Board) -> contextlib.AbstractContextManager[None]:
-        shards = self.state.shards
-        for reporter in (shards.report_exported, shards.report_merged, shards.report_imported):
+    @contextlib.contextmanager
+    def _reporting(self, board: Board) -> Iterator[None]:
+        for reporter in reporters(self.settings, self.state, self.names):
             board.attach(reporter)
-        return shards.reported.subscribed(board.changed.emit)
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(self.state.shards.reported.subscribed(board.changed.emit))
+            if self.names:
+                stack.enter_context(self.names.changed.subscribed(board.changed.emit))
+            yield
 
     def _outputs(
         self, board: Board, kube: Kube, cloud_map: CloudMap, store: RecordStore
@@ -90,12 +80,8 @@ class Leader:
         yield LastValidKeeper(catalog, store, self.installation.cluster_uid)
         if settings.cloud_map:
             yield CloudMapPublisher(catalog, board, cloud_map, store, settings, self.installation)
-        else:
-            board.attach(lambda key: report_no_cloud_map(catalog, key))
         if settings.endpoint_slices:
             yield SlicePublisher(self.state, board, kube)
-        else:
-            board.attach(lambda key: report_no_slices(catalog, key))
         if settings.identity:
             yield IdentityPublisher(catalog, self.state.tables, kube)
 

@@ -43,10 +43,8 @@ class Peers:
         _check(settings, cluster_name)
         self.ready = True  # two clusters that each waited for the other would never start
         self.reporters = {"/peers": self._describe}
-        certificates = None
-        if settings.xds_tls_cert and settings.xds_tls_key and settings.xds_tls_ca:
-            files = settings.xds_tls_cert, settings.xds_tls_key, settings.xds_tls_ca
-            certificates = Certificates(*files, metrics.count_tls_reload)
+        files = settings.tls_files if settings.has_mutual_tls else None
+        certificates = Certificates(*files, metrics.count_tls_reload) if files else None
         node = f"{cluster_name}/{socket.gethostname()}"
         self._links = [_Link(p, node, settings, certificates, cluster_set) for p in settings.peer]
 

@@ -1,5 +1,7 @@
-"""Python's cycle collector, tuned for a process that holds and parses very many objects."""
+"""Memory management, tuned for a process that holds and parses very many objects."""
 
+import asyncio
+import ctypes
 import gc
 from collections.abc import Hashable
 
@@ -8,6 +10,8 @@ _USUAL = 2_000, 10, 10
 # A listing allocates millions of short-lived, acyclic objects, and scanning them finds nothing.
 # This is well above what one of its pages holds.
 _WHILE_LISTING = 200_000, 10, 10
+
+TRIM_PERIOD = 30.0
 
 _listings: set[Hashable] = set()
 
@@ -20,3 +24,10 @@ def tune_collector() -> None:
 def note_listing(which: Hashable, *, under_way: bool) -> None:
     (_listings.add if under_way else _listings.discard)(which)
     gc.set_threshold(*(_WHILE_LISTING if _listings else _USUAL))
+
+
+async def keep_trimming() -> None:
+    """Unless it is asked, glibc keeps the free pages that a burst leaves inside its heap."""
+    while trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        await asyncio.sleep(TRIM_PERIOD)
+        trim(0)

@@ -1,8 +1,8 @@
 """The settings of `rollcall run`. Each field is a flag and a ROLLCALL_* environment variable."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from rollcall.model.addresses import Network
 from rollcall.model.cloudmap import HealthCheck
@@ -10,216 +10,201 @@ from rollcall.model.problems import Problem
 from rollcall.model.sources import APP_MESH, SOURCE_KINDS, Scope
 from rollcall.model.tenancy import AllowRule
 from rollcall.runtime import values
+from rollcall.runtime.flags import BadFlag, Flag, flag_field
 from rollcall.runtime.pacing import Rate
 from rollcall.runtime.rates import DEFAULT_RATES, parse_rate
 from rollcall.runtime.values import Address, Peer
 
 
-class Flag(NamedTuple):
-    help: str
-    default: str | bool | tuple[()] | None
-    """As a user would write it. A bool makes the flag a switch, and `()` makes it repeatable."""
-    metavar: str = ""
-    parse: Callable[[str], object] = str
-
-    def read(self, given: str | bool | list[str] | tuple[()] | None) -> object:
-        if isinstance(given, list | tuple):
-            return tuple(map(self.parse, given))
-        return self.parse(given) if isinstance(given, str) else given
-
-
-class BadFlag(ValueError):  # noqa: N818
-    def __init__(self, name: str, given: object, cause: ValueError) -> None:
-        super().__init__(f"{' '.join(given) if isinstance(given, list) else given!r}: {cause}")
-        self.flag = f"--{name.replace('_', '-')} (or ROLLCALL_{name.upper()})"
-
-
-def _flag(*args: Any) -> Any:
-    flag = Flag(*args)
-    return field(default=flag.read(flag.default), metadata={"flag": flag})
-
-
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    cluster_name: str | None = _flag(
+    cluster_name: str | None = flag_field(
         "A name for people and peers, shown in each instance's owner. Default: kube-system's UID.",
         None,
         "NAME",
         values.cluster_name,
     )
-    state_namespace: str | None = _flag(
+    state_namespace: str | None = flag_field(
         "Where the Lease and the records are kept. Default: the pod's own namespace; "
         "outside a pod, that of the installation found, else 'default'.",
         None,
         "NAMESPACE",
         values.dns_label,
     )
-    watch_namespace: tuple[str, ...] = _flag(
+    watch_namespace: tuple[str, ...] = flag_field(
         "Watch only these namespaces, which turns identity off. Repeatable. Default: all.",
         (),
         "NAMESPACE",
         values.dns_label,
     )
-    admin_listen: Address = _flag(
+    admin_listen: Address = flag_field(
         "Where /healthz, /readyz and /metrics are served.",
         "127.0.0.1:8080",
         "HOST:PORT",
         Address.parse,
     )
-    lease_duration: float = _flag(
+    lease_duration: float = flag_field(
         "How long a leader that has gone silent keeps the Lease.", "15s", "DURATION", values.period
     )
-    cloud_map: bool = _flag("Publish to AWS Cloud Map.", True)
-    cloud_map_allow: tuple[AllowRule, ...] = _flag(
+    cloud_map: bool = flag_field("Publish to AWS Cloud Map.", True)
+    cloud_map_allow: tuple[AllowRule, ...] = flag_field(
         "Who may publish and import where: NAMESPACE=CLOUD_MAP_NAMESPACE/SERVICE, with globs, "
         "or '*'. Repeatable. Default: anyone anywhere, with a warning.",
         (),
         "RULE",
         AllowRule.parse,
     )
-    cloud_map_rate: tuple[tuple[str, Rate], ...] = _flag(
+    cloud_map_rate: tuple[tuple[str, Rate], ...] = flag_field(
         "Replace one operation's rate limit: OPERATION=PER_SECOND:BURST. Repeatable.",
         (),
         "RATE",
         parse_rate,
     )
-    cloud_map_resync: float = _flag(
+    cloud_map_resync: float = flag_field(
         "How often each service is listed again, to repair changes made by hand.",
         "5m",
         "DURATION",
         values.period,
     )
-    cloud_map_settle_time: float = _flag(
+    cloud_map_settle_time: float = flag_field(
         "How long Cloud Map may take to show a finished write in its listings.",
         "10s",
         "DURATION",
         values.period,
     )
-    source_trigger_time: bool = _flag(
+    source_trigger_time: bool = flag_field(
         "Annotate each source with the trigger time of the last change that Cloud Map confirmed.",
         True,
     )
-    endpoint_slices: bool = _flag("Keep EndpointSlices for Services that name backends.", True)
-    identity: bool = _flag("Keep a table of pod IPs for each Node.", True)
-    dns_listen: Address | None = _flag(
+    endpoint_slices: bool = flag_field("Keep EndpointSlices for Services that name backends.", True)
+    identity: bool = flag_field("Keep a table of pod IPs for each Node.", True)
+    dns_listen: Address | None = flag_field(
         "Answer DNS here, over UDP and TCP. With no host, on IPv4 and IPv6. Default: off.",
         None,
         "HOST:PORT",
         Address.parse,
     )
-    cluster_domain: str = _flag(
+    cluster_domain: str = flag_field(
         "The zone of Services' and VirtualNodes' names.", "cluster.local", "ZONE", values.zone
     )
-    dns_zone: tuple[str, ...] = _flag(
+    dns_zone: tuple[str, ...] = flag_field(
         "Another zone for DNS and xDS: of hostnames, of Cloud Map names, or reverse. Repeatable.",
         (),
         "ZONE",
         values.zone,
     )
-    dns_ttl: int = _flag("The TTL of DNS answers, negative ones too.", "5", "SECONDS", values.ttl)
-    xds_listen: Address | None = _flag(
+    dns_ttl: int = flag_field(
+        "The TTL of DNS answers, negative ones too.", "5", "SECONDS", values.ttl
+    )
+    xds_listen: Address | None = flag_field(
         "Serve xDS here. Off loopback it needs TLS or --xds-plaintext. Default: off.",
         None,
         "HOST:PORT",
         Address.parse,
     )
-    xds_tls_cert: str | None = _flag(
+    xds_tls_cert: str | None = flag_field(
         "The xDS server's certificate chain, in PEM. It is read again when it changes.",
         None,
         "FILE",
     )
-    xds_tls_key: str | None = _flag("That certificate's private key, in PEM.", None, "FILE")
-    xds_tls_ca: str | None = _flag(
+    xds_tls_key: str | None = flag_field("That certificate's private key, in PEM.", None, "FILE")
+    xds_tls_ca: str | None = flag_field(
         "Require each xDS client to have a certificate from one of these authorities.", None, "FILE"
     )
-    xds_plaintext: bool = _flag("Allow xDS without TLS on an address that is not loopback.", False)
-    xds_max_streams: int = _flag(
+    xds_plaintext: bool = flag_field(
+        "Allow xDS without TLS on an address that is not loopback.", False
+    )
+    xds_max_streams: int = flag_field(
         "How many xDS streams a replica takes.", "2000", "COUNT", values.count
     )
-    xds_client_timeout: float = _flag(
+    xds_client_timeout: float = flag_field(
         "How long an xDS client may leave a response unanswered before it is dropped.",
         "60s",
         "DURATION",
         values.period,
     )
-    peer: tuple[Peer, ...] = _flag(
+    peer: tuple[Peer, ...] = flag_field(
         "Merge the exports of the cluster of this name, from its xDS server. Repeatable.",
         (),
         "NAME=HOST:PORT",
         Peer.parse,
     )
-    peer_cidr: tuple[tuple[str, Network], ...] = _flag(
+    peer_cidr: tuple[tuple[str, Network], ...] = flag_field(
         "A range that a peer's addresses may lie in. Each peer needs one. Repeatable.",
         (),
         "NAME=CIDR",
         values.peer_network,
     )
-    peer_lease: float = _flag(
+    peer_lease: float = flag_field(
         "How long a silent peer's endpoints stay.", "35s", "DURATION", values.lease
     )
-    export_stale_limit: float = _flag(
+    export_stale_limit: float = flag_field(
         "How long a replica that cannot watch this cluster goes on renewing its peers' leases.",
         "10m",
         "DURATION",
         values.duration,
     )
-    import_interval: float = _flag(
+    import_interval: float = flag_field(
         "How often each replica polls each CloudMapImport.", "5s", "DURATION", values.period
     )
-    import_cidr: tuple[Network, ...] = _flag(
+    import_cidr: tuple[Network, ...] = flag_field(
         "A range that imported addresses may lie in. Repeatable. Default: any but loopback.",
         (),
         "CIDR",
         values.network,
     )
-    default_health_check: HealthCheck = _flag(
+    default_health_check: HealthCheck = flag_field(
         "None or Custom, for services that Rollcall creates.",
         "None",
         "MODE",
         values.one_of("None", "Custom"),
     )
-    default_ttl: int = _flag(
+    default_ttl: int = flag_field(
         "The TTL of DNS records, for services that Rollcall creates.", "10", "SECONDS", values.ttl
     )
-    finalizer_timeout: float = _flag(
+    finalizer_timeout: float = flag_field(
         "How long a deleted VirtualNode waits for Cloud Map. Cleanup goes on without it.",
         "5m",
         "DURATION",
         values.duration,
     )
-    gate_timeout: float = _flag(
+    gate_timeout: float = flag_field(
         "Open a ready pod's readiness gate once it has waited this long for AWS. 0 never does.",
         "0s",
         "DURATION",
         values.duration,
     )
-    app_mesh: bool = _flag("Also serve App Mesh's VirtualNodes, once its controller stops.", False)
-    app_mesh_only_cluster: bool = _flag(
+    app_mesh: bool = flag_field(
+        "Also serve App Mesh's VirtualNodes, once its controller stops.", False
+    )
+    app_mesh_only_cluster: bool = flag_field(
         "No other cluster registers these App Mesh VirtualNodes, so remove their instances that "
         "match no pod here.",
         False,
     )
-    dry_run: bool = _flag("Log and count what would change, and write nothing anywhere.", False)
-    node_loss_threshold: float = _flag(
+    dry_run: bool = flag_field(
+        "Log and count what would change, and write nothing anywhere.", False
+    )
+    node_loss_threshold: float = flag_field(
         "When more than this share of Nodes, and at least 3, are not Ready, their pods stay in "
         "Cloud Map. 1 turns this off.",
         "0.55",
         "SHARE",
         values.fraction,
     )
-    node_loss_delay: float = _flag(
+    node_loss_delay: float = flag_field(
         "How long a lost Node's pods stay in Cloud Map, in case the other Nodes follow.",
         "12s",
         "DURATION",
         values.duration,
     )
-    log_level: str = _flag(
+    log_level: str = flag_field(
         "debug, info, warning or error.",
         "info",
         "LEVEL",
         values.one_of("debug", "info", "warning", "error"),
     )
-    log_format: str = _flag("text or json.", "text", "FORMAT", values.one_of("text", "json"))
+    log_format: str = flag_field("text or json.", "text", "FORMAT", values.one_of("text", "json"))
     written: Mapping[str, Any] = field(default_factory=dict, compare=False)
     """Each flag as it was written, for other commands to read back from the Lease."""
 
@@ -237,8 +222,14 @@ class Settings:
         return DEFAULT_RATES | dict(self.cloud_map_rate)
 
     @property
+    def tls_files(self) -> tuple[str, str, str | None] | None:
+        """The chain, its key and the authorities, for serving xDS and for calling peers alike."""
+        chain, key = self.xds_tls_cert, self.xds_tls_key
+        return (chain, key, self.xds_tls_ca) if chain and key else None
+
+    @property
     def has_mutual_tls(self) -> bool:
-        return bool(self.xds_tls_cert and self.xds_tls_key and self.xds_tls_ca)
+        return bool(self.tls_files and self.xds_tls_ca)
 
     @property
     def export_obstacle(self) -> Problem | None:

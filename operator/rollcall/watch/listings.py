@@ -2,7 +2,7 @@
 
 Kopf has no public sign that a listing is complete, never reports an object that was deleted while
 its watch was down, and exits on most watch errors. Wrapping the function that yields one listing
-and the watch after it mends all three.
+and the watch after it mends all three. It also keeps a record of each object, of no use to us.
 """
 
 import asyncio
@@ -13,6 +13,7 @@ from importlib.metadata import version
 from typing import Any
 
 from kopf._cogs.clients import watching
+from kopf._core.reactor import inventory
 
 from rollcall.model.bodies import Body
 from rollcall.model.problems import RollcallError
@@ -22,6 +23,14 @@ from rollcall.watch.feed import Feed
 
 _PARAMETERS = {"settings", "resource", "namespace", "operator_pause_waiter"}
 _HEALTHY_AFTER = 30.0
+
+
+class NoMemories(inventory.ResourceMemories):
+    """Kopf's record of an object is larger than ours, and would outlive one that is swept."""
+
+    async def recall(self, raw_body: Any, **options: Any) -> inventory.ResourceMemory:
+        options["ephemeral"] = True
+        return await super().recall(raw_body, **options)
 
 
 @contextlib.contextmanager
@@ -117,6 +126,7 @@ def _check_seam() -> None:
         and set(inspect.signature(function).parameters) == _PARAMETERS
         and "continuous_watch" in watching.infinite_watch.__code__.co_names
         and hasattr(getattr(watching, "Bookmark", None), "LISTED")
+        and "ephemeral" in inspect.signature(inventory.ResourceMemories.recall).parameters
     ):
         raise RollcallError(
             "UnsupportedKopf",

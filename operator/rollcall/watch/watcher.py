@@ -15,7 +15,7 @@ from rollcall.clients.kube import Kube, KubeError
 from rollcall.model.problems import RollcallError
 from rollcall.runtime import metrics
 from rollcall.watch.feed import Feed, Subject
-from rollcall.watch.listings import exact_listings
+from rollcall.watch.listings import NoMemories, exact_listings
 from rollcall.watch.tuning import kopf_settings
 
 log = logging.getLogger(__name__)
@@ -78,6 +78,7 @@ class Watcher:
             tasks = await kopf.spawn_tasks(
                 registry=self._registry(),
                 settings=kopf_settings(self._subjects),
+                memories=NoMemories(),
                 clusterwide=not self._namespaces,
                 namespaces=self._namespaces,
                 # Unused, but otherwise made from a user name that a container may not have.

@@ -7,8 +7,8 @@ ours. It gets the real marks if it is ever registered again.
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from rollcall.clients.cloudmap import Attributes
 from rollcall.clients.installation import Installation
+from rollcall.model.aws import Attributes
 from rollcall.model.cloudmap import MESH_KEY, VIRTUAL_NODE_KEY, Target
 from rollcall.model.sources import Source, SourceKey
 from rollcall.publish.cloudmap.attributes import CLUSTER_UID, POD_NAME, POD_NAMESPACE, marks_of

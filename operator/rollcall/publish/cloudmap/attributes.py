@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from rollcall.clients.cloudmap import Attributes, Service, health_status
 from rollcall.clients.installation import Installation
+from rollcall.model.aws import Attributes, Service, health_status
 from rollcall.model.bodies import Labels
 from rollcall.model.cloudmap import (
     MAX_ATTRIBUTE_CHARACTERS,

@@ -104,8 +104,10 @@ class Claims:
         named = source.cloud_map.target == target
         return Claim(source, Standing.ACTIVE if named else Standing.LEAVING)
 
-    def on(self, target: Target) -> list[Claim]:
-        return [claim for key in self._parties[target] if (claim := self.claim(key, target))]
+    def on(self, spellings: Iterable[Target]) -> list[tuple[Claim, list[Member]]]:
+        """Every claim on one service, with the pods that it is for."""
+        claims = (self.claim(key, target) for target in spellings for key in self._parties[target])
+        return [(claim, self.members(claim.source)) for claim in claims if claim]
 
     def naming(self, target: Target) -> dict[SourceKey, tuple[Source, CloudMapSpec]]:
         """The parties whose spec has this target, even if deleted or invalid, oldest first."""

@@ -7,7 +7,8 @@ import math
 from typing import NamedTuple
 
 from rollcall.clients.aws import AwsError
-from rollcall.clients.cloudmap import CloudMap, Service
+from rollcall.clients.cloudmap import CloudMap
+from rollcall.model.aws import Service
 from rollcall.model.problems import Problem
 from rollcall.runtime.pacing import now
 

@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 from rollcall.catalog.store import Catalog
 from rollcall.clients.aws import AwsError
-from rollcall.clients.cloudmap import CloudMap, Namespace, NewService, Service
+from rollcall.clients.cloudmap import CloudMap
 from rollcall.clients.directory import Directory
+from rollcall.model.aws import Namespace, NewService, Service
 from rollcall.model.cloudmap import CloudMapSpec, Target
 from rollcall.model.pods import family_of
 from rollcall.model.problems import RollcallError

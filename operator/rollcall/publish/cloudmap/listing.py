@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from rollcall.clients.aws import AwsError
-from rollcall.clients.cloudmap import Attributes, CloudMap, Service
+from rollcall.clients.cloudmap import CloudMap
+from rollcall.model.aws import Attributes, Service
 from rollcall.model.sources import SourceKey
 from rollcall.publish.cloudmap.adoption import Adoption, Adoptions
 from rollcall.publish.cloudmap.health import Health

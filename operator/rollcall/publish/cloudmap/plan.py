@@ -1,11 +1,11 @@
 """What one Cloud Map service should hold, and the step that takes an instance there. No I/O."""
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from rollcall.clients.cloudmap import Attributes, Service
 from rollcall.clients.installation import Installation
+from rollcall.model.aws import Attributes, Service
 from rollcall.model.members import Member, State
 from rollcall.model.pods import Pod
 from rollcall.model.problems import Problem, RollcallError
@@ -98,12 +98,19 @@ def instance_id(pod: Pod) -> str:
     return pod.ips[0]
 
 
-def next_step(wishes: Sequence[Wish], found: Found | None, service: Service) -> Step | None:
+def next_step(
+    wishes: Sequence[Wish],
+    found: Found | None,
+    service: Service,
+    is_unknown: Callable[[SourceKey], bool] = lambda owner: False,
+) -> Step | None:
+    """An instance stays if what its owner wants is unknown."""
     for wish in wishes:
         if wanted := _grant(wish, found.attributes if found else None):
             break
     else:
-        return Deregister() if found else None
+        owner = attributes.owner_of(found.attributes) if found else None
+        return Deregister() if found and not (owner and is_unknown(owner)) else None
     if not (found and found.sure and attributes.equivalent(wanted, found.attributes)):
         return Register(attributes.with_initial_health(wanted, wish.healthy))
     if service.custom_health and found.healthy != wish.healthy:

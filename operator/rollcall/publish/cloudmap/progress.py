@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from rollcall.catalog.board import Report
 from rollcall.model.bodies import Body
 from rollcall.model.cloudmap import Target
+from rollcall.model.conditions import CLOUD_MAP_SYNCED
 from rollcall.model.members import Member
 from rollcall.model.problems import Problem, count_of, some_of
 from rollcall.model.sources import Source, SourceKey
@@ -13,8 +14,6 @@ from rollcall.publish.cloudmap.adoption import unclaimed
 from rollcall.publish.cloudmap.attributes import owner_of
 from rollcall.publish.cloudmap.plan import instance_id
 from rollcall.publish.cloudmap.registry import Registry
-
-CONDITION = "CloudMapSynced"
 
 
 @dataclass
@@ -110,15 +109,15 @@ def synced(progress: Progress, target: Target, fields: Body, remarks: list[Probl
     count = f"{target} has {count_of(len(progress.registered), 'instance')}."
     message = " ".join([count, *(remark.message for remark in remarks)])
     reason = remarks[0].reason if remarks else "Synced"
-    return Report(CONDITION, True, reason, message, fields, holds_source=True)
+    return Report(CLOUD_MAP_SYNCED, True, reason, message, fields, holds_source=True)
 
 
 def failed(problem: Problem, fields: Body | None = None) -> Report:
-    return Report(CONDITION, False, *problem, fields or {}, holds_source=True)
+    return Report(CLOUD_MAP_SYNCED, False, *problem, fields or {}, holds_source=True)
 
 
 def undecided() -> Report:
-    return Report(CONDITION, None, "Pending", "Looking at Cloud Map.", holds_source=True)
+    return Report(CLOUD_MAP_SYNCED, None, "Pending", "Looking at Cloud Map.", holds_source=True)
 
 
 def _clash(target: Target, ids: list[str]) -> Problem:

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Set
 from dataclasses import dataclass, field
 from functools import partial
 
-from rollcall.clients.cloudmap import CloudMap, Service
+from rollcall.clients.cloudmap import CloudMap
 from rollcall.clients.installation import Installation
+from rollcall.model.aws import Service
 from rollcall.model.cloudmap import Target
 from rollcall.publish.cloudmap.adoption import Adoptions
 from rollcall.publish.cloudmap.claims import Claims
@@ -37,6 +38,7 @@ class Registries:
     _targets: MultiMap[str, Target] = field(default_factory=MultiMap)
     _desired: dict[str, Desired] = field(default_factory=dict)
     _unconverged: set[str] = field(default_factory=set)
+    _holding: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         self._queue = WorkQueue("cloud-map-instances", self._reconcile, rest=0.02)
@@ -98,6 +100,7 @@ class Registries:
         if not self._targets[arn]:
             del self._by_arn[arn]
             self._unconverged.discard(arn)
+            self._holding.discard(arn)
             registry.abandon()
 
     def list_again(self, targets: Iterable[Target]) -> None:
@@ -120,8 +123,9 @@ class Registries:
     async def _reconcile(self, arn: str) -> bool:
         if arn not in self._by_arn:
             return False
-        self._desired.pop(arn, None)  # a hold may have ended since it was worked out
-        self._unconverged.add(arn)
+        if arn in self._holding:  # a hold may have ended since it was worked out
+            self._desired.pop(arn, None)
+            self._unconverged.add(arn)
         self._converge(arn)
         self._announce(arn)
         return True
@@ -138,9 +142,9 @@ class Registries:
     def _desire(self, service: Service) -> Desired:
         arn = service.arn
         if arn not in self._desired:
-            claims = [claim for target in self._targets[arn] for claim in self.claims.on(target)]
-            members = [(claim, self.claims.members(claim.source)) for claim in claims]
+            members = self.claims.on(self._targets[arn])
             holds = self.node_loss.holds(member for _, each in members for member in each)
+            (self._holding.add if holds else self._holding.discard)(arn)
             if holds:
                 self._queue.add_after(arn, min(holds.values()))
             self._desired[arn] = desire(members, holds, service, self.installation)

@@ -6,7 +6,8 @@ from collections.abc import Callable, Set
 from typing import NamedTuple
 
 from rollcall.clients.aws import AwsError
-from rollcall.clients.cloudmap import Attributes, CloudMap, Service
+from rollcall.clients.cloudmap import CloudMap
+from rollcall.model.aws import Attributes, Service
 from rollcall.model.problems import Problem, RollcallError
 from rollcall.model.sources import SourceKey
 from rollcall.publish.cloudmap.adoption import is_the_controllers
@@ -128,9 +129,8 @@ class Registry:
         if attributes := self._maybe.get(instance_id) or self.listing.instances.get(instance_id):
             healthy = health.believed(instance_id) if health else None
             found = Found(attributes, sure=instance_id not in self._maybe, healthy=healthy)
-        step = next_step(self.desired().wishes.get(instance_id, ()), found, self.service)
-        owner = owner_of(found.attributes) if found and isinstance(step, Deregister) else None
-        return None if owner and self._is_unknown(owner) else step
+        wishes = self.desired().wishes.get(instance_id, ())
+        return next_step(wishes, found, self.service, self._is_unknown)
 
     def _advance(self, instance_id: str) -> None:
         step = self._step(instance_id)

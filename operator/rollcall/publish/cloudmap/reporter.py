@@ -76,9 +76,3 @@ class Reporter:
             registry and progress.measure(key, registry).problem
         )
         return failure or Problem("Syncing", f"It has yet to finish leaving {target}.")
-
-
-def report_disabled(catalog: Catalog, key: SourceKey) -> Report | None:
-    message = "Rollcall runs with --no-cloud-map (cloudMap.enabled in the chart)."
-    wanted = catalog.entries[key].source.cloud_map
-    return Report(progress.CONDITION, False, "Disabled", message) if wanted else None

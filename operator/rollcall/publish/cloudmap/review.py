@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from rollcall.clients.cloudmap import CloudMap, Service
+from rollcall.clients.cloudmap import CloudMap
+from rollcall.model.aws import Service
 from rollcall.model.problems import Problem, RollcallError
 from rollcall.runtime.pacing import now
 

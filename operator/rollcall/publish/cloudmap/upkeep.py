@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from rollcall.clients.aws import AwsError
-from rollcall.clients.cloudmap import Service
+from rollcall.model.aws import Service
 from rollcall.model.cloudmap import Target
-from rollcall.model.problems import count_of
+from rollcall.model.problems import RollcallError, count_of
 from rollcall.model.sources import SourceKey
 from rollcall.publish.cloudmap.adoption import adoptable
 from rollcall.publish.cloudmap.claims import Claims
@@ -43,7 +43,11 @@ class Upkeep:
         registry = self.registries.get(target)
         if registry and registry.gone:
             self._close(target)
-        registry = self.registries.get(target) or await self._open(target)
+        try:
+            registry = self.registries.get(target) or await self._open(target)
+        except RollcallError:
+            self._strike_strangers(target)
+            raise
         if registry is None:
             return None
         try:
@@ -143,6 +147,14 @@ class Upkeep:
         ):
             listing.adopt(found)
             log.info("Adopted %s in %s.", count_of(len(found), "instance"), target)
+
+    def _strike_strangers(self, target: Target) -> None:
+        """With no record nothing was ever written, so a source need not wait for AWS to leave."""
+        if target not in self.records.known:
+            heirs = {source.key for source in self.claims.app_mesh_sources(target)}
+            for key in self.claims.parties(target) - heirs:
+                if self.claims.named(key) != target:
+                    self._strike(key, target)
 
     def _strike_finished(self, target: Target, registry: Registry) -> None:
         settled = filter(registry.listing.is_settled_for, self.claims.parties(target))

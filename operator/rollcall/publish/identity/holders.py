@@ -1,7 +1,8 @@
 """Which pod holds each IP, and so what each Node's table should say. No I/O."""
 
-import json
 from typing import NamedTuple
+
+import orjson
 
 from rollcall.catalog.store import Catalog
 from rollcall.model.bodies import Body, format_time
@@ -73,7 +74,7 @@ class Holders:
 
 def table_status(node: str, instances: Body, complete_before: Body, now: float) -> Body:
     """All but the revision. A table that is too large is withheld whole, never cut."""
-    size = len(json.dumps(instances, separators=(",", ":")))
+    size = len(orjson.dumps(instances))
     fits = size <= MAX_TABLE_BYTES
     complete = {
         "type": "Complete",

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from rollcall.catalog.board import Board, Report
 from rollcall.catalog.state import State
-from rollcall.catalog.store import Catalog
 from rollcall.catalog.triggers import Change, TriggerTracker, ready_times
 from rollcall.clients.kube import Kube, KubeError
+from rollcall.model.conditions import SLICES_SYNCED
 from rollcall.model.members import Member
 from rollcall.model.pods import Pod
 from rollcall.model.problems import Problem, RollcallError, some_of
@@ -20,8 +20,6 @@ from rollcall.publish.slices.plan import Write, amend, desire, plan
 from rollcall.publish.slices.view import PATIENCE, View
 from rollcall.publish.slices.writer import apply
 from rollcall.runtime.queue import WorkQueue
-
-CONDITION = "EndpointSlicesSynced"
 
 
 class _Plan(NamedTuple):
@@ -204,14 +202,8 @@ class SlicePublisher:
             return None
         planned_for, problem = self._outcomes.get(key, (None, None))
         if planned_for != service or (problem and problem.reason == "Pending"):
-            return Report(CONDITION, None, "Pending", "Writing its EndpointSlices.")
+            return Report(SLICES_SYNCED, None, "Pending", "Writing its EndpointSlices.")
         if problem:
-            return Report(CONDITION, False, *problem)
+            return Report(SLICES_SYNCED, False, *problem)
         names = some_of([backend.name for backend in service.backends])
-        return Report(CONDITION, True, "Synced", f"Its EndpointSlices follow {names}.")
-
-
-def report_disabled(catalog: Catalog, key: SourceKey) -> Report | None:
-    message = "Rollcall runs with --no-endpoint-slices (endpointSlices.enabled in the chart)."
-    wanted = catalog.entries[key].source.backends
-    return Report(CONDITION, False, "Disabled", message) if wanted else None
+        return Report(SLICES_SYNCED, True, "Synced", f"Its EndpointSlices follow {names}.")

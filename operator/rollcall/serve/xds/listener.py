@@ -28,10 +28,9 @@ _OPTIONS = {
 
 def certificates_for(settings: Settings, address: Address) -> Certificates | None:
     """None means plaintext."""
-    chain, key, authorities = settings.xds_tls_cert, settings.xds_tls_key, settings.xds_tls_ca
-    if chain and key:
-        return Certificates(chain, key, authorities, metrics.count_tls_reload)
-    if chain or key or authorities:
+    if files := settings.tls_files:
+        return Certificates(*files, metrics.count_tls_reload)
+    if settings.xds_tls_cert or settings.xds_tls_key or settings.xds_tls_ca:
         raise RollcallError("BadCertificate", "TLS needs both --xds-tls-cert and --xds-tls-key.")
     if not (address.is_loopback or settings.xds_plaintext):
         raise RollcallError(

@@ -1,0 +1,78 @@
+"""What Cloud Map holds: namespaces, services and the attributes of instances."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import NamedTuple
+
+from rollcall.model.bodies import Body
+
+Attributes = Mapping[str, str]
+
+
+class Namespace(NamedTuple):
+    id: str
+    arn: str
+    name: str
+    has_dns: bool
+    http_name: str = ""
+    """By which it is discovered. It differs from `name` when that has been used before."""
+    owner: str | None = None
+    """The account, if the namespace is addressed by ARN, as one that is shared must be."""
+
+    def by_arn(self) -> "Namespace":
+        return self._replace(id=self.arn, owner=self.arn.split(":")[4])
+
+
+class Service(NamedTuple):
+    id: str
+    arn: str
+    name: str
+    record_types: frozenset[str]
+    custom_health: bool
+    ttl: int | None = None
+    namespace: str = ""
+    owner: str | None = None
+    creator: str = ""
+    """Its CreatorRequestId, which only `describe` tells."""
+    other_settings: Body = MappingProxyType({})
+    """What an update would delete if it did not repeat it."""
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else f"{self.name} ({self.id})"
+
+
+class NewService(NamedTuple):
+    name: str
+    creator: str
+    """The start of its CreatorRequestId, by which it is known as ours later."""
+    record_types: frozenset[str]
+    ttl: int
+    custom_health: bool
+
+
+def health_status(healthy: bool) -> str:
+    return "HEALTHY" if healthy else "UNHEALTHY"
+
+
+def parse_namespace(raw: Body) -> Namespace:
+    http_name = raw.get("Properties", {}).get("HttpProperties", {}).get("HttpName", raw["Name"])
+    return Namespace(raw["Id"], raw["Arn"], raw["Name"], raw["Type"] != "HTTP", http_name)
+
+
+def parse_service(raw: Body, namespace: str, owner: str | None) -> Service:
+    records = (raw.get("DnsConfig") or {}).get("DnsRecords", ())
+    return Service(
+        id=raw["Arn"] if owner else raw["Id"],
+        arn=raw["Arn"],
+        name=raw["Name"],
+        record_types=frozenset(record["Type"] for record in records),
+        # The configuration may be an empty object, which is falsy.
+        custom_health=raw.get("HealthCheckCustomConfig") is not None,
+        ttl=min((record["TTL"] for record in records), default=None),
+        namespace=namespace,
+        owner=owner,
+        creator=raw.get("CreatorRequestId", ""),
+        other_settings={
+            key: raw[key] for key in ("Description", "HealthCheckConfig") if key in raw
+        },
+    )

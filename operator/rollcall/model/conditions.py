@@ -1,0 +1,10 @@
+"""The types of the conditions that outputs report. Users' programs wait on these."""
+
+CLOUD_MAP_SYNCED = "CloudMapSynced"
+SLICES_SYNCED = "EndpointSlicesSynced"
+NAMES_GRANTED = "NamesGranted"
+SENT_TO_ISTIO = "SentToIstio"
+EXPORTED = "Exported"
+"""Its transition time is the export's age."""
+EXPORT_MERGED = "ExportMerged"
+IMPORTED = "Imported"

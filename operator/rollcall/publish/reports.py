@@ -1,0 +1,116 @@
+"""The leader's word on what every replica serves, and on the outputs that are off. No I/O."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from rollcall.catalog.board import Report, Reporter
+from rollcall.catalog.imports import Polled
+from rollcall.catalog.names import Names
+from rollcall.catalog.state import State
+from rollcall.model import conditions
+from rollcall.model.contracts import usable_contract_of
+from rollcall.model.exports import owner_of, set_key, unexported_ports
+from rollcall.model.problems import Problem, count_of, some_of
+from rollcall.model.sources import SourceKey
+from rollcall.model.virtualnodes import VirtualNode
+from rollcall.runtime.settings import Settings
+
+
+def reporters(settings: Settings, state: State, names: Names | None) -> Iterator[Reporter]:
+    if not settings.cloud_map:
+        yield partial(_cloud_map_off, state)
+    if not settings.endpoint_slices:
+        yield partial(_slices_off, state)
+    yield partial(on_names, names) if names else partial(_names_off, state)
+    if settings.xds_listen:
+        yield partial(_on_istio, state)
+    yield from (partial(each, state) for each in (on_export, on_merge, on_import))
+
+
+def on_names(names: Names, key: SourceKey) -> Report | None:
+    """Only for a source that asks for more than its own name, or has a fault."""
+    if problems := names.problems(key):
+        message = " ".join(each.message for each in problems)
+        return Report(conditions.NAMES_GRANTED, False, problems[0].reason, message)
+    if extra := sorted({claim.name for claim in names.granted(key) if claim.extra}):
+        return Report(conditions.NAMES_GRANTED, True, "Synced", f"It answers to {some_of(extra)}.")
+    return None
+
+
+def on_export(state: State, key: SourceKey) -> Report | None:
+    if not state.shards.exports.is_marked(key):
+        return None
+    if refusal := state.shards.exports.refusal(key):
+        return Report(conditions.EXPORTED, False, *refusal)
+    return Report(conditions.EXPORTED, True, "Synced", "It is offered to peers.")
+
+
+def on_merge(state: State, key: SourceKey) -> Report | None:
+    report = partial(Report, conditions.EXPORT_MERGED)
+    if (export := state.shards.exports.get(key)) is None:
+        return None
+    if doubt := state.shards.doubt(set_key(key)):
+        return report(None, *doubt)
+    shards = state.shards.cluster_set.shards(set_key(key))
+    own, owner = next(each for each in shards if each.export is export), owner_of(shards)
+    if own.ports != owner.ports:
+        message = (
+            f"Its endpoints are left out: {owner.cluster} exported this name first, "
+            f"with the ports [{some_of(owner.ports)}], and these are [{some_of(own.ports)}]."
+        )
+        return report(False, "PortConflict", message)
+    if (contract := usable_contract_of(state.catalog.entries[key].source)).named_ports:
+        return report(False, "NamedPort", unexported_ports(contract))
+    return report(True, "Synced", "Its endpoints are in the cluster set.")
+
+
+def on_import(state: State, key: SourceKey) -> Report | None:
+    imports, report = state.shards.imports, partial(Report, conditions.IMPORTED)
+    source, polled, merged = imports.source(key), imports.polled(key), imports.merged(key)
+    if not (source and merged):
+        return None
+    if not polled or polled.query != source.query:
+        return report(None, "Pending", "Asking Cloud Map.")
+    ready = len(merged.backends)
+    unusable = len(polled.instances or ()) - ready
+    counts = {"readyInstances": ready, "unusableInstances": unusable}
+    if problem := polled.problem:
+        problem = _as_stale(problem, polled, ready) if ready else problem
+        return report(False, problem.reason, problem.message, counts)
+    left_out = f" {unusable} with no usable address left out." if unusable else ""
+    if portless := sum(not backend.ports for backend in merged.backends):
+        left_out += f" {portless} with no AWS_INSTANCE_PORT, and so only in DNS."
+    return report(True, "Synced", f"{count_of(ready, 'instance')}.{left_out}", counts)
+
+
+def _as_stale(problem: Problem, polled: Polled, kept: int) -> Problem:
+    what = count_of(kept, "instance")
+    if polled.origin and polled.origin != polled.query:
+        what += f", which an earlier spec found in {polled.origin.target}"
+    return Problem("Stale", f"Keeping the last {what}. {problem.message}")
+
+
+def _on_istio(state: State, key: SourceKey) -> Report | None:
+    if not (named := usable_contract_of(state.catalog.entries[key].source).named_ports):
+        return None
+    message = f"Istio needs numbers, so it is not sent the port {some_of(named)}."
+    return Report(conditions.SENT_TO_ISTIO, False, "NamedPort", message, advisory=True)
+
+
+def _cloud_map_off(state: State, key: SourceKey) -> Report | None:
+    message = "Rollcall runs with --no-cloud-map (cloudMap.enabled in the chart)."
+    wanted = state.catalog.entries[key].source.cloud_map
+    return Report(conditions.CLOUD_MAP_SYNCED, False, "Disabled", message) if wanted else None
+
+
+def _slices_off(state: State, key: SourceKey) -> Report | None:
+    message = "Rollcall runs with --no-endpoint-slices (endpointSlices.enabled in the chart)."
+    wanted = state.catalog.entries[key].source.backends
+    return Report(conditions.SLICES_SYNCED, False, "Disabled", message) if wanted else None
+
+
+def _names_off(state: State, key: SourceKey) -> Report | None:
+    source = state.catalog.entries[key].source
+    message = "Its hostnames are not served without --dns-listen or --xds-listen."
+    wanted = isinstance(source, VirtualNode) and source.hostnames
+    return Report(conditions.NAMES_GRANTED, False, "Disabled", message) if wanted else None
