@@ -54,6 +54,7 @@ async def running(cluster: Cluster) -> AsyncIterator[int]:
     pid = cluster.start_rollcall()
     while "Publishing for" not in log.read_text():  # noqa: ASYNC110
         await asyncio.sleep(0.5)
+    await cluster.quiet(pid)  # or a status may still be the last process's
     for number in range(APPS):
         await synced(cluster, f"s{number}", PODS_PER_SERVICE, cluster.home(number))
     await asyncio.sleep(11)  # as in `costs`

@@ -14,13 +14,13 @@ async def test_flights_wait_in_order_with_no_task_and_never_behind_another_kind(
     async def fly(flight):
         started.append(flight.instance_id)
 
-    started, flights = [], [Flight(str(n), Register({})) for n in range(1000)]
+    started, flights = [], [Flight(str(n), Register({}), fly) for n in range(1000)]
     async with asyncio.TaskGroup() as tasks:
         runways = Runways(tasks)
-        for each in (*flights, Flight("removal", Deregister())):
-            runways.launch(each, fly)
-        runways.launch(Flight("retry", Deregister()), fly, 5)
-        runways.launch(dropped := Flight("dropped", Deregister()), fly, 5)
+        for each in (*flights, Flight("removal", Deregister(), fly)):
+            runways.launch(each)
+        runways.launch(Flight("retry", Deregister(), fly), 5)
+        runways.launch(dropped := Flight("dropped", Deregister(), fly), 5)
         await asyncio.sleep(1)
         assert started == [*map(str, range(ROOM)), "removal"]
         assert not any(each.task for each in flights[ROOM:])

@@ -58,7 +58,9 @@ def marks_of(key: SourceKey, installation: Installation) -> Attributes:
 
 
 def with_initial_health(attributes: Attributes, healthy: bool) -> Attributes:
-    return {**attributes, INITIAL_HEALTH: health_status(healthy)}
+    status = health_status(healthy)
+    same = attributes.get(INITIAL_HEALTH) == status
+    return attributes if same else {**attributes, INITIAL_HEALTH: status}
 
 
 def is_ours(attributes: Attributes, cluster_uid: str) -> bool:

@@ -4,7 +4,6 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
-from functools import partial
 
 from rollcall.clients.aws import CALLS_AT_ONCE
 from rollcall.publish.cloudmap.plan import Step
@@ -15,11 +14,9 @@ from rollcall.runtime.turnstile import Turnstile
 class Flight:
     instance_id: str
     step: Step
+    fly: Callable[["Flight"], Coroutine[None, None, None]]
     task: asyncio.Task[None] | None = None
     sent: bool = False
-
-
-Fly = Callable[[Flight], Coroutine[None, None, None]]
 
 
 class Runways:
@@ -30,15 +27,15 @@ class Runways:
 
     def __init__(self, tasks: asyncio.TaskGroup) -> None:
         self._tasks = tasks
-        self._turnstiles: dict[type[Step], Turnstile] = defaultdict(
-            lambda: Turnstile(2 * CALLS_AT_ONCE)
+        self._turnstiles: dict[type[Step], Turnstile[Flight]] = defaultdict(
+            lambda: Turnstile(2 * CALLS_AT_ONCE, self._start)
         )
 
-    def launch(self, flight: Flight, fly: Fly, delay: float = 0) -> None:
+    def launch(self, flight: Flight, delay: float = 0) -> None:
         if delay:
-            flight.task = self._tasks.create_task(self._launch_later(flight, fly, delay))
+            flight.task = self._tasks.create_task(self._launch_later(flight, delay))
         else:
-            self._turnstiles[type(flight.step)].join(flight, partial(self._start, flight, fly))
+            self._turnstiles[type(flight.step)].join(flight)
 
     def vacate(self, flight: Flight) -> None:
         """It has been sent, or will not be."""
@@ -50,9 +47,9 @@ class Runways:
             task.cancel()
         self.vacate(flight)
 
-    async def _launch_later(self, flight: Flight, fly: Fly, delay: float) -> None:
+    async def _launch_later(self, flight: Flight, delay: float) -> None:
         await asyncio.sleep(delay)
-        self.launch(flight, fly)
+        self.launch(flight)
 
-    def _start(self, flight: Flight, fly: Fly) -> None:
-        flight.task = self._tasks.create_task(fly(flight))
+    def _start(self, flight: Flight) -> None:
+        flight.task = self._tasks.create_task(flight.fly(flight))

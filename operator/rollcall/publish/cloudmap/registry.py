@@ -146,8 +146,8 @@ class Registry:
             del self._setbacks[instance_id]
             setback = None
         if step is not None:
-            flight = self._flights[instance_id] = Flight(instance_id, step)
-            self._runways.launch(flight, self._fly, setback.delay() if setback else 0)
+            flight = self._flights[instance_id] = Flight(instance_id, step, self._fly)
+            self._runways.launch(flight, setback.delay() if setback else 0)
 
     def _call_off(self, *instance_ids: str) -> None:
         for instance_id in instance_ids:
