@@ -14,6 +14,8 @@ from rollcall.runtime.signals import Signal
 
 log = logging.getLogger(__name__)
 
+_TIME_TO_ASK = 0.002
+
 
 class Subject(NamedTuple):
     """Something to watch."""
@@ -53,6 +55,7 @@ class Feed:
         self.interrupt: Callable[[], None] = lambda: None
         """Ends the present watch, so that the kind is listed again."""
         self._listing_began = -math.inf
+        self._page: list[Body] = []
         self._unhandled = 0
         self._drained = asyncio.Event()
         self._drained.set()
@@ -94,14 +97,23 @@ class Feed:
         self._listing_began = time.monotonic()
 
     def take_listed(self, body: Body) -> None:
+        """It is read once the next page has been asked for, while the API server encodes that."""
         self.uids.add(body["metadata"]["uid"])
-        self._events.inc()
-        try:
-            self.subject.put(body)
-        except Exception:  # as with an event, one odd object must not cost the others
-            log.exception("Cannot read %s; please report this.", body["metadata"].get("name"))
+        if not self._page:
+            asyncio.get_running_loop().call_later(_TIME_TO_ASK, self._read_page)
+        self._page.append(body)
+
+    def _read_page(self) -> None:
+        page, self._page = self._page, []
+        self._events.inc(len(page))
+        for body in page:
+            try:
+                self.subject.put(body)
+            except Exception:  # as with an event, one odd object must not cost the others
+                log.exception("Cannot read %s; please report this.", body["metadata"].get("name"))
 
     def end_listing(self, gone: set[str]) -> None:
+        self._read_page()
         self.uids -= gone
         for uid in gone:
             self.subject.drop(uid)
