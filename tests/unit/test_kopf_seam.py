@@ -1,8 +1,10 @@
+import asyncio
+
 import pytest
 from kopf._cogs.clients import watching
 
 from rollcall.model.problems import RollcallError
-from rollcall.watch.listings import NoMemories, exact_listings
+from rollcall.watch.listings import NoMemories, exact_listings, overlook_abandoned_watches
 
 
 def test_a_kopf_whose_seam_has_moved_is_refused(monkeypatch):
@@ -18,3 +20,21 @@ async def test_kopf_remembers_no_object():
     memories = NoMemories()
     await memories.recall({"metadata": {"uid": "a"}}, noticed_by_listing=False)
     assert list(memories.iter_all_memories()) == []
+
+
+def test_only_the_complaints_about_abandoned_generators_are_overlooked(caplog):
+    async def awkward():
+        try:
+            yield
+        finally:
+            raise RuntimeError("abandoned")
+
+    async def stop():
+        loop = asyncio.get_running_loop()
+        loop.set_exception_handler(overlook_abandoned_watches)
+        loop.call_exception_handler({"message": "a real fault"})
+        await anext(generator)
+
+    generator = awkward()
+    asyncio.run(stop())
+    assert caplog.messages == ["a real fault"]

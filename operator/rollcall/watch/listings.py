@@ -70,6 +70,13 @@ def exact_listings(feeds: Iterable[Feed]) -> Iterator[None]:
         watching.continuous_watch = original
 
 
+def overlook_abandoned_watches(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """Kopf leaves a watch's nested generators open if it is stopped in the middle of an event. The
+    loop then closes them all at once, and reports those that get in each other's way."""
+    if "asyncgen" not in context:
+        loop.default_exception_handler(context)
+
+
 async def _swept(feed: Feed, stream: AsyncIterator[Any]) -> AsyncIterator[Body]:
     """Take in one listing, deleting whatever it lacks, and pass the watch after it on.
 
