@@ -144,6 +144,10 @@ async def thousand_instances(cluster: Cluster) -> None:
         times.append(time.perf_counter() - began)
     allowed = {"Rollcall": times, "the rate limit": [(1000 - rate.burst) / rate.per_second]}
     compare("1,000 new instances", "s", allowed, "at most 1.15x")
+    for path in (VIRTUAL_NODE.path(HOME, f"thousand-{number}") for number in range(ROUNDS)):
+        await cluster.kube.delete(path)
+        while await cluster.kube.get(path):  # noqa: ASYNC110
+            await asyncio.sleep(1)
 
 
 async def at_rest(cluster: Cluster, seconds: int = 20) -> None:

@@ -22,7 +22,7 @@ async def measure(cluster: Cluster) -> None:
     await dns_speed.measure(cluster)
     async with outputs.running(cluster):
         pass  # so that everything is published before memory is first read
-    print(cluster.sandbox.run(sys.executable, "-m", "benchmarks.turnover"), end="")
+    turnover(cluster)
     await outputs.ask_for_cloud_map(cluster, False)
     await cluster.grow(50_000)
     await slices.measure(cluster)
@@ -34,6 +34,11 @@ async def measure(cluster: Cluster) -> None:
         await outputs.at_rest(cluster)
         await outputs.thousand_instances(cluster)
         print(f"Peak memory with Cloud Map and identity: {peak_mib(pid):.0f} MiB")
+    turnover(cluster)
+
+
+def turnover(cluster: Cluster) -> None:
+    print(cluster.sandbox.run(sys.executable, "-m", "benchmarks.turnover"), end="", flush=True)
 
 
 async def main() -> None:

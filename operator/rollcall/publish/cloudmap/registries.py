@@ -97,7 +97,9 @@ class Registries:
             del self._arns[each]
             self.changed(each)
         self._desired.pop(arn, None)
-        if not self._targets[arn]:
+        if self._targets[arn]:
+            self._invalidate(arn)
+        else:
             del self._by_arn[arn]
             self._unconverged.discard(arn)
             self._holding.discard(arn)
