@@ -17,4 +17,5 @@ def demo() -> None:
         sandbox.start_operator()
         Demo(sandbox, console).run()
     shutil.rmtree(directory)  # after a failure, its logs stay
-    console.print("\nAll of that was checked. To try it by hand: rollcall sandbox up", style="bold")
+    command = "rollcall sandbox up" if shutil.which("rollcall") else "make sandbox"
+    console.print(f"\nAll of that was checked. To try it by hand: {command}", style="bold")

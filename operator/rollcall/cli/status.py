@@ -107,7 +107,8 @@ def _row(source: Body) -> list[object]:
         source["outputs"].get(name, {}).get("reason", "-")
         for name in ("cloudMap", "endpointSlices")
     )
-    counts = len(source["readyPods"]), len(source["notReadyPods"])
+    more = "+" if source["outsideBackends"] else ""
+    counts = f"{len(source['readyPods'])}{more}", len(source["notReadyPods"])
     return [source["namespace"], f"{source['kind']}/{source['name']}", *counts, *states]
 
 
@@ -116,4 +117,6 @@ def _remarks(source: Body) -> list[str]:
     messages = (
         each["message"] for each in source["outputs"].values() if each["reason"] != "Synced"
     )
-    return list(filter(None, dict.fromkeys([source["problem"], *messages, *unready])))
+    outside = some_of(source["outsideBackends"])
+    uncounted = outside and f"Not counted: the endpoints of {outside}."
+    return list(filter(None, dict.fromkeys([source["problem"], *messages, *unready, uncounted])))

@@ -60,9 +60,11 @@ def _advise(operation: str, code: str) -> tuple[str, str]:
     if code in _THROTTLED:
         return "Throttled", " Rollcall has slowed down, and will try again."
     if code in _DENIED:
-        return "AccessDenied", (
-            f" Allow servicediscovery:{operation}, and in a DNS namespace the Route 53 actions,"
-            " in Rollcall's IAM policy."
+        reads = operation.startswith(("Get", "List", "Discover"))
+        also = "" if reads else ", and in a DNS namespace the Route 53 actions,"
+        return (
+            "AccessDenied",
+            f" Allow servicediscovery:{operation}{also} in Rollcall's IAM policy.",
         )
     if code == "NoCredentials" or code in _BAD_CREDENTIALS:
         return "NoCredentials", (

@@ -23,6 +23,12 @@ OUTPUTS = {
     "export": EXPORTED,
     "clusterSet": EXPORT_MERGED,
 }
+_PENDING = {"status": "Unknown", "reason": "Pending", "message": ""}
+_PAUSED = {
+    "status": "Unknown",
+    "reason": "Paused",
+    "message": "App Mesh's controller is in charge.",
+}
 
 
 def overview(survey: Survey) -> Body:
@@ -74,13 +80,8 @@ def _source(survey: Survey, entry: Entry) -> Body:
     source = entry.source
     conditions = conditions_of({"status": survey.catalog.stored(source).status})
     used = {"cloudMap": source.cloud_map, "endpointSlices": source.backends}
-    unreported = {
-        "status": "Unknown",
-        "reason": "Paused" if source.paused else "Pending",
-        "message": "",
-    }
     outputs = {
-        name: {key: conditions.get(kind, unreported)[key] for key in unreported}
+        name: _PAUSED if source.paused else {k: conditions.get(kind, _PENDING)[k] for k in _PENDING}
         for name, kind in OUTPUTS.items()
         if used.get(name) or kind in conditions
     }
@@ -93,6 +94,7 @@ def _source(survey: Survey, entry: Entry) -> Body:
         **source.key._asdict(),
         "readyPods": pods(State.REGISTRABLE),
         "notReadyPods": pods(State.UNREADY, State.STRANDED),
+        "outsideBackends": [f"{b.kind}/{b.name}" for b in source.backends if b.is_outside],
         "outputs": outputs,
         "problem": problem.message if problem else None,
     }

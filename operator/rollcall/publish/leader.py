@@ -16,7 +16,7 @@ from rollcall.clients.cloudmap import CloudMap
 from rollcall.clients.dryrun import DryRunCloudMap
 from rollcall.clients.installation import Installation
 from rollcall.clients.kube import Kube
-from rollcall.model.problems import RollcallError
+from rollcall.model.problems import RollcallError, count_of
 from rollcall.publish.cloudmap.publisher import CloudMapPublisher
 from rollcall.publish.gates import GatePublisher
 from rollcall.publish.identity.publisher import IdentityPublisher
@@ -51,7 +51,7 @@ class Leader:
     async def publish(self, kube: Kube, before_aws_call: Callable[[], None]) -> None:
         """Runs until it is cancelled. The catalog must be current."""
         store = await self._load_records(kube)
-        log.info("Publishing for %d pods.", len(self.catalog.pods))
+        log.info("Publishing for %s.", count_of(len(self.catalog.pods), "pod"))
         with contextlib.closing(
             Aws(self.region or "", self.settings.rates, before_aws_call)
         ) as aws:

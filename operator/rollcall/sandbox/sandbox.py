@@ -68,7 +68,7 @@ class Sandbox:
         self.kubectl("wait", "--for=condition=Established", "crd", "--all")
         admin = f"127.0.0.1:{free_ports(1)[0]}"
         flags = ["--cluster-name=sandbox", "--cloud-map-allow=*", f"--admin-listen={admin}"]
-        flags.append(f"--dns-listen=127.0.0.1:{self.dns_port}")
+        flags += [f"--dns-listen=127.0.0.1:{self.dns_port}", f"--dns-zone={CLOUD_MAP_NAMESPACE}"]
         flags.append(f"--xds-listen=127.0.0.1:{self.xds_port}")
         self.processes.start("rollcall", [*ROLLCALL, "run", *flags])
         self.processes.wait_for("Rollcall", lambda: answers(f"http://{admin}/readyz"))

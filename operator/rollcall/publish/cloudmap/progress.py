@@ -106,7 +106,7 @@ def notes(source: Source, progress: Progress, registry: Registry) -> Iterator[Pr
 
 
 def synced(progress: Progress, target: Target, fields: Body, remarks: list[Problem]) -> Report:
-    count = f"{target} has {count_of(len(progress.registered), 'instance')}."
+    count = f"{target} has {count_of(len(progress.registered), 'instance')} from this source."
     message = " ".join([count, *(remark.message for remark in remarks)])
     reason = remarks[0].reason if remarks else "Synced"
     return Report(CLOUD_MAP_SYNCED, True, reason, message, fields, holds_source=True)
