@@ -104,7 +104,7 @@ class Kubelet:
             await self._kube.create(LEASE.path("kube-node-lease"), lease)
 
     async def _sync_pod(self, uid: str) -> bool:
-        if (pod := self._pods.get(uid)) is None:
+        if (pod := self._pods.get(uid)) is None or _is_vanishing(pod):
             self._runs.pop(uid, None)
             return False
         if (node := self._live_node(name := pod["spec"].get("nodeName", ""))) is None:
@@ -144,6 +144,13 @@ def _ignoring_conflicts(sync: Callable[[str], Awaitable[bool]]) -> Callable[[str
             return False
 
     return attempt
+
+
+def _is_vanishing(pod: Body) -> bool:
+    """The API server takes a write to such a pod as its cue to delete it. It does so by name,
+    which by then can be a successor's."""
+    metadata = pod["metadata"]
+    return metadata.get("deletionGracePeriodSeconds") == 0 and not metadata.get("finalizers")
 
 
 def _pod_ips(pod: Body, serial: int) -> list[str]:
