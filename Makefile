@@ -49,7 +49,7 @@ test-aws: .venv/.dev ## Run the Cloud Map contract tests against your own AWS ac
 chaos: .venv/.dev ## Run two replicas under churn and faults: make chaos SEEDS=7
 	$(BIN)/pytest -v --show-capture=no tests/e2e/test_chaos.py -k survives --seeds=$(SEEDS)
 
-bench: .venv/.dev ## Measure Rollcall beside its baselines (needs dnsperf; takes most of an hour)
+bench: .venv/.dev ## Measure Rollcall beside its baselines (needs dnsperf; takes 40 minutes)
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.spread
 	$(BIN)/python -m benchmarks.xds_push
