@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import gc
 import json
+import os
 import pickle
 import signal
 import socket
@@ -83,14 +84,17 @@ async def _read(updates: asyncio.StreamReader) -> Any:
     return pickle.loads(await updates.readexactly(int.from_bytes(await updates.readexactly(4))))
 
 
+def _tell(message: object) -> None:
+    with contextlib.suppress(BrokenPipeError):  # the parent has died, and the next read ends this
+        os.write(sys.stdout.fileno(), f"{json.dumps(message)}\n".encode())
+
+
 async def _report(responder: Responder) -> None:
     while True:
         await asyncio.sleep(1)
         counts, responder.counts = responder.counts, [0] * len(responder.counts)
         if any(counts):
-            print(
-                json.dumps({name: counts[rcode] for rcode, name in wire.RCODES.items()}), flush=True
-            )
+            _tell({name: counts[rcode] for rcode, name in wire.RCODES.items()})
 
 
 async def _main(udp: socket.socket, tcp: socket.socket) -> None:
@@ -106,7 +110,7 @@ async def _main(udp: socket.socket, tcp: socket.socket) -> None:
         first = not zones.loaded
         zones.update(*await _read(updates))
         if first:
-            print(json.dumps(LOADED), flush=True)
+            _tell(LOADED)
             gc.freeze()  # or each full collection would walk every record
 
 
