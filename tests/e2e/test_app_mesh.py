@@ -77,6 +77,11 @@ def test_taking_over_a_correct_registry_writes_nothing_and_only_once_the_control
         "Ready",
     ]
 
+    legacy.hold_lease(600)
+    assert "Paused" in space.cluster.rollcall("status", "-n", space.name).stdout
+    legacy.hold_lease(1)
+    eventually(lambda: "Paused" not in space.cluster.rollcall("status", "-n", space.name).stdout)
+
     # An adopted instance is ours, even if its pod goes while we are down.
     eventually(lambda: sorted(space.records()[0].get("adopted", ())), sorted(ips))
     operator.stop()
