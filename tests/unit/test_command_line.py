@@ -97,3 +97,13 @@ def test_an_unsupported_platform_is_told_so_unless_it_brings_its_own_programs(
     for name in str(caught.value).partition("put ")[2].partition(" in a")[0].split(", "):
         (tmp_path / name).touch(0o755)
     assert programs.find_programs(print)["etcd"] == tmp_path / "etcd"
+    with pytest.raises(RollcallError, match=r"put kube-apiserver, .*kubectl in a folder"):
+        programs.find_programs(print, "1.30")  # those in the folder may be of any version
+
+
+@pytest.mark.parametrize("version", ["1.29", "1.35", "1.3", "1.30.3", "latest", ""])
+def test_a_kubernetes_version_that_the_sandbox_lacks_is_refused_with_those_it_has(version):
+    result = CliRunner().invoke(cli.app, ["sandbox", "up", "--kubernetes-version", version])
+    assert result.exit_code == 2
+    assert "--kubernetes-version" in result.output
+    assert "one of 1.30, 1.31, 1.32, 1.33, 1.34" in result.output

@@ -15,6 +15,7 @@ import typer
 from rollcall.cli.options import parsed
 from rollcall.model.problems import RollcallError
 from rollcall.runtime.values import Address
+from rollcall.sandbox.programs import KUBERNETES_VERSIONS, kubernetes_version
 
 if TYPE_CHECKING:
     from rollcall.sandbox.sandbox import Sandbox
@@ -30,9 +31,19 @@ def up(
     operator: Annotated[
         bool, typer.Option(help="Install the CRDs and run Rollcall. Turn off to try the chart.")
     ] = True,
+    version: Annotated[
+        str | None,
+        typer.Option(
+            "--kubernetes-version",
+            metavar="1.MINOR",
+            help=f"From {KUBERNETES_VERSIONS[0]} to {KUBERNETES_VERSIONS[-1]}, the default.",
+        ),
+    ] = None,
 ) -> None:
     """Run a local cluster and a Cloud Map emulator until interrupted."""
-    with contextlib.suppress(KeyboardInterrupt), open_sandbox(directory) as sandbox:
+    if version is not None:
+        version = parsed(version, kubernetes_version, "--kubernetes-version")
+    with contextlib.suppress(KeyboardInterrupt), open_sandbox(directory, version) as sandbox:
         if operator:
             say(f"Rollcall is running; its metrics are at {sandbox.start_operator()}/metrics")
             say(
@@ -74,7 +85,7 @@ def discover(
 
 
 @contextlib.contextmanager
-def open_sandbox(directory: Path) -> Iterator["Sandbox"]:
+def open_sandbox(directory: Path, version: str | None = None) -> Iterator["Sandbox"]:
     if not all(map(importlib.util.find_spec, ("rattler", "cryptography", "dns"))):
         raise RollcallError(
             "NoSandbox",
@@ -83,7 +94,7 @@ def open_sandbox(directory: Path) -> Iterator["Sandbox"]:
     from rollcall.sandbox.sandbox import running_sandbox
 
     _interrupt_on_termination()
-    with running_sandbox(directory, say) as sandbox:
+    with running_sandbox(directory, say, version) as sandbox:
         yield sandbox
 
 

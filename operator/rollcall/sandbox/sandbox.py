@@ -111,8 +111,10 @@ class Sandbox:
 
 
 @contextmanager
-def running_sandbox(directory: Path, say: Callable[[str], None]) -> Iterator[Sandbox]:
-    programs = find_programs(say)
+def running_sandbox(
+    directory: Path, say: Callable[[str], None], kubernetes_version: str | None = None
+) -> Iterator[Sandbox]:
+    programs = find_programs(say, kubernetes_version)
     directory = directory.absolute()
     with ExitStack() as stack:
         state = stack.enter_context(_occupied(directory))

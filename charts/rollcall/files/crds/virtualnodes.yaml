@@ -128,11 +128,16 @@ spec:
                             description: A number, or the name of a container port.
                             x-kubernetes-int-or-string: true
                             maxLength: 15
+                            pattern: ^[a-z0-9]+(-[a-z0-9]+)*$
+                            # A name must also have a letter. Before 1.34, Kubernetes ignores
+                            # maxLength when it estimates a rule's cost on an int-or-string, and
+                            # refuses the CRD if the rule uses matches() or `type(self) == int`.
                             x-kubernetes-validations:
                               - message: must be 1-65535, or the name of a container port
                                 rule: >-
-                                  type(self) == int ? self >= 1 && self <= 65535
-                                  : self.matches('^[a-z0-9]+(-[a-z0-9]+)*$') && self.matches('[a-z]')
+                                  type(self) in [int] ? self >= 1 && self <= 65535
+                                  : [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14]
+                                  .exists(i, i < size(self) && self.charAt(i) >= 'a')
                           protocol:
                             description: What is spoken on the port.
                             type: string
