@@ -13,6 +13,7 @@ from kubernetes.aio import config
 from kubernetes.aio.client import Configuration
 
 from rollcall import __version__
+from rollcall.clients.kubeconfig import read_context
 from rollcall.model.problems import RollcallError
 
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
@@ -107,7 +108,7 @@ def _signed(request: aiohttp.ClientRequest, credentials: _Credentials) -> aiohtt
 
 def _current_context(path: str) -> str:
     try:
-        return str(config.list_kube_config_contexts(path)[1]["name"])
+        return read_context(path).name
     except Exception as error:
         raise _unusable(path, error) from error
 
@@ -130,11 +131,12 @@ async def _load(path: str | None, context: str | None, tls: ssl.SSLContext) -> _
 
 async def _load_kubeconfig(found: Any, path: str, context: str | None) -> str:
     found.proxy = None
-    loader = await config.load_kube_config(path, context, found, persist_config=False)
+    chosen = read_context(path, context)
+    await config.load_kube_config_from_dict(chosen.to_kubeconfig(), client_configuration=found)
     # The loader only logs a plugin's failure, and would go on anonymously.
-    if "exec" in (loader._user or ()) and not (found.api_key or found.cert_file):
-        raise ValueError(f"its exec plugin {loader._user['exec']['command']!r} failed")
-    return str(loader.current_context["context"].get("namespace") or "default")
+    if "exec" in chosen.user and not (found.api_key or found.cert_file):
+        raise ValueError(f"its exec plugin {chosen.user['exec']['command']!r} failed")
+    return chosen.namespace
 
 
 def _update_tls(tls: ssl.SSLContext, found: Any) -> None:
