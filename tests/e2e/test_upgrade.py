@@ -1,0 +1,94 @@
+"""Today's code on what the release stored. tests/release/README.md describes that state."""
+
+import pytest
+
+from rollcall.sandbox.sandbox import running_sandbox
+from tests.harness.appmesh import install_crds
+from tests.harness.cluster import Cluster
+from tests.harness.emulator import READS
+from tests.harness.waiting import eventually
+from tests.release import names, state
+from tests.release.running import COLLECTIONS, SOURCES, objects, running
+
+# The services that outlast every source, with the instances that were never Rollcall's.
+KEPT = {
+    "shop/heir": [],
+    "shop/retained": [],
+    "shop/shared": ["198.19.2.1"],
+    "shop/theirs": ["198.19.1.4"],
+}
+
+
+@pytest.fixture
+def upgraded(tmp_path):
+    """A cluster of the test's own, since the records and `cleanup` are for a whole one."""
+    with running_sandbox(tmp_path, print) as sandbox:
+        cluster = Cluster(sandbox)
+        install_crds(cluster)
+        cluster.emulator.tune()
+        yield cluster
+
+
+def writes(cluster):
+    return [
+        (call["operation"], call["service"], call["instance"])
+        for call in cluster.emulator.journal()
+        if not call["operation"].startswith(READS)
+    ]
+
+
+def service_names(cluster):
+    namespaces = "shop", "shop.internal"
+    return {f"{each}/{name}" for each in namespaces for name in cluster.emulator.services(each)}
+
+
+def instances(cluster):
+    services = state.services(state.cloud_map(cluster.emulator))
+    return {name: sorted(each["Instances"]) for name, each in services.items()}
+
+
+def test_the_operator_takes_over_with_no_write_serves_the_same_names_and_cleans_up(upgraded):
+    stored = state.restore(upgraded)
+    assert state.cloud_map(upgraded.emulator) == stored["cloudMap"]
+    services = state.services(stored["cloudMap"])
+    before, slices = writes(upgraded), objects(upgraded, "endpointslice")
+
+    with running(upgraded) as started:
+        started.wait_until_settled(services)
+
+        assert names.missing("served", names.served(started)) == []
+        assert writes(upgraded)[len(before) :] == []
+        assert objects(upgraded, "endpointslice") == slices
+        assert started.operator.writes("endpointslices") == 0
+
+        # It was quiet because all was in order: it knows each of web-0's instances for its own.
+        upgraded.api.delete(f"{COLLECTIONS['pod']}/web-0", gracePeriodSeconds=0)
+        ip = "198.19.1.1"
+        expected = [
+            ("DeregisterInstance", name, ip) for name, s in services.items() if ip in s["Instances"]
+        ]
+        eventually(lambda: sorted(set(writes(upgraded)[len(before) :])), sorted(expected))
+        eventually(lambda: ip in str(objects(upgraded, "endpointslice")), False)
+
+        for kind in SOURCES:
+            upgraded.api.delete(COLLECTIONS[kind])
+
+        eventually(lambda: state.records(upgraded), {})
+        eventually(lambda: service_names(upgraded), set(KEPT))
+        assert instances(upgraded) == KEPT
+        for kind in (*SOURCES, "endpointslice"):
+            eventually(lambda kind=kind: objects(upgraded, kind), [])
+
+
+def test_cleanup_removes_what_the_release_left(upgraded):
+    state.restore(upgraded)
+
+    # A run that stops asks to be run again. Two records of one service can make it stop.
+    eventually(lambda: upgraded.rollcall("cleanup", "--yes").stderr, "", timeout=60)
+
+    assert instances(upgraded) == KEPT
+    assert state.records(upgraded) == {}
+    assert objects(upgraded, "endpointslice") == objects(upgraded, "localinstances") == []
+    for body in objects(upgraded, "virtualnode") + objects(upgraded, "service"):
+        assert not body["metadata"].get("finalizers")
+        assert not body.get("status", {}).get("conditions")
