@@ -17,8 +17,8 @@ from rollcall import app
 from rollcall.runtime.collector import TRIM_PERIOD
 from rollcall.runtime.settings import Settings
 from rollcall.runtime.values import Address
-from rollcall.watch.feed import Subject
-from rollcall.watch.handlers import subjects_for
+from rollcall.watch.handlers import watch_specs
+from rollcall.watch.informer import WatchSpec
 
 REPLACEMENTS = 200_000
 
@@ -32,7 +32,7 @@ async def mib_at_rest() -> float:
             return resident_mib(os.getpid())
 
 
-async def replace(handler: Subject, uids: list[str]) -> None:
+async def replace(handler: WatchSpec, uids: list[str]) -> None:
     """Each pod's successor has a new name, UID and address."""
     for serial in range(REPLACEMENTS):
         number = serial % len(uids)
@@ -49,17 +49,17 @@ async def replace(handler: Subject, uids: list[str]) -> None:
 
 
 async def main() -> None:
-    def noting(*arguments: Any) -> list[Subject]:
-        started.set_result((subjects := subjects_for(*arguments), arguments[1].catalog))
-        return subjects
+    def noting(*arguments: Any) -> list[WatchSpec]:
+        started.set_result((specs := watch_specs(*arguments), arguments[1].catalog))
+        return specs
 
     started = asyncio.get_running_loop().create_future()
-    with mock.patch.object(app, "subjects_for", noting):
+    with mock.patch.object(app, "watch_specs", noting):
         running = asyncio.create_task(app.run(Settings(admin_listen=Address("127.0.0.1", 0))))
-        subjects, catalog = await started
+        specs, catalog = await started
     before = await mib_at_rest()
     uids = sorted(catalog.pods, key=lambda uid: int(catalog.pods[uid].name.removeprefix("pod-")))
-    await replace(subjects[0], uids)
+    await replace(specs[0], uids)
     after = await mib_at_rest()
     print(
         f"Memory after {REPLACEMENTS:,} replacements: {after:.0f} MiB, from {before:.0f}; "

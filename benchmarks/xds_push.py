@@ -20,7 +20,7 @@ from benchmarks import workload
 from benchmarks.figures import ROUNDS, compare, cpu_seconds, resident_mib
 from rollcall.catalog.names import Names
 from rollcall.catalog.snapshots import Snapshots
-from rollcall.catalog.state import State
+from rollcall.catalog.state import ClusterState
 from rollcall.model.names import NameRules
 from rollcall.model.nodes import parse_node
 from rollcall.model.pods import parse_pod
@@ -55,7 +55,7 @@ async def serve_rollcall(port: int) -> None:
         status = workload.pod_status(number, ready=ready)
         catalog.put_pod(parse_pod(workload.as_stored(body, status=status)))
 
-    state = State(Settings(), "benchmark")
+    state = ClusterState(Settings(), "benchmark")
     catalog = state.catalog
     names = Names(catalog, NameRules("cluster.local", (), ()))
     for number in range(workload.NODES):

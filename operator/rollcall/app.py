@@ -11,7 +11,7 @@ from typing import Protocol
 from rollcall import __version__
 from rollcall.catalog.names import Names
 from rollcall.catalog.snapshots import Snapshots
-from rollcall.catalog.state import State
+from rollcall.catalog.state import ClusterState
 from rollcall.clients.aws import find_region
 from rollcall.clients.dryrun import DryRunKube
 from rollcall.clients.elector import Elector, Term
@@ -27,7 +27,7 @@ from rollcall.runtime.settings import Settings
 from rollcall.serve.admin import Reporter, serve_admin
 from rollcall.serve.dns.server import DnsServer
 from rollcall.serve.dns.zones import Config
-from rollcall.watch.handlers import subjects_for
+from rollcall.watch.handlers import watch_specs
 from rollcall.watch.watcher import Watcher
 
 log = logging.getLogger(__name__)
@@ -53,12 +53,12 @@ async def run(settings: Settings) -> None:
         log.warning("Any namespace may publish to any Cloud Map service; see --cloud-map-allow.")
     async with Kube.connect() as kube:
         installation = await discover(kube, settings.cluster_name, settings.state_namespace)
-        state = State(settings, installation.cluster_name)
+        state = ClusterState(settings, installation.cluster_name)
         rules = NameRules(settings.cluster_domain, settings.dns_zone, settings.cloud_map_allow)
         names = Names(state.catalog, rules) if settings.serves_names else None
         leader = Leader(settings, installation, region, state, names)
-        subjects = subjects_for(settings, state, installation.state_namespace)
-        watcher = Watcher(subjects, settings.watch_namespace, kube)
+        specs = watch_specs(settings, state, installation.state_namespace)
+        watcher = Watcher(specs, settings.watch_namespace, kube)
         await watcher.check()
         importer = Importer(state.shards.imports, settings, region)
         services = [importer, *_optional_services(leader, watcher)]
@@ -103,7 +103,7 @@ def _optional_services(leader: Leader, watcher: Watcher) -> Iterator[_Service]:
 
 
 async def _synced(watcher: Watcher, importer: Importer) -> None:
-    await watcher.catch_up(0)
+    await watcher.wait_for_sync(0)
     await importer.first_polls()
 
 
@@ -134,13 +134,13 @@ async def _lead(watcher: Watcher, leader: Leader, kube: Kube, term: Term) -> Non
         term.check()
         _count_write(resource)
 
-    await watcher.catch_up(term.began)  # a standby can be behind without knowing it
+    await watcher.wait_for_sync(term.began)  # a standby can be behind without knowing it
     await leader.publish(kube.guarded(before_write), term.check)
 
 
 async def _rehearse(watcher: Watcher, leader: Leader, kube: Kube) -> None:
     log.warning("This is a dry run: nothing is written anywhere, the Lease included.")
-    await watcher.catch_up(0)
+    await watcher.wait_for_sync(0)
     await leader.publish(DryRunKube(kube), lambda: None)
 
 

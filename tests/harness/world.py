@@ -4,7 +4,7 @@ import itertools
 
 from rollcall.catalog.names import Names
 from rollcall.catalog.snapshots import Snapshots
-from rollcall.catalog.state import State
+from rollcall.catalog.state import ClusterState
 from rollcall.model.names import NameRules
 from rollcall.runtime.settings import Settings
 from rollcall.serve.xds.cache import Cache
@@ -15,7 +15,7 @@ from tests.harness import records
 class World:
     def __init__(self, name="here", **flags):
         self.settings = Settings.read({"xds_listen": "127.0.0.1:0", **flags})
-        self.state, self.ips = State(self.settings, name), {}
+        self.state, self.ips = ClusterState(self.settings, name), {}
         self.catalog, self.slices, self.shards = (
             self.state.catalog,
             self.state.slices,

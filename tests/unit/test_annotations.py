@@ -39,7 +39,7 @@ def test_every_option_with_spaces_any_case_and_trailing_commas():
             "backends": " VirtualNode / blue ,virtualnode/red, virtualnode/blue,",
         }
     )
-    assert found.complaint is None
+    assert found.spec_warning is None
     assert [backend.name for backend in found.backends] == ["blue", "red"]
     assert found.cloud_map == CloudMapSpec(
         target=Target("shop.internal", "api"),
@@ -82,8 +82,8 @@ def test_a_mistake_is_named_and_the_last_valid_annotations_stay_in_force(key, te
 
     after = read({**before.accepted, key: text}, before.accepted)
 
-    assert after.complaint.reason == "InvalidAnnotation"
-    assert cause in after.complaint.message
+    assert after.spec_warning.reason == "InvalidAnnotation"
+    assert cause in after.spec_warning.message
     assert (after.cloud_map, after.backends, after.accepted) == (
         before.cloud_map,
         before.backends,
@@ -96,13 +96,13 @@ def test_beside_an_unknown_key_a_missing_key_is_not_a_removal():
     found = read(
         {"cloudmap": "shop.internal/api", "cloud-map-ttl": "7"}, VALID, selector={"a": "b"}
     )
-    assert "did you mean rollcall.dev/cloud-map?" in found.complaint.message
+    assert "did you mean rollcall.dev/cloud-map?" in found.spec_warning.message
     assert (found.cloud_map.target.service, found.cloud_map.ttl) == ("api", 7)
 
 
 def test_without_one_it_is():
     found = read({"cloud-map-ttl": "5"}, VALID)
-    assert (found.cloud_map, found.accepted, found.problem, found.complaint) == (
+    assert (found.cloud_map, found.accepted, found.problem, found.spec_warning) == (
         None,
         {},
         None,
@@ -112,7 +112,7 @@ def test_without_one_it_is():
 
 def test_with_nothing_to_fall_back_on_what_is_wanted_is_unknown():
     assert read({"cloud-map": "a/b/c"}, selector={"a": "b"}).problem
-    assert read({"backends": "blue"}).blind
+    assert read({"backends": "blue"}).selector_invalid
 
 
 @pytest.mark.parametrize(
@@ -121,7 +121,7 @@ def test_with_nothing_to_fall_back_on_what_is_wanted_is_unknown():
 )
 def test_backends_are_refused_where_they_do_not_belong(spec, cause):
     found = read({"backends": "virtualnode/blue"}, **spec)
-    assert cause in found.complaint.message
+    assert cause in found.spec_warning.message
     assert found.backends == ()
 
 
@@ -138,4 +138,4 @@ def test_renaming_the_port_that_is_named_changes_nothing_but_is_reported():
     after = interpret(renamed, interpret(renamed, before.accepted).accepted)
 
     assert (after.cloud_map, after.problem) == (before.cloud_map, None)
-    assert "(web)" in after.complaint.message
+    assert "(web)" in after.spec_warning.message

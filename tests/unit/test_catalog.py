@@ -113,7 +113,7 @@ def test_after_any_events_it_equals_a_catalog_computed_from_scratch(history):
         changed = {key for key in before | after if before.get(key) != after.get(key)}
         assert announced >= changed
         if event[0] != "source":  # and then no other entry is recomputed
-            assert all(catalog.entries[key].source.blind for key in announced - changed)
+            assert all(catalog.entries[key].source.selector_invalid for key in announced - changed)
         assert catalog.unready_nodes == {n.name for n in catalog.nodes.values() if not n.ready}
         before = after
 

@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 from rollcall import cli
 from rollcall.model.cloudmap import Target
 from rollcall.model.problems import RollcallError
-from rollcall.model.tenancy import AllowRule, refusal
+from rollcall.model.tenancy import AllowRule, denied_reason
 from rollcall.runtime.values import Address, duration
 from rollcall.sandbox import programs
 
@@ -74,9 +74,9 @@ def test_durations(text, seconds):
 
 def test_allow_rules_are_globs():
     rules = [AllowRule.parse("team-*=*.internal/api-?")]
-    assert refusal(rules, "team-a", Target("shop.internal", "api-1")) is None
-    assert refusal(rules, "other", Target("shop.internal", "api-1")).reason == "Forbidden"
-    assert refusal(rules, "team-a", Target("shop.internal", "web")).reason == "Forbidden"
+    assert denied_reason(rules, "team-a", Target("shop.internal", "api-1")) is None
+    assert denied_reason(rules, "other", Target("shop.internal", "api-1")).reason == "Forbidden"
+    assert denied_reason(rules, "team-a", Target("shop.internal", "web")).reason == "Forbidden"
 
 
 def test_help_imports_nothing_heavy():

@@ -1,6 +1,6 @@
 import pytest
 
-from rollcall.model.members import State, resolve
+from rollcall.model.members import PodState, resolve
 from rollcall.model.pods import PortRef, canonical_ip
 from tests.harness.records import condition, node, pod
 
@@ -18,22 +18,22 @@ def gated(*gates, **outcomes):
 @pytest.mark.parametrize(
     ("subject", "host", "state"),
     [
-        (pod(), node(), State.REGISTRABLE),
-        (pod(), None, State.REGISTRABLE),
-        (pod(ips=()), node(), State.IGNORED),
-        (pod(phase="Failed"), node(), State.IGNORED),
-        (pod(phase="Succeeded", terminating=True), node(), State.IGNORED),
-        (pod(terminating=True), node(), State.TERMINATING),
-        (pod(ready=False), node(), State.UNREADY),
-        (pod(conditions=[]), node(), State.UNREADY),
-        (pod(conditions=[CONTAINERS_READY, condition("Ready", False)]), node(), State.STRANDED),
-        (gated(OURS), node(), State.REGISTRABLE),
-        (gated(APP_MESH), node(), State.REGISTRABLE),
-        (gated(OURS), node(ready=False), State.STRANDED),
-        (gated(OURS), None, State.STRANDED),
-        (gated(OURS, "other"), node(), State.UNREADY),
-        (gated(OURS, "other", other=False), node(), State.UNREADY),
-        (gated(OURS, "other", other=True), node(), State.REGISTRABLE),
+        (pod(), node(), PodState.REGISTRABLE),
+        (pod(), None, PodState.REGISTRABLE),
+        (pod(ips=()), node(), PodState.IGNORED),
+        (pod(phase="Failed"), node(), PodState.IGNORED),
+        (pod(phase="Succeeded", terminating=True), node(), PodState.IGNORED),
+        (pod(terminating=True), node(), PodState.TERMINATING),
+        (pod(ready=False), node(), PodState.UNREADY),
+        (pod(conditions=[]), node(), PodState.UNREADY),
+        (pod(conditions=[CONTAINERS_READY, condition("Ready", False)]), node(), PodState.NODE_LOST),
+        (gated(OURS), node(), PodState.REGISTRABLE),
+        (gated(APP_MESH), node(), PodState.REGISTRABLE),
+        (gated(OURS), node(ready=False), PodState.NODE_LOST),
+        (gated(OURS), None, PodState.NODE_LOST),
+        (gated(OURS, "other"), node(), PodState.UNREADY),
+        (gated(OURS, "other", other=False), node(), PodState.UNREADY),
+        (gated(OURS, "other", other=True), node(), PodState.REGISTRABLE),
     ],
 )
 def test_state(subject, host, state):
@@ -64,3 +64,8 @@ def test_a_named_port_needs_its_protocol_and_may_be_a_sidecars():
 
     assert [subject.port(PortRef(name)) for name in ("p1", "p2", "p3")] == [9, 2, None]
     assert subject.port(PortRef("p1", "UDP")) is None
+
+
+def test_the_public_names_of_the_states():
+    labels = [state.label for state in PodState]
+    assert labels == ["ignored", "terminating", "unready", "stranded", "registrable"]

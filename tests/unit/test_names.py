@@ -4,7 +4,7 @@ import pytest
 
 from rollcall.catalog.names import Names
 from rollcall.catalog.snapshots import Snapshots
-from rollcall.catalog.state import State
+from rollcall.catalog.state import ClusterState
 from rollcall.model.contracts import contract_of
 from rollcall.model.names import NameClaim, NameRules
 from rollcall.model.problems import Problem, RollcallError
@@ -22,7 +22,7 @@ ELSEWHERE = {"namespaceName": "unserved"}
 
 
 def catalog_of(*sources):
-    state = State(Settings(), "here")
+    state = ClusterState(Settings(), "here")
     catalog = state.catalog
     names = Names(catalog, RULES)
     for source in sources:

@@ -41,7 +41,7 @@ async def test_duplicates_merge_and_a_key_added_while_it_runs_goes_again_afterwa
 
 
 async def test_a_lone_change_goes_at_once_and_a_burst_is_batched():
-    async with running(rest=1) as (queue, runs):
+    async with running(min_interval=1) as (queue, runs):
         for pause in (0.25, 0.25, 9.5, 0):
             queue.add("a")
             await asyncio.sleep(pause)

@@ -69,4 +69,4 @@ class Exports:
             pods = ready_pods(source, contract, members)
         backends = in_order(pod._replace(cluster=self.cluster) for pod in pods)
         since = exported_since(self._catalog.stored(source).status)
-        return Export(contract, since, backends, unknown=self._catalog.is_unremembered(key))
+        return Export(contract, since, backends, unknown=self._catalog.members_unknown(key))

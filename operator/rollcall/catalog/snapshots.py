@@ -7,7 +7,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from rollcall.catalog.names import Names
-from rollcall.catalog.state import State
+from rollcall.catalog.state import ClusterState
 from rollcall.catalog.store import Entry
 from rollcall.model.backends import Backend, in_order, ready_endpoints, ready_pods, service_pods
 from rollcall.model.contracts import Contract, usable_contract_of
@@ -19,7 +19,7 @@ from rollcall.runtime.signals import Signal
 
 log = logging.getLogger(__name__)
 
-_REST = 0.02  # a lone change goes at once, and a burst is batched
+_MIN_INTERVAL = 0.02  # a lone change goes at once, and a burst is batched
 
 
 class Publication(NamedTuple):
@@ -51,7 +51,9 @@ class Snapshot(NamedTuple):
 class Snapshots:
     """`entries` changes only inside `publish`, between events, so no reader sees half a change."""
 
-    def __init__(self, state: State, names: Names, *, behind_cluster_ips: bool = False) -> None:
+    def __init__(
+        self, state: ClusterState, names: Names, *, behind_cluster_ips: bool = False
+    ) -> None:
         """DNS has no use for the backends behind a cluster IP, which are most of them."""
         self.revision = 0
         self._catalog = catalog = state.catalog
@@ -102,7 +104,7 @@ class Snapshots:
                     was_unknown = latest.unknown
                     unseen.clear()
                     yield latest._replace(changed=changed)
-                    await asyncio.sleep(_REST)
+                    await asyncio.sleep(_MIN_INTERVAL)
                 await outdated.wait()
 
     def _touch(self, key: SourceKey) -> None:
@@ -129,7 +131,7 @@ class Snapshots:
         direct = [claim.name for claim in granted if claim.extra or not service]
         pods = ready_pods(source, contract, self._catalog.members_of(key)) if direct else ()
         backends = dict.fromkeys(direct, in_order(pods))
-        if not service and self._catalog.is_unremembered(key):
+        if not service and self._catalog.members_unknown(key):
             self._unremembered[key] = [claim.name for claim in granted if not claim.shared]
         if own and service and self._has_backends(service):
             backends[own] = in_order(self._behind(service, contract, entry))

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Set
 from dataclasses import replace
 
+from rollcall.catalog.by_name import ByNameIndex
 from rollcall.catalog.meshes import Meshes
-from rollcall.catalog.namesakes import Namesakes
 from rollcall.model.annotations import interpret
 from rollcall.model.appmesh import AppMeshNode
 from rollcall.model.problems import Problem
@@ -17,15 +17,15 @@ from rollcall.runtime.multimap import MultiMap
 class Sources:
     def __init__(self, meshes: Meshes) -> None:
         self._meshes = meshes
-        self.records: Namesakes[SourceKey, Source] = Namesakes()
+        self.records: ByNameIndex[SourceKey, Source] = ByNameIndex()
         self.last_valid: dict[SourceKey, Mapping[str, str]] = {}
         """A Service's annotations: the one thing in the catalog that depends on history."""
         self._backends: dict[SourceKey, tuple[SourceKey, ...]] = {}
-        self._fronts: MultiMap[SourceKey, SourceKey] = MultiMap()
+        self._services_using: MultiMap[SourceKey, SourceKey] = MultiMap()
 
-    def fronts(self, backend: SourceKey) -> Set[SourceKey]:
+    def services_using(self, backend: SourceKey) -> Set[SourceKey]:
         """The Services that name this backend, whether or not it exists."""
-        return self._fronts[backend]
+        return self._services_using[backend]
 
     def settle(self, key: SourceKey) -> tuple[Source | None, tuple[Selector, ...]]:
         """The source as it stands now, and the selectors whose union gives its members."""
@@ -42,14 +42,16 @@ class Sources:
         found = (self.records.current(backend) for backend in source.backends)
         backends = [backend for backend in found if backend and backend.deleted is None]
         for backend in backends:
-            if backend.blind and backend.problem:
+            if backend.selector_invalid and backend.problem:
                 cause = f"The backend {backend.key.name} is invalid. {backend.problem.message}"
-                source = replace(source, problem=Problem("InvalidBackend", cause), blind=True)
+                source = replace(
+                    source, problem=Problem("InvalidBackend", cause), selector_invalid=True
+                )
         return source, tuple(s.selector for s in (source, *backends) if s.selector is not None)
 
     def _link(self, key: SourceKey, backends: tuple[SourceKey, ...]) -> None:
         for backend in self._backends.pop(key, ()):
-            self._fronts.discard(backend, key)
+            self._services_using.discard(backend, key)
         for backend in backends:
             self._backends[key] = backends
-            self._fronts.add(backend, key)
+            self._services_using.add(backend, key)

@@ -7,7 +7,7 @@ from rollcall.catalog.tables import Tables
 from rollcall.runtime.settings import Settings
 
 
-class State:
+class ClusterState:
     def __init__(self, settings: Settings, cluster_name: str) -> None:
         self.catalog = Catalog(settings.scope)
         self.slices = Slices()

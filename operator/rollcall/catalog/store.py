@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, field
 
+from rollcall.catalog.by_name import ByNameIndex
 from rollcall.catalog.index import LabelIndex
 from rollcall.catalog.meshes import Meshes
-from rollcall.catalog.namesakes import Namesakes
 from rollcall.catalog.sources import Sources
-from rollcall.model.members import Member, State, for_app_mesh, resolve
+from rollcall.model.members import Member, PodState, for_app_mesh, resolve
 from rollcall.model.nodes import Node
 from rollcall.model.pods import Pod
 from rollcall.model.sources import APP_MESH, EVERYTHING, Scope, Source, SourceKey, Stored
@@ -21,7 +21,7 @@ class Entry:
     source: Source
     members: dict[str, Member] = field(default_factory=dict)
     """Every selected pod by UID, the ignored ones too."""
-    counts: Counter[State] = field(default_factory=Counter)
+    counts: Counter[PodState] = field(default_factory=Counter)
 
 
 class Catalog:
@@ -44,11 +44,11 @@ class Catalog:
         self._unready_nodes: set[str] = set()
         self._stored: dict[str, Stored] = {}
         self._sources = Sources(self.meshes)
-        self._node_records: Namesakes[str, Node] = Namesakes()
+        self._node_records: ByNameIndex[str, Node] = ByNameIndex()
         self._labels = LabelIndex()
         self._pods_by_node: MultiMap[str | None, str] = MultiMap()
         self._selected_by: MultiMap[str, SourceKey] = MultiMap()
-        self._blind: MultiMap[str, SourceKey] = MultiMap()
+        self._with_invalid_selector: MultiMap[str, SourceKey] = MultiMap()
         self._last_selected: dict[SourceKey, set[str]] = {}
 
     @property
@@ -86,13 +86,13 @@ class Catalog:
         kept = self._last_selected.get(key, set()).difference(members)
         return [*members.values(), *(self._resolve(self._pods[u]) for u in kept if u in self._pods)]
 
-    def is_unremembered(self, key: SourceKey) -> bool:
+    def members_unknown(self, key: SourceKey) -> bool:
         """Its selector is invalid, and it may have had pods before this process started."""
         entry = self._entries[key]
-        return entry.source.blind and not (entry.members or self._last_selected[key])
+        return entry.source.selector_invalid and not (entry.members or self._last_selected[key])
 
-    def fronts(self, backend: SourceKey) -> Set[SourceKey]:
-        return self._sources.fronts(backend)
+    def services_using(self, backend: SourceKey) -> Set[SourceKey]:
+        return self._sources.services_using(backend)
 
     def put_pod(self, pod: Pod) -> None:
         old = self._pods.get(pod.uid)
@@ -156,8 +156,9 @@ class Catalog:
             self._join(key, member)
         for key in (*left, *keys):
             self.member_changed.emit((key, pod))
-        # A blind source cannot tell which pods were its own, yet must lose those that die.
-        for key in (*left, *keys, *self._blind[pod.namespace]):
+        # A source with an invalid selector cannot tell which pods were its own, yet it must lose
+        # those that die.
+        for key in (*left, *keys, *self._with_invalid_selector[pod.namespace]):
             self.entry_changed.emit(key)
 
     def _join(self, key: SourceKey, member: Member) -> None:
@@ -198,9 +199,9 @@ class Catalog:
     def _refresh_source(self, key: SourceKey) -> None:
         if self._update_entry(key):
             self._announce(key)
-            for front in list(self._sources.fronts(key)):
-                self._update_entry(front)
-                self._announce(front)  # if only because its backend has come or gone
+            for service in list(self._sources.services_using(key)):
+                self._update_entry(service)
+                self._announce(service)  # if only because its backend has come or gone
 
     def _announce(self, key: SourceKey) -> None:
         self.redefined.emit(key)
@@ -212,12 +213,12 @@ class Catalog:
         reselect = selectors != self._labels.selectors(key)
         if source == (entry and entry.source) and not reselect:
             return False
-        self._blind.discard(key.namespace, key)
+        self._with_invalid_selector.discard(key.namespace, key)
         kept = self._last_selected.pop(key, set())
         if source:
             self._entries.setdefault(key, Entry(source)).source = source
-            if source.blind:
-                self._blind.add(key.namespace, key)
+            if source.selector_invalid:
+                self._with_invalid_selector.add(key.namespace, key)
                 self._last_selected[key] = kept.union(self._entries[key].members)
         self._labels.set_selectors(key, selectors)
         moved = self._reselect(key) if reselect else ()

@@ -1,6 +1,6 @@
 """The LocalInstances objects, as the watch has shown them."""
 
-from rollcall.catalog.namesakes import Namesakes
+from rollcall.catalog.by_name import ByNameIndex
 from rollcall.model.tables import Table
 from rollcall.runtime.signals import Signal
 
@@ -8,7 +8,7 @@ from rollcall.runtime.signals import Signal
 class Tables:
     def __init__(self) -> None:
         self.changed: Signal[str] = Signal()
-        self.stored: Namesakes[str, Table] = Namesakes()
+        self.stored: ByNameIndex[str, Table] = ByNameIndex()
         self._highest: dict[str, int] = {}
 
     def highest_revision(self, table: Table) -> int:

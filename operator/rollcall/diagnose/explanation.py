@@ -7,7 +7,7 @@ from rollcall.catalog.store import Entry
 from rollcall.diagnose.cloudmap import Comparison, cloud_map_of, compare
 from rollcall.diagnose.survey import Survey
 from rollcall.model.bodies import ENDPOINT_SLICE, LOCAL_INSTANCES, Body
-from rollcall.model.members import Member, State
+from rollcall.model.members import Member, PodState
 from rollcall.model.pods import Pod
 from rollcall.model.problems import RollcallError
 from rollcall.model.slices import parse_slice
@@ -30,11 +30,11 @@ async def explain(survey: Survey, namespace: str, name: str) -> Body:
         "namespace": namespace,
         "ips": pod.ips,
         "node": pod.node,
-        "state": member.state.name.lower(),
+        "state": member.state.label,
         "why": _why(member),
         "closedGates": {gate: message or "" for gate, message in pod.closed_gates},
         "selectedBy": [
-            {"source": _short(e), "state": e.members[pod.uid].state.name.lower()} for e in entries
+            {"source": _short(e), "state": e.members[pod.uid].state.label} for e in entries
         ],
         "nearMisses": _near_misses(survey, pod),
         "published": [
@@ -48,11 +48,11 @@ async def explain(survey: Survey, namespace: str, name: str) -> Body:
 def _why(member: Member) -> str:
     pod = member.pod
     match member.state:
-        case State.IGNORED:
+        case PodState.IGNORED:
             return "it has finished" if pod.finished else "it has no IP yet"
-        case State.UNREADY if pod.containers_ready:
+        case PodState.UNREADY if pod.containers_ready:
             return "a readiness gate that is not Rollcall's is closed"
-        case State.UNREADY:
+        case PodState.UNREADY:
             return "its containers are not ready; see `kubectl describe pod`"
     return f"it {member.state.value}"
 

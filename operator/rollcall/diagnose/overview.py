@@ -12,7 +12,7 @@ from rollcall.model.conditions import (
     SLICES_SYNCED,
 )
 from rollcall.model.imports import CloudMapImport
-from rollcall.model.members import State
+from rollcall.model.members import PodState
 from rollcall.model.problems import RollcallError
 from rollcall.model.sources import IMPORT
 
@@ -85,15 +85,15 @@ def _source(survey: Survey, entry: Entry) -> Body:
         for name, kind in OUTPUTS.items()
         if used.get(name) or kind in conditions
     }
-    problem = source.complaint or source.problem
+    problem = source.spec_warning or source.problem
 
-    def pods(*states: State) -> list[str]:
+    def pods(*states: PodState) -> list[str]:
         return sorted(m.pod.name for m in entry.members.values() if m.state in states)
 
     return {
         **source.key._asdict(),
-        "readyPods": pods(State.REGISTRABLE),
-        "notReadyPods": pods(State.UNREADY, State.STRANDED),
+        "readyPods": pods(PodState.REGISTRABLE),
+        "notReadyPods": pods(PodState.UNREADY, PodState.NODE_LOST),
         "outsideBackends": [f"{b.kind}/{b.name}" for b in source.backends if b.is_outside],
         "outputs": outputs,
         "problem": problem.message if problem else None,

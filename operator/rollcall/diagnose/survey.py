@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from rollcall.catalog.state import State
+from rollcall.catalog.state import ClusterState
 from rollcall.catalog.store import Catalog, Entry
 from rollcall.clients.installation import Installation, discover, find_leases
 from rollcall.clients.kube import Kube
@@ -18,7 +18,7 @@ from rollcall.model.services import Service
 from rollcall.publish.last_valid import annotation_records, recall
 from rollcall.publish.records import RecordStore
 from rollcall.runtime.settings import Settings
-from rollcall.watch.handlers import subjects_for
+from rollcall.watch.handlers import watch_specs
 from rollcall.watch.watcher import Watcher
 
 
@@ -82,16 +82,16 @@ async def surveying(kube: Kube, namespace: str | None) -> AsyncIterator[Survey]:
         operator.settings, identity=False, endpoint_slices=False, dns_listen=None, xds_listen=None
     )
     settings = replace(settings, watch_namespace=(namespace,)) if namespace else settings
-    state = State(settings, operator.installation.cluster_name)
-    subjects = subjects_for(settings, state, operator.installation.state_namespace)
-    catalog, watcher = state.catalog, Watcher(subjects, settings.watch_namespace, kube)
+    state = ClusterState(settings, operator.installation.cluster_name)
+    specs = watch_specs(settings, state, operator.installation.state_namespace)
+    catalog, watcher = state.catalog, Watcher(specs, settings.watch_namespace, kube)
     await watcher.check()
     store = await RecordStore.load(kube, operator.installation.state_namespace)
     surveyor = asyncio.current_task()
     assert surveyor
     async with asyncio.TaskGroup() as tasks:
         watching = tasks.create_task(watcher.run(stop=surveyor.cancel))
-        await watcher.catch_up(0)
+        await watcher.wait_for_sync(0)
         recall(catalog, annotation_records(store, operator.installation.cluster_uid))
         yield Survey(kube, operator, catalog, store)
         watching.cancel()

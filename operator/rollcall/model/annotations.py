@@ -28,7 +28,7 @@ _BACKEND_KINDS = "virtualnode", IMPORT, CLUSTER_SET
 class _Reading(NamedTuple, Generic[T]):
     value: T | None
     accepted: Annotations
-    complaint: Problem | None
+    spec_warning: Problem | None
 
 
 def interpret(service: Service, last_valid: Annotations) -> Service:
@@ -44,17 +44,17 @@ def interpret(service: Service, last_valid: Annotations) -> Service:
     backends = _read(["backends"], written, last_valid, lambda a: _backends(a, service))
     if misplaced := "backends" in written and _misplaced_backends(service):
         earlier = _read(["backends"], last_valid, {}, lambda a: _backends(a, service))
-        backends = earlier._replace(complaint=misplaced)
+        backends = earlier._replace(spec_warning=misplaced)
     export = _read(["export"], written, last_valid, lambda a: _export(a["export"]))
-    lost_cloud_map = None if cloud_map.value else cloud_map.complaint or unknown
-    lost_backends = None if backends.value or service.selector else backends.complaint or unknown
+    lost_cloud_map = None if cloud_map.value else cloud_map.spec_warning or unknown
+    lost_backends = None if backends.value or service.selector else backends.spec_warning or unknown
     return replace(
         service,
         cloud_map=cloud_map.value,
         backends=backends.value or (),
         # A replica that has not read the last valid annotations must not end an export.
         exported=None
-        if export.value is None and (unknown or export.complaint)
+        if export.value is None and (unknown or export.spec_warning)
         else bool(export.value),
         accepted={
             **cloud_map.accepted,
@@ -62,9 +62,11 @@ def interpret(service: Service, last_valid: Annotations) -> Service:
             **backends.accepted,
             **export.accepted,
         },
-        complaint=_joined(unknown, cloud_map.complaint, backends.complaint, export.complaint),
+        spec_warning=_joined(
+            unknown, cloud_map.spec_warning, backends.spec_warning, export.spec_warning
+        ),
         problem=lost_cloud_map or lost_backends,
-        blind=bool(lost_backends),
+        selector_invalid=bool(lost_backends),
     )
 
 
@@ -210,8 +212,8 @@ def _keyword(key: str, text: str, choices: Sequence[str]) -> str:
     raise _wrong(key, text, " or ".join(choices))
 
 
-def _joined(*complaints: Problem | None) -> Problem | None:
-    found = [complaint for complaint in complaints if complaint]
+def _joined(*spec_warnings: Problem | None) -> Problem | None:
+    found = [spec_warning for spec_warning in spec_warnings if spec_warning]
     return Problem(found[0].reason, " ".join(each.message for each in found)) if found else None
 
 

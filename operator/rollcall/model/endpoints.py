@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import lru_cache
 
-from rollcall.model.members import Member, State
+from rollcall.model.members import Member, PodState
 from rollcall.model.pods import NamedPort, port_number
 from rollcall.model.services import Service, ServicePort
 from rollcall.model.slices import Endpoint, Group, SlicePort
@@ -12,7 +12,7 @@ _ZONE_HINTS = ("PreferClose", "PreferSameZone", "PreferSameNode")
 
 
 def is_listed(member: Member, service: Service) -> bool:
-    return member.state is not State.IGNORED and bool(member.node or service.publish_not_ready)
+    return member.state is not PodState.IGNORED and bool(member.node or service.publish_not_ready)
 
 
 def is_ready(member: Member, service: Service) -> bool:

@@ -7,27 +7,32 @@ from rollcall.model.nodes import Node
 from rollcall.model.pods import Pod
 
 
-class State(enum.Enum):
+class PodState(enum.Enum):
     IGNORED = "has no IP, or has finished"
     TERMINATING = "is being deleted"
     UNREADY = "has a container or a readiness gate that is not ready"
-    STRANDED = "was fine when last heard of, but its Node has been lost"
+    NODE_LOST = "was fine when last heard of, but its Node has been lost"
     REGISTRABLE = "is ready"
+
+    @property
+    def label(self) -> str:
+        """The state's public name, which `rollcall explain` prints."""
+        return "stranded" if self is PodState.NODE_LOST else self.name.lower()
 
 
 class Member(NamedTuple):
     pod: Pod
     node: Node | None
-    state: State
+    state: PodState
 
     @property
     def registrable(self) -> bool:
-        return self.state is State.REGISTRABLE
+        return self.state is PodState.REGISTRABLE
 
     @property
     def ready(self) -> bool:
         """As Kubernetes sees it, which waits for every gate."""
-        return self.state is not State.IGNORED and self.pod.ready and not self.pod.terminating
+        return self.state is not PodState.IGNORED and self.pod.ready and not self.pod.terminating
 
     @property
     def registrable_changed(self) -> float | None:
@@ -58,20 +63,20 @@ def for_app_mesh(member: Member) -> Member:
     )
 
 
-def _state(pod: Pod, node: Node | None) -> State:
+def _state(pod: Pod, node: Node | None) -> PodState:
     if pod.finished or not pod.ips:
-        return State.IGNORED
+        return PodState.IGNORED
     if pod.terminating:
-        return State.TERMINATING
+        return PodState.TERMINATING
     if not pod.containers_ready:
-        return State.UNREADY
+        return PodState.UNREADY
     if pod.ready:
-        return State.REGISTRABLE
+        return PodState.REGISTRABLE
     if not pod.awaits_gates:
         # A kubelet never writes this. The node controller does: it clears Ready and nothing else.
-        return State.STRANDED
+        return PodState.NODE_LOST
     if not pod.other_gates_open:
-        return State.UNREADY
+        return PodState.UNREADY
     # Only our own gate is closed, and it waits on Cloud Map. Losing the Node would leave this pod
     # exactly as it is, so the Node has to be asked.
-    return State.REGISTRABLE if node and node.ready else State.STRANDED
+    return PodState.REGISTRABLE if node and node.ready else PodState.NODE_LOST

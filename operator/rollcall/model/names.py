@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rollcall.model.problems import Problem
 from rollcall.model.sources import CLUSTER_SET, IMPORT, Source, SourceKey
-from rollcall.model.tenancy import AllowRule, hostname_refusal, refusal
+from rollcall.model.tenancy import AllowRule, denied_reason, hostname_denied_reason
 from rollcall.model.virtualnodes import VirtualNode
 
 NAMESPACES_KEY = "rollcall.dev/namespaces"
@@ -57,12 +57,12 @@ class NameRules(NamedTuple):
         if own := self.own_name(source.key):
             yield claim(own, extra=False)
         for hostname in source.hostnames if isinstance(source, VirtualNode) else ():
-            forbidden = hostname_refusal(self.allow, source.key.namespace, hostname)
+            forbidden = hostname_denied_reason(self.allow, source.key.namespace, hostname)
             yield self._objection(source.key, hostname) or forbidden or claim(hostname)
         if spec := source.cloud_map:
             name = f"{spec.target.service}.{spec.target.namespace}".lower()
             if self.zone_of(name) and is_name(name):
-                objection = refusal(self.allow, source.key.namespace, spec.target)
+                objection = denied_reason(self.allow, source.key.namespace, spec.target)
                 yield objection or self._objection(source.key, name) or claim(name, shared=True)
 
     def zone_of(self, name: str) -> str | None:

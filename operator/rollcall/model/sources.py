@@ -81,9 +81,9 @@ class Source:
     """None if the annotation that says so cannot be read."""
     problem: Problem | None = None
     """Why what it wants of Cloud Map is unknown, which is not the same as "nothing"."""
-    blind: bool = False
+    selector_invalid: bool = False
     """Because of `problem`, even which pods it means is unknown."""
-    complaint: Problem | None = None
+    spec_warning: Problem | None = None
     """A mistake that has been worked around."""
     paused: bool = False
     """Another controller is in charge of it for now, so nothing may be written for it."""
@@ -148,7 +148,7 @@ def specified(source: S, spec: Body, cloud_map: Callable[[], CloudMapSpec | None
         selector = spec.get("podSelector")
         return replace(source, selector=None if selector is None else parse_selector(selector))
     except RollcallError as error:
-        return replace(source, problem=error.problem, blind=True)
+        return replace(source, problem=error.problem, selector_invalid=True)
 
 
 def parse_stored(body: Body) -> Stored:

@@ -30,7 +30,7 @@ class AllowRule(NamedTuple):
         return all(map(fnmatchcase, (namespace, *target), self))
 
 
-def refusal(
+def denied_reason(
     rules: Sequence[AllowRule], namespace: str, target: Target, deed: str = "publish to"
 ) -> Problem | None:
     if not rules or any(rule.allows(namespace, target) for rule in rules):
@@ -42,14 +42,16 @@ def refusal(
     )
 
 
-def hostname_refusal(rules: Sequence[AllowRule], namespace: str, hostname: str) -> Problem | None:
+def hostname_denied_reason(
+    rules: Sequence[AllowRule], namespace: str, hostname: str
+) -> Problem | None:
     """A hostname that reads as a Cloud Map name must not be a way round the rules."""
     rules = [AllowRule(*map(str.lower, rule)) for rule in rules]
     dots = (at for at, character in enumerate(hostname) if character == ".")
     readings = (Target(hostname[at + 1 :], hostname[:at]) for at in dots)
-    refusals = [
-        refusal(rules, namespace, target)
+    reasons = [
+        denied_reason(rules, namespace, target)
         for target in readings
         if any(fnmatchcase(target.namespace, rule.cloud_map_namespace) for rule in rules)
     ]
-    return refusals[0] if refusals and all(refusals) else None
+    return reasons[0] if reasons and all(reasons) else None

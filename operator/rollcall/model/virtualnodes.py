@@ -38,7 +38,7 @@ def parse_virtual_node(body: Body) -> VirtualNode:
     try:
         node = replace(node, exported=is_exported(body["metadata"].get("annotations") or {}))
     except RollcallError as error:
-        node = replace(node, exported=None, complaint=error.problem)
+        node = replace(node, exported=None, spec_warning=error.problem)
     return specified(node, spec, lambda: _cloud_map(spec, listeners[0].port if listeners else None))
 
 

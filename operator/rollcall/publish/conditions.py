@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from rollcall.catalog.board import Report
+from rollcall.catalog.status import Condition
 from rollcall.catalog.store import Entry
 from rollcall.model.appmesh import AppMeshNode
 from rollcall.model.bodies import Body, conditions_of, format_time
@@ -13,7 +13,7 @@ from rollcall.model.conditions import (
     NAMES_GRANTED,
     SLICES_SYNCED,
 )
-from rollcall.model.members import State
+from rollcall.model.members import PodState
 from rollcall.model.problems import Problem
 from rollcall.model.services import Service
 from rollcall.model.sources import IMPORT, Source
@@ -36,7 +36,7 @@ PASSING_REASONS = {"Synced", "Syncing", "Pending"}
 """Those that call for no action."""
 
 
-def status_of(entry: Entry, reports: Sequence[Report], before: Body, now: float) -> Body:
+def status_of(entry: Entry, reports: Sequence[Condition], before: Body, now: float) -> Body:
     if isinstance(entry.source, Service):
         return _service_status(entry.source, reports, before, now)
     if isinstance(entry.source, AppMeshNode):
@@ -64,14 +64,14 @@ def transition(source: Source, before: Body, after: Body) -> Body | None:
 def _pod_counts(entry: Entry) -> Body:
     states = entry.counts
     return {
-        "readyPods": states[State.REGISTRABLE],
-        "notReadyPods": states[State.UNREADY] + states[State.STRANDED],
-        "ignoredPods": states[State.IGNORED] + states[State.TERMINATING],
+        "readyPods": states[PodState.REGISTRABLE],
+        "notReadyPods": states[PodState.UNREADY] + states[PodState.NODE_LOST],
+        "ignoredPods": states[PodState.IGNORED] + states[PodState.TERMINATING],
     }
 
 
 def _own_status(
-    source: Source, counts: Body, reports: Sequence[Report], before: Body, now: float
+    source: Source, counts: Body, reports: Sequence[Condition], before: Body, now: float
 ) -> Body:
     """Of the kinds that are Rollcall's own."""
     status = {"observedGeneration": source.generation, **counts}
@@ -80,7 +80,7 @@ def _own_status(
         if status.items() <= before.items():
             return before
         status = {**before, **status}
-    summary = _summary("Ready", source.problem or source.complaint, reports)
+    summary = _summary("Ready", source.problem or source.spec_warning, reports)
     return {
         **status,
         **{name: value for report in reports for name, value in report.fields.items()},
@@ -88,13 +88,13 @@ def _own_status(
     }
 
 
-def _service_status(service: Service, reports: Sequence[Report], before: Body, now: float) -> Body:
-    if problem := service.complaint or service.problem:
+def _service_status(
+    service: Service, reports: Sequence[Condition], before: Body, now: float
+) -> Body:
+    if problem := service.spec_warning or service.problem:
         # What is published may be in order, but it is not what the annotations now say.
         # An export keeps its condition, which holds its age.
-        reports = [
-            r if r.condition == EXPORTED else Report(r.condition, False, *problem) for r in reports
-        ]
+        reports = [r if r.type == EXPORTED else Condition(r.type, False, *problem) for r in reports]
     if any(report.synced is None for report in reports):
         return before
     if reports or problem:
@@ -102,7 +102,7 @@ def _service_status(service: Service, reports: Sequence[Report], before: Body, n
     return _beside_others(_conditions(reports, 0, before, now), _SERVICE_CONDITIONS, before)
 
 
-def _app_mesh_status(node: Source, reports: Sequence[Report], before: Body, now: float) -> Body:
+def _app_mesh_status(node: Source, reports: Sequence[Condition], before: Body, now: float) -> Body:
     """Only the fields that AWS's schema keeps."""
     if any(report.synced is None for report in reports):
         return before
@@ -120,28 +120,30 @@ def _beside_others(conditions: list[Body], our_types: set[str], before: Body) ->
     return rest | ({"conditions": kept} if kept else {})
 
 
-def _summary(kind: str, problem: Problem | None, reports: Sequence[Report]) -> Report:
+def _summary(kind: str, problem: Problem | None, reports: Sequence[Condition]) -> Condition:
     """True when every output in use matches the desired state, be that zero pods."""
     if problem:
-        return Report(kind, False, *problem)
+        return Condition(kind, False, *problem)
     reports = [report for report in reports if not report.advisory]
     if unsynced := [report for report in reports if not report.synced]:
         worst = min(unsynced, key=lambda report: report.reason in PASSING_REASONS)
-        return Report(kind, worst.synced, worst.reason, worst.message)
+        return Condition(kind, worst.synced, worst.reason, worst.message)
     reason = next((report.reason for report in reports if report.reason != "Synced"), "Synced")
-    return Report(kind, True, reason, " ".join(r.message for r in reports) or "Resolved.")
+    return Condition(kind, True, reason, " ".join(r.message for r in reports) or "Resolved.")
 
 
-def _conditions(reports: Sequence[Report], generation: int, before: Body, now: float) -> list[Body]:
+def _conditions(
+    reports: Sequence[Condition], generation: int, before: Body, now: float
+) -> list[Body]:
     old = conditions_of({"status": before})
-    return [_condition(each, old.get(each.condition, {}), generation, now) for each in reports]
+    return [_condition(each, old.get(each.type, {}), generation, now) for each in reports]
 
 
-def _condition(report: Report, before: Body, generation: int, now: float) -> Body:
+def _condition(report: Condition, before: Body, generation: int, now: float) -> Body:
     status = _STATUS[report.synced]
     since = before["lastTransitionTime"] if before.get("status") == status else format_time(now)
     return {
-        "type": report.condition,
+        "type": report.type,
         "status": status,
         "reason": report.reason,
         "message": report.message[:_LONGEST_MESSAGE],

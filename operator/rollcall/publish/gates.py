@@ -2,7 +2,7 @@
 
 import time
 
-from rollcall.catalog.board import Board
+from rollcall.catalog.status import StatusStore
 from rollcall.catalog.store import Catalog
 from rollcall.clients.aws import AWS_REASONS
 from rollcall.clients.kube import Kube
@@ -23,12 +23,12 @@ _NO_SOURCE = Problem(
 
 
 class GatePublisher:
-    def __init__(self, catalog: Catalog, board: Board, kube: Kube, timeout: float) -> None:
+    def __init__(self, catalog: Catalog, statuses: StatusStore, kube: Kube, timeout: float) -> None:
         self._catalog = catalog
-        self._board = board
+        self._statuses = statuses
         self._kube = kube
         self._timeout = timeout
-        self._queue = WorkQueue("gates", self._reconcile, workers=16, rest=0.2)
+        self._queue = WorkQueue("gates", self._reconcile, workers=16, min_interval=0.2)
         self._waiting: set[str] = set()
 
     async def run(self) -> None:
@@ -37,7 +37,7 @@ class GatePublisher:
         with (
             self._catalog.pod_changed.subscribed(self._on_pod),
             self._catalog.entry_changed.subscribed(self._on_source),
-            self._board.changed.subscribed(self._on_source),
+            self._statuses.changed.subscribed(self._on_source),
         ):
             try:
                 await self._queue.run()
@@ -73,7 +73,9 @@ class GatePublisher:
         return patch is not None
 
     def _decide(self, pod: Pod, keys: list[SourceKey]) -> Body | None:
-        every = [each for key in keys for each in self._board.verdicts_on(key, pod)] or [_NO_SOURCE]
+        every = [each for key in keys for each in self._statuses.gate_status(key, pod)] or [
+            _NO_SOURCE
+        ]
         obstacles = [verdict for verdict in every if verdict.reason != "Registered"]
         if not obstacles:
             return gates.opening(pod, every[0], time.time())

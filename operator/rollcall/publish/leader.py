@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
-from rollcall.catalog.board import Board
 from rollcall.catalog.names import Names
-from rollcall.catalog.state import State
+from rollcall.catalog.state import ClusterState
+from rollcall.catalog.status import StatusStore
 from rollcall.catalog.store import Catalog
 from rollcall.clients.aws import Aws
 from rollcall.clients.cloudmap import CloudMap
@@ -41,7 +41,7 @@ class Leader:
     settings: Settings
     installation: Installation
     region: str | None
-    state: State
+    state: ClusterState
     names: Names | None
 
     @property
@@ -56,46 +56,50 @@ class Leader:
             Aws(self.region or "", self.settings.rates, before_aws_call)
         ) as aws:
             cloud_map = DryRunCloudMap(aws) if self.settings.dry_run else CloudMap(aws)
-            board = Board()
-            outputs = list(self._outputs(board, kube, cloud_map, store))
-            with self._reporting(board):
+            statuses = StatusStore()
+            outputs = list(self._outputs(statuses, kube, cloud_map, store))
+            with self._reporting(statuses):
                 async with asyncio.TaskGroup() as tasks:
-                    for publisher in (*outputs, *self._reporters(board, kube, store)):
+                    for publisher in (*outputs, *self._reporters(statuses, kube, store)):
                         tasks.create_task(publisher.run())
 
     @contextlib.contextmanager
-    def _reporting(self, board: Board) -> Iterator[None]:
+    def _reporting(self, statuses: StatusStore) -> Iterator[None]:
         for reporter in reporters(self.settings, self.state, self.names):
-            board.attach(reporter)
+            statuses.attach(reporter)
         with contextlib.ExitStack() as stack:
-            stack.enter_context(self.state.shards.reported.subscribed(board.changed.emit))
+            stack.enter_context(self.state.shards.reported.subscribed(statuses.changed.emit))
             if self.names:
-                stack.enter_context(self.names.changed.subscribed(board.changed.emit))
+                stack.enter_context(self.names.changed.subscribed(statuses.changed.emit))
             yield
 
     def _outputs(
-        self, board: Board, kube: Kube, cloud_map: CloudMap, store: RecordStore
+        self, statuses: StatusStore, kube: Kube, cloud_map: CloudMap, store: RecordStore
     ) -> Iterator[_Publisher]:
         catalog, settings = self.catalog, self.settings
         yield LastValidKeeper(catalog, store, self.installation.cluster_uid)
         if settings.cloud_map:
-            yield CloudMapPublisher(catalog, board, cloud_map, store, settings, self.installation)
+            yield CloudMapPublisher(
+                catalog, statuses, cloud_map, store, settings, self.installation
+            )
         if settings.endpoint_slices:
-            yield SlicePublisher(self.state, board, kube)
+            yield SlicePublisher(self.state, statuses, kube)
         if settings.identity:
             yield IdentityPublisher(catalog, self.state.tables, kube)
 
-    def _reporters(self, board: Board, kube: Kube, store: RecordStore) -> Iterator[_Publisher]:
+    def _reporters(
+        self, statuses: StatusStore, kube: Kube, store: RecordStore
+    ) -> Iterator[_Publisher]:
         """Those that tell of what the outputs have done, which in a dry run is nothing."""
         catalog, settings = self.catalog, self.settings
         if settings.dry_run:
             return
         yield RecordGuard(store, settings.cloud_map_resync)
-        yield StatusPublisher(catalog, board, kube, settings.finalizer_timeout)
+        yield StatusPublisher(catalog, statuses, kube, settings.finalizer_timeout)
         if settings.cloud_map:
-            yield GatePublisher(catalog, board, kube, settings.gate_timeout)
+            yield GatePublisher(catalog, statuses, kube, settings.gate_timeout)
         if settings.source_trigger_time:
-            yield TriggerTimePublisher(catalog, board, kube)
+            yield TriggerTimePublisher(catalog, statuses, kube)
 
     async def _load_records(self, kube: Kube) -> RecordStore:
         failures = 0

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from functools import partial
 
-from rollcall.catalog.board import Report, Reporter
 from rollcall.catalog.imports import Polled
 from rollcall.catalog.names import Names
-from rollcall.catalog.state import State
+from rollcall.catalog.state import ClusterState
+from rollcall.catalog.status import Condition, Reporter
 from rollcall.model import conditions
 from rollcall.model.contracts import usable_contract_of
 from rollcall.model.exports import owner_of, set_key, unexported_ports
@@ -16,7 +16,7 @@ from rollcall.model.virtualnodes import VirtualNode
 from rollcall.runtime.settings import Settings
 
 
-def reporters(settings: Settings, state: State, names: Names | None) -> Iterator[Reporter]:
+def reporters(settings: Settings, state: ClusterState, names: Names | None) -> Iterator[Reporter]:
     if not settings.cloud_map:
         yield partial(_cloud_map_off, state)
     if not settings.endpoint_slices:
@@ -27,26 +27,28 @@ def reporters(settings: Settings, state: State, names: Names | None) -> Iterator
     yield from (partial(each, state) for each in (on_export, on_merge, on_import))
 
 
-def on_names(names: Names, key: SourceKey) -> Report | None:
+def on_names(names: Names, key: SourceKey) -> Condition | None:
     """Only for a source that asks for more than its own name, or has a fault."""
     if problems := names.problems(key):
         message = " ".join(each.message for each in problems)
-        return Report(conditions.NAMES_GRANTED, False, problems[0].reason, message)
+        return Condition(conditions.NAMES_GRANTED, False, problems[0].reason, message)
     if extra := sorted({claim.name for claim in names.granted(key) if claim.extra}):
-        return Report(conditions.NAMES_GRANTED, True, "Synced", f"It answers to {some_of(extra)}.")
+        return Condition(
+            conditions.NAMES_GRANTED, True, "Synced", f"It answers to {some_of(extra)}."
+        )
     return None
 
 
-def on_export(state: State, key: SourceKey) -> Report | None:
+def on_export(state: ClusterState, key: SourceKey) -> Condition | None:
     if not state.shards.exports.is_marked(key):
         return None
     if refusal := state.shards.exports.refusal(key):
-        return Report(conditions.EXPORTED, False, *refusal)
-    return Report(conditions.EXPORTED, True, "Synced", "It is offered to peers.")
+        return Condition(conditions.EXPORTED, False, *refusal)
+    return Condition(conditions.EXPORTED, True, "Synced", "It is offered to peers.")
 
 
-def on_merge(state: State, key: SourceKey) -> Report | None:
-    report = partial(Report, conditions.EXPORT_MERGED)
+def on_merge(state: ClusterState, key: SourceKey) -> Condition | None:
+    report = partial(Condition, conditions.EXPORT_MERGED)
     if (export := state.shards.exports.get(key)) is None:
         return None
     if doubt := state.shards.doubt(set_key(key)):
@@ -64,8 +66,8 @@ def on_merge(state: State, key: SourceKey) -> Report | None:
     return report(True, "Synced", "Its endpoints are in the cluster set.")
 
 
-def on_import(state: State, key: SourceKey) -> Report | None:
-    imports, report = state.shards.imports, partial(Report, conditions.IMPORTED)
+def on_import(state: ClusterState, key: SourceKey) -> Condition | None:
+    imports, report = state.shards.imports, partial(Condition, conditions.IMPORTED)
     source, polled, merged = imports.source(key), imports.polled(key), imports.merged(key)
     if not (source and merged):
         return None
@@ -90,27 +92,27 @@ def _as_stale(problem: Problem, polled: Polled, kept: int) -> Problem:
     return Problem("Stale", f"Keeping the last {what}. {problem.message}")
 
 
-def _on_istio(state: State, key: SourceKey) -> Report | None:
+def _on_istio(state: ClusterState, key: SourceKey) -> Condition | None:
     if not (named := usable_contract_of(state.catalog.entries[key].source).named_ports):
         return None
     message = f"Istio needs numbers, so it is not sent the port {some_of(named)}."
-    return Report(conditions.SENT_TO_ISTIO, False, "NamedPort", message, advisory=True)
+    return Condition(conditions.SENT_TO_ISTIO, False, "NamedPort", message, advisory=True)
 
 
-def _cloud_map_off(state: State, key: SourceKey) -> Report | None:
+def _cloud_map_off(state: ClusterState, key: SourceKey) -> Condition | None:
     message = "Rollcall runs with --no-cloud-map (cloudMap.enabled in the chart)."
     wanted = state.catalog.entries[key].source.cloud_map
-    return Report(conditions.CLOUD_MAP_SYNCED, False, "Disabled", message) if wanted else None
+    return Condition(conditions.CLOUD_MAP_SYNCED, False, "Disabled", message) if wanted else None
 
 
-def _slices_off(state: State, key: SourceKey) -> Report | None:
+def _slices_off(state: ClusterState, key: SourceKey) -> Condition | None:
     message = "Rollcall runs with --no-endpoint-slices (endpointSlices.enabled in the chart)."
     wanted = state.catalog.entries[key].source.backends
-    return Report(conditions.SLICES_SYNCED, False, "Disabled", message) if wanted else None
+    return Condition(conditions.SLICES_SYNCED, False, "Disabled", message) if wanted else None
 
 
-def _names_off(state: State, key: SourceKey) -> Report | None:
+def _names_off(state: ClusterState, key: SourceKey) -> Condition | None:
     source = state.catalog.entries[key].source
     message = "Its hostnames are not served without --dns-listen or --xds-listen."
     wanted = isinstance(source, VirtualNode) and source.hostnames
-    return Report(conditions.NAMES_GRANTED, False, "Disabled", message) if wanted else None
+    return Condition(conditions.NAMES_GRANTED, False, "Disabled", message) if wanted else None

@@ -1,9 +1,9 @@
-"""Writes each source's status and finalizer from the status board, and only when they change."""
+"""Writes each source's status and finalizer from the status store, and only when they change."""
 
 import asyncio
 import time
 
-from rollcall.catalog.board import Board
+from rollcall.catalog.status import StatusStore
 from rollcall.catalog.store import Catalog
 from rollcall.clients.kube import Kube, KubeError
 from rollcall.model.appmesh import MESH_FINALIZER
@@ -21,14 +21,14 @@ _DEFERENCE = 0.02  # the writes that move traffic go first
 
 class StatusPublisher:
     def __init__(
-        self, catalog: Catalog, board: Board, kube: Kube, finalizer_timeout: float
+        self, catalog: Catalog, statuses: StatusStore, kube: Kube, finalizer_timeout: float
     ) -> None:
         self._catalog = catalog
-        self._board = board
+        self._statuses = statuses
         self._kube = kube
         self._events = Events(kube)
         self._finalizer_timeout = finalizer_timeout
-        self._queue = WorkQueue("status", self._reconcile, workers=8, rest=1.0)
+        self._queue = WorkQueue("status", self._reconcile, workers=8, min_interval=1.0)
         self._deferred: set[SourceKey] = set()
         self._first_look: dict[SourceKey, float] = {}
         self._counted: dict[SourceKey, tuple[str, str]] = {}
@@ -40,7 +40,7 @@ class StatusPublisher:
         with (
             self._catalog.entry_changed.subscribed(self._add_soon),
             self._catalog.stored_changed.subscribed(self._queue.add),
-            self._board.changed.subscribed(self._add_soon),
+            self._statuses.changed.subscribed(self._add_soon),
         ):
             try:
                 await self._queue.run()
@@ -71,7 +71,7 @@ class StatusPublisher:
 
     async def _keep_finalizers(self, source: Source) -> None:
         stored, ours = self._stored(source), FINALIZERS[source.key.kind]
-        waiting = [report for report in self._board.read(source.key) if report.holds_source]
+        waiting = [report for report in self._statuses.read(source.key) if report.needs_finalizer]
         abandoned = bool(waiting) and ours in stored.finalizers and self._has_timed_out(source)
         borrowed = source.key.kind == APP_MESH and source.deleted is None
         released = {ours} if abandoned or not (waiting or borrowed) else set()
@@ -117,7 +117,7 @@ class StatusPublisher:
         source, stored = entry.source, self._stored(entry.source)
         if source.deleted is not None and FINALIZERS.get(key.kind) not in stored.finalizers:
             return False
-        status = conditions.status_of(entry, self._board.read(key), stored.status, time.time())
+        status = conditions.status_of(entry, self._statuses.read(key), stored.status, time.time())
         self._count(key, conditions.summary_of(source, status))
         if status == stored.status or self._may_wait(source, stored.status, status):
             return False

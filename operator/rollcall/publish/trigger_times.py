@@ -1,25 +1,27 @@
 """Puts the trigger time of the last change that Cloud Map confirmed on the source itself."""
 
-from rollcall.catalog.board import Board
+from rollcall.catalog.status import StatusStore
 from rollcall.catalog.store import Catalog
 from rollcall.clients.kube import Kube
 from rollcall.model.bodies import TRIGGER_TIME, format_time
 from rollcall.model.sources import APP_MESH, SourceKey
 from rollcall.runtime.queue import WorkQueue
 
-_REST = 10.0  # each patch wakes every kube-proxy, and GitOps tools
+_MIN_INTERVAL = 10.0  # each patch wakes every kube-proxy, and GitOps tools
 
 
 class TriggerTimePublisher:
-    def __init__(self, catalog: Catalog, board: Board, kube: Kube) -> None:
+    def __init__(self, catalog: Catalog, statuses: StatusStore, kube: Kube) -> None:
         self._catalog = catalog
-        self._board = board
+        self._statuses = statuses
         self._kube = kube
-        self._queue = WorkQueue("trigger-times", self._reconcile, workers=4, rest=_REST)
+        self._queue = WorkQueue(
+            "trigger-times", self._reconcile, workers=4, min_interval=_MIN_INTERVAL
+        )
         self._unwritten: dict[SourceKey, str | None] = {}
 
     async def run(self) -> None:
-        with self._board.confirmed.subscribed(self._on_confirmed):
+        with self._statuses.confirmed.subscribed(self._on_confirmed):
             await self._queue.run()
 
     def _on_confirmed(self, confirmation: tuple[SourceKey, float | None]) -> None:

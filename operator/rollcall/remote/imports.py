@@ -12,7 +12,7 @@ from rollcall.clients.directory import Directory
 from rollcall.model.imports import Query
 from rollcall.model.problems import Problem, RollcallError
 from rollcall.model.sources import SourceKey
-from rollcall.model.tenancy import refusal
+from rollcall.model.tenancy import denied_reason
 from rollcall.runtime import metrics
 from rollcall.runtime.pacing import jittered
 from rollcall.runtime.queue import WorkQueue
@@ -80,7 +80,7 @@ class Importer:
         target = query.target
         if not self._settings.cloud_map:
             raise RollcallError(*_DISABLED)
-        if forbidden := refusal(self._settings.cloud_map_allow, home, target, "import from"):
+        if forbidden := denied_reason(self._settings.cloud_map_allow, home, target, "import from"):
             return Polled(query, {}, forbidden)
         # A namespace also seems to be gone when the credentials are another account's.
         if (namespace := await self._directory.namespace(target.namespace, None)) is None:

@@ -21,7 +21,8 @@ class WorkQueue(Generic[K]):
 
     Duplicates merge, a key never runs twice at once, and a key added while it runs goes again.
     A failed key is retried with back-off. `reconcile` returns whether it wrote anything, and a
-    key that did rests for `rest` seconds: a lone change is sent at once, and a burst is batched.
+    key that did is not run again for `min_interval` seconds. So a lone change is sent at once, and
+    a burst is batched.
     """
 
     def __init__(
@@ -30,15 +31,15 @@ class WorkQueue(Generic[K]):
         reconcile: Callable[[K], Awaitable[bool]],
         *,
         workers: float = math.inf,
-        rest: float = 0.0,
+        min_interval: float = 0.0,
     ) -> None:
         self._name = name
         self._reconcile = reconcile
         self._workers = workers
-        self._rest = rest
+        self._min_interval = min_interval
         self._fresh: OrderedDict[K, float] = OrderedDict()  # and since when
         self._routine: OrderedDict[K, float] = OrderedDict()
-        self._busy: dict[K, bool] = {}  # running or resting, and whether added again since
+        self._busy: dict[K, bool] = {}  # running or pausing, and whether added again since
         self._running = 0
         self._failures: dict[K, tuple[int, str]] = {}  # how many in a row, and the last
         self._alarms: dict[K, tuple[float, asyncio.TimerHandle]] = {}
@@ -102,16 +103,16 @@ class WorkQueue(Generic[K]):
         self.add_routine(key)
 
     async def _work(self, key: K) -> None:
-        rest = await self._attempt(key)
+        pause = await self._attempt(key)
         self._running -= 1
         self._wakeup.set()
-        if rest:
-            await asyncio.sleep(rest)
+        if pause:
+            await asyncio.sleep(pause)
         if self._busy.pop(key):
             self.add(key)
 
     async def _attempt(self, key: K) -> float:
-        """Reconcile once, and return how long the key must then rest."""
+        """Reconcile once, and return how long the key must then wait."""
         count, last = self._failures.pop(key, (0, ""))
         try:
             wrote = await self._reconcile(key)
@@ -123,7 +124,7 @@ class WorkQueue(Generic[K]):
             self._failures[key] = count + 1, str(error)
             self.add_after(key, backoff(count + 1, limit=15.0))
             # Without this, a key that changes often would fail as often, whatever its back-off.
-            return max(self._rest, 0.5)
+            return max(self._min_interval, 0.5)
         metrics.RECONCILES.labels(self._name, "success").inc()
         metrics.LAST_SUCCESS.labels(self._name).set_to_current_time()
-        return self._rest if wrote else 0.0
+        return self._min_interval if wrote else 0.0

@@ -43,7 +43,9 @@ class Kubelet:
         self._runs: dict[str, _Run] = {}
         self._awake: set[str] = set()
         self._serials = itertools.count(1)
-        self._node_queue = WorkQueue("nodes", _ignoring_conflicts(self._sync_node), rest=0.5)
+        self._node_queue = WorkQueue(
+            "nodes", _ignoring_conflicts(self._sync_node), min_interval=0.5
+        )
         self._pod_queue = WorkQueue("pods", _ignoring_conflicts(self._sync_pod), workers=8)
 
     async def run(self) -> None:

@@ -9,7 +9,7 @@ from rollcall.model.appmesh import CONTROLLER_LEASE, parse_mesh
 from rollcall.model.bodies import LEASE, MESH, NAMESPACE, Body
 from rollcall.model.leases import renewed_at
 from rollcall.runtime.signals import Signal
-from rollcall.watch.feed import Subject
+from rollcall.watch.informer import WatchSpec
 
 log = logging.getLogger(__name__)
 
@@ -17,7 +17,7 @@ _LEADS = "holds its Lease; leaving its VirtualNodes alone"
 _STOPPED = "has stopped; taking its VirtualNodes over"
 
 
-def mesh_subjects(meshes: Meshes) -> list[Subject]:
+def mesh_specs(meshes: Meshes) -> list[WatchSpec]:
     names: dict[str, str] = {}
 
     def put_namespace(body: Body) -> None:
@@ -30,16 +30,16 @@ def mesh_subjects(meshes: Meshes) -> list[Subject]:
             meshes.drop_namespace(name)
 
     return [
-        Subject(
+        WatchSpec(
             MESH, lambda body: meshes.put_mesh(parse_mesh(body)), meshes.drop_mesh, namespaced=False
         ),
-        Subject(NAMESPACE, put_namespace, drop_namespace, namespaced=False),
+        WatchSpec(NAMESPACE, put_namespace, drop_namespace, namespaced=False),
     ]
 
 
-def controller_subject(meshes: Meshes) -> Subject:
+def controller_spec(meshes: Meshes) -> WatchSpec:
     leases = _ControllerLeases(meshes)
-    return Subject(
+    return WatchSpec(
         LEASE,
         leases.put,
         leases.drop,

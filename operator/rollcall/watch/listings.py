@@ -19,7 +19,7 @@ from rollcall.model.bodies import Body
 from rollcall.model.problems import RollcallError
 from rollcall.runtime.collector import note_listing
 from rollcall.runtime.pacing import backoff, now
-from rollcall.watch.feed import Feed
+from rollcall.watch.informer import Informer
 
 _PARAMETERS = {"settings", "resource", "namespace", "operator_pause_waiter"}
 _HEALTHY_AFTER = 30.0
@@ -34,32 +34,35 @@ class NoMemories(inventory.ResourceMemories):
 
 
 @contextlib.contextmanager
-def exact_listings(feeds: Iterable[Feed]) -> Iterator[None]:
+def exact_listings(informers: Iterable[Informer]) -> Iterator[None]:
     _check_seam()
     original = watching.continuous_watch
-    unwatched = {feed.kind.path() if feed.subject.only_in else feed.path: feed for feed in feeds}
+    unwatched = {
+        informer.kind.path() if informer.spec.only_in else informer.path: informer
+        for informer in informers
+    }
 
     async def continuous_watch(**kwargs: Any) -> AsyncIterator[Any]:
         resource = kwargs["resource"]
         paths = resource.get_url(namespace=kwargs["namespace"]), resource.get_url()
         # Given namespaces, Kopf starts a watch in each. For a kind that we want from everywhere,
         # the first of those is widened and the others idle.
-        if (feed := unwatched.pop(paths[0], None) or unwatched.pop(paths[1], None)) is None:
+        if (informer := unwatched.pop(paths[0], None) or unwatched.pop(paths[1], None)) is None:
             await asyncio.Event().wait()
             return
-        kwargs["namespace"] = feed.namespace
+        kwargs["namespace"] = informer.namespace
         failures = 0
         while True:
             began = now()
             try:
-                async for event in _swept(feed, _interruptible(feed, original(**kwargs))):
-                    feed.expect(event)
+                async for event in _swept(informer, _interruptible(informer, original(**kwargs))):
+                    informer.expect(event)
                     yield event
             except _Interrupted:
                 continue
             except Exception as error:
-                feed.report(str(error) or type(error).__name__)
-            note_listing(feed, under_way=False)
+                informer.report(str(error) or type(error).__name__)
+            note_listing(informer, under_way=False)
             failures = 1 if now() - began > _HEALTHY_AFTER else failures + 1
             await asyncio.sleep(backoff(failures, first=0.1, limit=5.0))
 
@@ -77,21 +80,21 @@ def overlook_abandoned_watches(loop: asyncio.AbstractEventLoop, context: dict[st
         loop.default_exception_handler(context)
 
 
-async def _swept(feed: Feed, stream: AsyncIterator[Any]) -> AsyncIterator[Body]:
+async def _swept(informer: Informer, stream: AsyncIterator[Any]) -> AsyncIterator[Body]:
     """Take in one listing, deleting whatever it lacks, and pass the watch after it on.
 
     Kopf would start a task for each listed object, which costs more than all that we do with it.
     """
-    await feed.begin_listing()
-    missing = set(feed.uids)
-    note_listing(feed, under_way=True)
+    await informer.begin_listing()
+    missing = set(informer.uids)
+    note_listing(informer, under_way=True)
     async for event in stream:
         if event is watching.Bookmark.LISTED:
-            feed.end_listing(missing)
-            note_listing(feed, under_way=False)
+            informer.end_listing(missing)
+            note_listing(informer, under_way=False)
         elif event["type"] is None:
             missing.discard(event["object"]["metadata"]["uid"])
-            feed.take_listed(event["object"])
+            informer.take_listed(event["object"])
         elif event["type"] != "BOOKMARK":
             yield event
 
@@ -100,7 +103,7 @@ class _Interrupted(Exception):  # noqa: N818
     pass
 
 
-async def _interruptible(feed: Feed, stream: Any) -> AsyncGenerator[Any]:
+async def _interruptible(informer: Informer, stream: Any) -> AsyncGenerator[Any]:
     asked = False
     waiting: asyncio.Timeout | None = None
 
@@ -110,7 +113,7 @@ async def _interruptible(feed: Feed, stream: Any) -> AsyncGenerator[Any]:
             waiting.reschedule(0)
         asked = True
 
-    feed.interrupt = interrupt
+    informer.interrupt = interrupt
     async with contextlib.aclosing(stream):
         while not asked:
             try:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import kopf
 
-from rollcall.watch.feed import Subject
+from rollcall.watch.informer import WatchSpec
 
 
 class _NoDiffBase(kopf.DiffBaseStorage):
@@ -22,7 +22,7 @@ class _NoDiffBase(kopf.DiffBaseStorage):
         return None
 
 
-def kopf_settings(subjects: Iterable[Subject]) -> kopf.OperatorSettings:
+def kopf_settings(specs: Iterable[WatchSpec]) -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
     settings.peering.standalone = True
     settings.posting.enabled = False
@@ -44,10 +44,10 @@ def kopf_settings(subjects: Iterable[Subject]) -> kopf.OperatorSettings:
     settings.networking.request_timeout = 60
     # Kopf reopens a failed watch as soon as these are spent, so they are all that paces it.
     settings.networking.error_backoffs = (0.5, 1, 2)
-    for subject in subjects:
-        resource = subject.kind.api_version, subject.kind.plural
-        if subject.label_selector:
-            settings.watching.label_selectors[resource] = subject.label_selector
-        if subject.field_selector:
-            settings.watching.field_selectors[resource] = subject.field_selector
+    for spec in specs:
+        resource = spec.kind.api_version, spec.kind.plural
+        if spec.label_selector:
+            settings.watching.label_selectors[resource] = spec.label_selector
+        if spec.field_selector:
+            settings.watching.field_selectors[resource] = spec.field_selector
     return settings

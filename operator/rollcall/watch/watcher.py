@@ -1,4 +1,4 @@
-"""Runs Kopf, with one `on.event` handler for each feed."""
+"""Runs Kopf, with one `on.event` handler for each informer."""
 
 import asyncio
 import logging
@@ -14,7 +14,7 @@ from yarl import URL
 from rollcall.clients.kube import Kube, KubeError
 from rollcall.model.problems import RollcallError
 from rollcall.runtime import metrics
-from rollcall.watch.feed import Feed, Subject
+from rollcall.watch.informer import Informer, WatchSpec
 from rollcall.watch.listings import NoMemories, exact_listings, overlook_abandoned_watches
 from rollcall.watch.tuning import kopf_settings
 
@@ -22,62 +22,64 @@ log = logging.getLogger(__name__)
 
 
 class Watcher:
-    def __init__(
-        self, subjects: Sequence[Subject], namespaces: Collection[str], kube: Kube
-    ) -> None:
+    def __init__(self, specs: Sequence[WatchSpec], namespaces: Collection[str], kube: Kube) -> None:
         """With no `namespaces`, all are watched."""
-        self._subjects = subjects
+        self._specs = specs
         self._namespaces = set(namespaces)
         scopes: list[str | None] = [*namespaces] or [None]
-        feeds = (
-            Feed(s, each) for s in subjects for each in (scopes if s.namespaced else [s.only_in])
+        informers = (
+            Informer(s, each) for s in specs for each in (scopes if s.namespaced else [s.only_in])
         )
-        self._feeds = {feed.path: feed for feed in feeds}
+        self._informers = {informer.path: informer for informer in informers}
         self._kube = kube
         self._server = str(URL(kube.login.server)).rstrip("/")
         self._session: aiohttp.ClientSession | None = None
 
     @property
     def synced(self) -> bool:
-        return all(feed.synced for feed in self._feeds.values())
+        return all(informer.synced for informer in self._informers.values())
 
     def staleness(self) -> float | None:
         """For how long some kind that exports depend on has been out of sight, if one is."""
-        times = (feed.stale_since for feed in self._feeds.values() if feed.subject.exported)
+        times = (
+            informer.stale_since for informer in self._informers.values() if informer.spec.exported
+        )
         since = min(filter(None, times), default=None)
         return since and time.monotonic() - since
 
     async def check(self) -> None:
         """Kopf only warns about a kind that is missing, which would read as "there are none"."""
-        for subject in list(self._subjects):
+        for spec in list(self._specs):
             try:
-                await self._check(subject)
+                await self._check(spec)
             except RollcallError as error:
-                if not subject.absent or (isinstance(error, KubeError) and error.status != 403):
+                if not spec.absent or (isinstance(error, KubeError) and error.status != 403):
                     raise
-                log.warning("Doing without %s until the next start. %s", subject.kind.plural, error)
-                subject.absent(error.problem)
-                self._subjects = [each for each in self._subjects if each is not subject]
-                self._feeds = {p: f for p, f in self._feeds.items() if f.subject is not subject}
+                log.warning("Doing without %s until the next start. %s", spec.kind.plural, error)
+                spec.absent(error.problem)
+                self._specs = [each for each in self._specs if each is not spec]
+                self._informers = {p: f for p, f in self._informers.items() if f.spec is not spec}
 
-    async def _check(self, subject: Subject) -> None:
-        for path in (path for path, feed in self._feeds.items() if feed.subject is subject):
-            if await self._kube.get(path, limit="1", fieldSelector=subject.field_selector) is None:
-                raise subject.kind.not_installed()
+    async def _check(self, spec: WatchSpec) -> None:
+        for path in (path for path, informer in self._informers.items() if informer.spec is spec):
+            if await self._kube.get(path, limit="1", fieldSelector=spec.field_selector) is None:
+                raise spec.kind.not_installed()
 
-    async def catch_up(self, moment: float) -> None:
+    async def wait_for_sync(self, moment: float) -> None:
         """Return once every kind has been listed, and handled, since `moment`."""
-        await asyncio.gather(*(feed.catch_up(moment) for feed in self._feeds.values()))
+        await asyncio.gather(
+            *(informer.wait_for_sync(moment) for informer in self._informers.values())
+        )
 
     async def run(self, stop: Callable[[], object]) -> NoReturn:
         # Kopf logs each failed attempt, with a traceback. We say it once, in words.
         for name in ("_cogs.clients", "_core.reactor.observation", "_core.reactor.running"):
             logging.getLogger(f"kopf.{name}").setLevel(logging.CRITICAL)
-        with exact_listings(self._feeds.values()):
+        with exact_listings(self._informers.values()):
             # Not kopf.operator(), which ends by cancelling every other task in the loop.
             tasks = await kopf.spawn_tasks(
                 registry=self._registry(),
-                settings=kopf_settings(self._subjects),
+                settings=kopf_settings(self._specs),
                 memories=NoMemories(),
                 clusterwide=not self._namespaces,
                 namespaces=self._namespaces,
@@ -99,9 +101,9 @@ class Watcher:
     def _registry(self) -> kopf.OperatorRegistry:
         registry = kopf.OperatorRegistry()
         kopf.on.login(registry=registry)(self._log_in)
-        for subject in self._subjects:
-            feeds = {f.namespace: f for f in self._feeds.values() if f.subject is subject}
-            _record_events(registry, subject, feeds)
+        for spec in self._specs:
+            informers = {f.namespace: f for f in self._informers.values() if f.spec is spec}
+            _record_events(registry, spec, informers)
         return registry
 
     async def _log_in(self, **_: Any) -> kopf.AiohttpSession:
@@ -116,34 +118,36 @@ class Watcher:
     ) -> aiohttp.ClientResponse:
         """Kopf retries in silence, so its requests are where a broken watch shows."""
         if (
-            feed := self._feeds.get(str(request.url.with_query(None)).removeprefix(self._server))
+            informer := self._informers.get(
+                str(request.url.with_query(None)).removeprefix(self._server)
+            )
         ) is None:
             return await send(request)
         try:
             response = await send(request)
         except (aiohttp.ClientError, TimeoutError) as error:
-            feed.report(str(error) or "The API server did not answer in time.")
+            informer.report(str(error) or "The API server did not answer in time.")
             raise
         if response.status == 404:
-            feed.report(str(feed.kind.not_installed()))
+            informer.report(str(informer.kind.not_installed()))
         elif not response.ok:
-            feed.report(f"Kubernetes answered {response.status} {response.reason}.")
+            informer.report(f"Kubernetes answered {response.status} {response.reason}.")
         elif "watch" in request.url.query:
-            feed.report(None)
+            informer.report(None)
         return response
 
 
 def _record_events(
-    registry: kopf.OperatorRegistry, subject: Subject, feeds: Mapping[str | None, Feed]
+    registry: kopf.OperatorRegistry, spec: WatchSpec, informers: Mapping[str | None, Informer]
 ) -> None:
-    kind, only = subject.kind, feeds.get(subject.only_in)
-    metrics.OBJECTS.labels(subject.label).set_function(
-        lambda: sum(len(f.uids) for f in feeds.values())
+    kind, only = spec.kind, informers.get(spec.only_in)
+    metrics.OBJECTS.labels(spec.label).set_function(
+        lambda: sum(len(f.uids) for f in informers.values())
     )
-    metrics.WATCH_STALE.labels(subject.label).set_function(
-        lambda: any(f.stale for f in feeds.values())
+    metrics.WATCH_STALE.labels(spec.label).set_function(
+        lambda: any(f.stale for f in informers.values())
     )
 
     @kopf.on.event(kind.api_version, kind.plural, id=kind.path(), registry=registry)
     async def record(event: kopf.RawEvent, **_: Any) -> None:
-        (only or feeds[event["object"]["metadata"]["namespace"]]).handle(event)
+        (only or informers[event["object"]["metadata"]["namespace"]]).handle(event)

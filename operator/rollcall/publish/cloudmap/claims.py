@@ -9,7 +9,7 @@ from rollcall.model.cloudmap import CloudMapSpec, Target
 from rollcall.model.members import Member
 from rollcall.model.problems import Problem
 from rollcall.model.sources import Source, SourceKey
-from rollcall.model.tenancy import AllowRule, refusal
+from rollcall.model.tenancy import AllowRule, denied_reason
 from rollcall.runtime.multimap import MultiMap
 
 
@@ -68,7 +68,7 @@ class Claims:
             self.enrol(source.key, source.cloud_map.target)
 
     def is_allowed(self, key: SourceKey, target: Target) -> bool:
-        return refusal(self._rules, key.namespace, target) is None
+        return denied_reason(self._rules, key.namespace, target) is None
 
     def is_unknown(self, key: SourceKey) -> bool:
         """What the source wants is not for this process to say, so its instances must stay."""
@@ -91,7 +91,7 @@ class Claims:
     def obstacle(self, source: Source) -> Problem | None:
         if source.problem or not source.cloud_map:
             return source.problem
-        return refusal(self._rules, source.key.namespace, source.cloud_map.target)
+        return denied_reason(self._rules, source.key.namespace, source.cloud_map.target)
 
     def claim(self, key: SourceKey, target: Target) -> Claim | None:
         source = self._live(key)
@@ -132,7 +132,7 @@ class Claims:
         return [source for source, spec in self.naming(target).values() if spec.app_mesh]
 
     def members(self, source: Source) -> list[Member]:
-        if source.blind:  # any pod of its namespace may be its own
+        if source.selector_invalid:  # any pod of its namespace may be its own
             return list(self.catalog.members_in(source.key.namespace))
         return list(self.catalog.entries[source.key].members.values())
 

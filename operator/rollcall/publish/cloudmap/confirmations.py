@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from rollcall.catalog.board import Board
+from rollcall.catalog.status import StatusStore
 from rollcall.catalog.store import Entry
 from rollcall.catalog.triggers import Change, TriggerTracker
 from rollcall.model.members import Member
@@ -35,8 +35,8 @@ class _Trail:
 
 
 class Confirmations:
-    def __init__(self, board: Board) -> None:
-        self._board = board
+    def __init__(self, statuses: StatusStore) -> None:
+        self._statuses = statuses
         self._tracker = TriggerTracker()
         self._latency = Latency("cloud-map")
         self._trails: dict[SourceKey, _Trail] = {}
@@ -48,7 +48,7 @@ class Confirmations:
     def forget(self, key: SourceKey) -> None:
         self._tracker.forget(key)
         if self._trails.pop(key, None):
-            self._board.confirmed.emit((key, None))
+            self._statuses.confirmed.emit((key, None))
 
     def check(self, entry: Entry, registry: Registry) -> None:
         key = entry.source.key
@@ -59,7 +59,7 @@ class Confirmations:
             waiting -= {instance_id for instance_id in waiting if registry.is_final(instance_id)}
             if not waiting:
                 self._latency.published(change)
-                self._board.confirmed.emit((key, change.trigger))
+                self._statuses.confirmed.emit((key, change.trigger))
         trail.under_way = [(change, waiting) for change, waiting in trail.under_way if waiting]
 
     def _follow(self, entry: Entry, registry: Registry, trail: _Trail, change: Change) -> None:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable
 
 from rollcall.catalog.store import Catalog
-from rollcall.model.members import Member, State
+from rollcall.model.members import Member, PodState
 from rollcall.model.pods import Pod
 from rollcall.runtime import metrics
 from rollcall.runtime.pacing import now
@@ -50,7 +50,7 @@ class NodeLoss:
 
     def holds(self, members: Iterable[Member]) -> dict[str, float]:
         """By UID, of the pods that are held."""
-        stranded = (member for member in members if member.state is State.STRANDED)
+        stranded = (member for member in members if member.state is PodState.NODE_LOST)
         return {member.pod.uid: hold for member in stranded if (hold := self.hold(member)) > 0}
 
     def hold(self, member: Member) -> float:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rollcall.clients.installation import Installation
 from rollcall.model.aws import Attributes, Service
-from rollcall.model.members import Member, State
+from rollcall.model.members import Member, PodState
 from rollcall.model.pods import Pod
 from rollcall.model.problems import Problem, RollcallError
 from rollcall.model.sources import APP_MESH, SourceKey
@@ -76,7 +76,7 @@ def desire(
 ) -> Desired:
     """`held` has the UIDs of pods that are not registrable but may not be withdrawn yet."""
     desired = Desired()
-    staying = (State.UNREADY, State.STRANDED) if service.custom_health else ()
+    staying = (PodState.UNREADY, PodState.NODE_LOST) if service.custom_health else ()
     for claim, members in claims:
         if "CNAME" in service.record_types:
             desired.problems[claim.source.key] = {"": _ALIASES_ONLY}

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from rollcall.catalog.board import Report
+from rollcall.catalog.status import Condition
 from rollcall.model.bodies import Body
 from rollcall.model.cloudmap import Target
 from rollcall.model.conditions import CLOUD_MAP_SYNCED
@@ -105,19 +105,21 @@ def notes(source: Source, progress: Progress, registry: Registry) -> Iterator[Pr
         yield Problem("Synced", f"Some carry the attributes of {rivals}, which has the same IPs.")
 
 
-def synced(progress: Progress, target: Target, fields: Body, remarks: list[Problem]) -> Report:
+def synced(progress: Progress, target: Target, fields: Body, remarks: list[Problem]) -> Condition:
     count = f"{target} has {count_of(len(progress.registered), 'instance')} from this source."
     message = " ".join([count, *(remark.message for remark in remarks)])
     reason = remarks[0].reason if remarks else "Synced"
-    return Report(CLOUD_MAP_SYNCED, True, reason, message, fields, holds_source=True)
+    return Condition(CLOUD_MAP_SYNCED, True, reason, message, fields, needs_finalizer=True)
 
 
-def failed(problem: Problem, fields: Body | None = None) -> Report:
-    return Report(CLOUD_MAP_SYNCED, False, *problem, fields or {}, holds_source=True)
+def failed(problem: Problem, fields: Body | None = None) -> Condition:
+    return Condition(CLOUD_MAP_SYNCED, False, *problem, fields or {}, needs_finalizer=True)
 
 
-def undecided() -> Report:
-    return Report(CLOUD_MAP_SYNCED, None, "Pending", "Looking at Cloud Map.", holds_source=True)
+def undecided() -> Condition:
+    return Condition(
+        CLOUD_MAP_SYNCED, None, "Pending", "Looking at Cloud Map.", needs_finalizer=True
+    )
 
 
 def _clash(target: Target, ids: list[str]) -> Problem:

@@ -3,7 +3,7 @@
 import asyncio
 import math
 
-from rollcall.catalog.board import Board
+from rollcall.catalog.status import StatusStore
 from rollcall.catalog.store import Catalog
 from rollcall.catalog.triggers import Change
 from rollcall.clients.cloudmap import CloudMap
@@ -29,14 +29,14 @@ class CloudMapPublisher:
     def __init__(
         self,
         catalog: Catalog,
-        board: Board,
+        statuses: StatusStore,
         cloud_map: CloudMap,
         store: RecordStore,
         settings: Settings,
         installation: Installation,
     ) -> None:
         self._catalog = catalog
-        self._board = board
+        self._statuses = statuses
         self._claims = Claims(catalog, settings.cloud_map_allow)
         self._node_loss = NodeLoss(catalog, settings.node_loss_threshold, settings.node_loss_delay)
         self._queue = WorkQueue("cloud-map-services", self._reconcile)
@@ -53,10 +53,10 @@ class CloudMapPublisher:
         )
         self._problems: dict[Target, Problem] = {}
         self._seen: dict[SourceKey, Source] = {}
-        self._confirmations = Confirmations(board)
+        self._confirmations = Confirmations(statuses)
         reporter = Reporter(catalog, self._claims, self._registries, self._problems)
-        board.attach(reporter.report)
-        board.verdicts_on = reporter.verdicts_on
+        statuses.attach(reporter.report)
+        statuses.gate_status = reporter.gate_status
 
     async def run(self) -> None:
         self._node_loss.reassess()
@@ -99,7 +99,7 @@ class CloudMapPublisher:
         for target in self._claims.targets(key):
             self._registries.replan(target)
             self._queue.add(target)
-        self._board.changed.emit(key)
+        self._statuses.changed.emit(key)
 
     def _on_node(self, name: str) -> None:
         for pod in self._catalog.pods_on(name):
@@ -112,7 +112,7 @@ class CloudMapPublisher:
         if target not in self._problems:
             self._queue.add(target)
         for key in self._claims.parties(target):
-            self._board.changed.emit(key)
+            self._statuses.changed.emit(key)
             if self._claims.named(key) == target and (registry := self._registries.listed(target)):
                 self._confirmations.check(self._catalog.entries[key], registry)
 

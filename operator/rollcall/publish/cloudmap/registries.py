@@ -41,7 +41,7 @@ class Registries:
     _holding: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
-        self._queue = WorkQueue("cloud-map-instances", self._reconcile, rest=0.02)
+        self._queue = WorkQueue("cloud-map-instances", self._reconcile, min_interval=0.02)
         self._runways = Runways(self._tasks)
 
     async def run(self) -> None:

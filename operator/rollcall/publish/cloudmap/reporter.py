@@ -1,9 +1,9 @@
-"""Answers the status board for Cloud Map."""
+"""Answers the status store for Cloud Map."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from rollcall.catalog.board import Report
+from rollcall.catalog.status import Condition
 from rollcall.catalog.store import Catalog
 from rollcall.model.cloudmap import Target
 from rollcall.model.pods import Pod
@@ -21,15 +21,17 @@ class Reporter:
     registries: Registries
     problems: Mapping[Target, Problem]
 
-    def report(self, key: SourceKey) -> Report | None:
+    def report(self, key: SourceKey) -> Condition | None:
         source = self.catalog.entries[key].source
         if target := self.claims.named(key):
             return self._report_on(source, target)
         if obstacle := self._obstacle(source):
-            return progress.failed(obstacle)._replace(holds_source=bool(self.claims.targets(key)))
+            return progress.failed(obstacle)._replace(
+                needs_finalizer=bool(self.claims.targets(key))
+            )
         return progress.failed(leftovers) if (leftovers := self._leftovers(key)) else None
 
-    def verdicts_on(self, key: SourceKey, pod: Pod) -> list[Problem]:
+    def gate_status(self, key: SourceKey, pod: Pod) -> list[Problem]:
         """One for each service that the source would have the pod in."""
         entry = self.catalog.entries[key]
         if obstacle := self._obstacle(entry.source):
@@ -48,7 +50,7 @@ class Reporter:
         concerned = source.cloud_map or self.claims.targets(source.key)
         return self.claims.obstacle(source) if concerned and source.deleted is None else None
 
-    def _report_on(self, source: Source, target: Target) -> Report:
+    def _report_on(self, source: Source, target: Target) -> Condition:
         problem = self.problems.get(target)
         if (registry := self.registries.listed(target)) is None:
             return progress.failed(problem) if problem else progress.undecided()

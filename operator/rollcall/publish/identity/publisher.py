@@ -24,7 +24,7 @@ class IdentityPublisher:
         self._tables = tables
         self._writer = TableWriter(kube)
         self._holders = Holders(catalog)
-        self._queue = WorkQueue("identity", self._reconcile, workers=8, rest=1.0)
+        self._queue = WorkQueue("identity", self._reconcile, workers=8, min_interval=1.0)
         self._latency = Latency("identity")
         self._unpublished: dict[str, Change] = {}
         self._unechoed: dict[str, int | None] = {}

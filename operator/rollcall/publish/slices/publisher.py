@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from rollcall.catalog.board import Board, Report
-from rollcall.catalog.state import State
+from rollcall.catalog.state import ClusterState
+from rollcall.catalog.status import Condition, StatusStore
 from rollcall.catalog.triggers import Change, TriggerTracker, ready_times
 from rollcall.clients.kube import Kube, KubeError
 from rollcall.model.conditions import SLICES_SYNCED
@@ -37,20 +37,20 @@ class _Settled(NamedTuple):
 
 
 class SlicePublisher:
-    def __init__(self, state: State, board: Board, kube: Kube) -> None:
+    def __init__(self, state: ClusterState, statuses: StatusStore, kube: Kube) -> None:
         self._catalog = state.catalog
         self._watched = state.slices
         self._shards = state.shards
-        self._board = board
+        self._statuses = statuses
         self._kube = kube
         self._view = View(state.slices, kube)
-        self._queue = WorkQueue("endpoint-slices", self._reconcile, workers=16, rest=0.05)
+        self._queue = WorkQueue("endpoint-slices", self._reconcile, workers=16, min_interval=0.05)
         self._triggers = TriggerTracker()
         self._latency = Latency("endpoint-slices")
         self._unpublished: dict[SourceKey, Change] = {}
         self._outcomes: dict[SourceKey, tuple[Service, Problem | None]] = {}
         self._settled: dict[SourceKey, _Settled] = {}
-        board.attach(self._report)
+        statuses.attach(self._report)
 
     async def run(self) -> None:
         for key in self._watched.services().union(filter(self._fronting, self._catalog.entries)):
@@ -79,7 +79,7 @@ class SlicePublisher:
         self._settled.pop(key, None)
 
     def _on_shard(self, backend: SourceKey) -> None:
-        for key in self._catalog.fronts(backend):
+        for key in self._catalog.services_using(backend):
             self._on_entry(key)
 
     def _on_all_heard(self, _: None) -> None:
@@ -94,7 +94,7 @@ class SlicePublisher:
         """The Service, if it has backends or may have."""
         entry = self._catalog.entries.get(key)
         source = entry.source if entry else None
-        if isinstance(source, Service) and (source.backends or source.blind):
+        if isinstance(source, Service) and (source.backends or source.selector_invalid):
             return source
         return None
 
@@ -128,7 +128,9 @@ class SlicePublisher:
         amendable = settled and settled.versions == versions
         amended = self._amend(service, settled.changed, existing) if settled and amendable else None
         writes, trigger, problem = amended or self._plan(service, outside, existing)
-        if not (outside or problem or service.blind or service.selector or service.deleted):
+        if not (
+            outside or problem or service.selector_invalid or service.selector or service.deleted
+        ):
             self._settled[key] = _Settled(versions, {})
         wrote = await self._publish(key, writes, change.merge(Change(trigger)))
         self._conclude(key, service, problem)
@@ -164,7 +166,7 @@ class SlicePublisher:
             members = {
                 u: m for u, m in members.items() if backends & self._catalog.selected_by(m.pod)
             }
-        if service.blind:  # what is listed stays, for as long as its pod does
+        if service.selector_invalid:  # what is listed stays, for as long as its pod does
             listed = {endpoint.uid for each in existing for endpoint in each.content.endpoints}
             present = self._catalog.members_in(service.key.namespace)
             members = members | {m.pod.uid: m for m in present if m.pod.uid in listed}
@@ -193,17 +195,17 @@ class SlicePublisher:
         if service:
             self._outcomes[key] = service, problem
         if self._outcomes.get(key) != before:
-            self._board.changed.emit(key)
+            self._statuses.changed.emit(key)
 
-    def _report(self, key: SourceKey) -> Report | None:
+    def _report(self, key: SourceKey) -> Condition | None:
         """Pods come and go without a word here: each write to a Service wakes every kube-proxy."""
         service = self._fronting(key)
         if service is None or not service.backends:
             return None
         planned_for, problem = self._outcomes.get(key, (None, None))
         if planned_for != service or (problem and problem.reason == "Pending"):
-            return Report(SLICES_SYNCED, None, "Pending", "Writing its EndpointSlices.")
+            return Condition(SLICES_SYNCED, None, "Pending", "Writing its EndpointSlices.")
         if problem:
-            return Report(SLICES_SYNCED, False, *problem)
+            return Condition(SLICES_SYNCED, False, *problem)
         names = some_of([backend.name for backend in service.backends])
-        return Report(SLICES_SYNCED, True, "Synced", f"Its EndpointSlices follow {names}.")
+        return Condition(SLICES_SYNCED, True, "Synced", f"Its EndpointSlices follow {names}.")

@@ -20,7 +20,7 @@ from rollcall.wire.peering_pb2 import Contract, Endpoints, Heartbeat, Offer
 
 OFFERS = ResourceType(TYPE_URL, "Export", wildcard=True, complete=True)
 
-_REST = 0.02
+_MIN_INTERVAL = 0.02
 
 
 class Offers:
@@ -50,7 +50,7 @@ class Offers:
                 async with asyncio.timeout(HEARTBEAT_PERIOD):
                     await self._outdated.wait()
             self.restock()
-            await asyncio.sleep(_REST)
+            await asyncio.sleep(_MIN_INTERVAL)
 
     def restock(self) -> None:
         """In one step with the heartbeat, so that no response has a change without it."""

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 _TIME_TO_ASK = 0.002
 
 
-class Subject(NamedTuple):
+class WatchSpec(NamedTuple):
     """Something to watch."""
 
     kind: Kind
@@ -41,14 +41,14 @@ class Subject(NamedTuple):
         return "AppMeshVirtualNode" if self.kind == APP_MESH_NODE else self.kind.name
 
 
-class Feed:
-    """One watch: of a subject in one namespace, or in all."""
+class Informer:
+    """One watch: of a spec in one namespace, or in all."""
 
-    def __init__(self, subject: Subject, namespace: str | None) -> None:
-        self.subject = subject
-        self.kind = subject.kind
+    def __init__(self, spec: WatchSpec, namespace: str | None) -> None:
+        self.spec = spec
+        self.kind = spec.kind
         self.namespace = namespace
-        self.path = subject.kind.path(namespace)
+        self.path = spec.kind.path(namespace)
         self.uids: set[str] = set()
         """Every object that has been listed, or handed to Kopf, and is not known to be gone."""
         self.stale_since: float | None = None
@@ -61,9 +61,9 @@ class Feed:
         self._drained.set()
         self._current_as_of = -math.inf
         self._listed = asyncio.Event()
-        self._events = metrics.WATCH_EVENTS.labels(subject.label)
-        if subject.doubted:
-            subject.doubted.subscribe(lambda _: self.interrupt())
+        self._events = metrics.WATCH_EVENTS.labels(spec.label)
+        if spec.doubted:
+            spec.doubted.subscribe(lambda _: self.interrupt())
 
     @property
     def synced(self) -> bool:
@@ -83,9 +83,9 @@ class Feed:
     def handle(self, event: Body) -> None:
         try:
             if event["type"] == "DELETED":
-                self.subject.drop(event["object"]["metadata"]["uid"])
+                self.spec.drop(event["object"]["metadata"]["uid"])
             else:
-                self.subject.put(event["object"])
+                self.spec.put(event["object"])
         finally:
             self._events.inc()
             self._unhandled -= 1
@@ -108,7 +108,7 @@ class Feed:
         self._events.inc(len(page))
         for body in page:
             try:
-                self.subject.put(body)
+                self.spec.put(body)
             except Exception:  # as with an event, one odd object must not cost the others
                 log.exception("Cannot read %s; please report this.", body["metadata"].get("name"))
 
@@ -116,12 +116,12 @@ class Feed:
         self._read_page()
         self.uids -= gone
         for uid in gone:
-            self.subject.drop(uid)
+            self.spec.drop(uid)
         self._current_as_of = self._listing_began
         self._listed.set()
-        metrics.LISTINGS.labels(self.subject.label).inc()
+        metrics.LISTINGS.labels(self.spec.label).inc()
 
-    async def catch_up(self, moment: float) -> None:
+    async def wait_for_sync(self, moment: float) -> None:
         """Return once everything that was true at `moment` has been handled."""
         while self._current_as_of < moment:
             self._listed.clear()

@@ -1,4 +1,4 @@
-"""The status board: where outputs say how they are doing, and conditions are read from."""
+"""The status store: where outputs say how they are doing, and conditions are read from."""
 
 from collections.abc import Callable
 from types import MappingProxyType
@@ -11,39 +11,39 @@ from rollcall.model.sources import SourceKey
 from rollcall.runtime.signals import Signal
 
 
-class Report(NamedTuple):
+class Condition(NamedTuple):
     """One output's word on one source."""
 
-    condition: str
+    type: str
     synced: bool | None
     """None until the output has had its first look."""
     reason: str
     message: str
     fields: Body = MappingProxyType({})
     """What the output adds to the source's status."""
-    holds_source: bool = False
+    needs_finalizer: bool = False
     """The output has something to remove before a deleted source may go."""
     advisory: bool = False
     """It concerns an output that the source may not want, so the summary leaves it out."""
 
 
-Reporter = Callable[[SourceKey], Report | None]
+Reporter = Callable[[SourceKey], Condition | None]
 
 
-class Board:
+class StatusStore:
     """Reports are asked for when they are read, so that none can describe an earlier state."""
 
     def __init__(self) -> None:
         self.changed: Signal[SourceKey] = Signal()
         self.confirmed: Signal[tuple[SourceKey, float | None]] = Signal()
         """Cloud Map has confirmed a change to a source, which had this trigger time."""
-        self.verdicts_on: Callable[[SourceKey, Pod], list[Problem]] = lambda key, pod: []
+        self.gate_status: Callable[[SourceKey, Pod], list[Problem]] = lambda key, pod: []
         """How a pod stands in each Cloud Map service of a source. "Registered" opens its gate."""
         self._reporters: list[Reporter] = []
 
     def attach(self, reporter: Reporter) -> None:
         self._reporters.append(reporter)
 
-    def read(self, key: SourceKey) -> list[Report]:
+    def read(self, key: SourceKey) -> list[Condition]:
         """A report from each output that the source uses."""
         return [report for reporter in self._reporters if (report := reporter(key))]

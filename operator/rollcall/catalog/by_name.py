@@ -15,7 +15,7 @@ N = TypeVar("N", bound=Hashable)
 T = TypeVar("T", bound=_Identified)
 
 
-class Namesakes(Generic[N, T]):
+class ByNameIndex(Generic[N, T]):
     """A recreated object can be heard of before its predecessor's deletion is.
 
     Both are kept until then, and the newer answers to the name.
