@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 
 from rollcall.catalog.exports import Exports
-from rollcall.model.exports import Export, Merged, Shard, merge, set_key
-from rollcall.model.sources import EXPORTABLE, SourceKey
+from rollcall.model.exports import Export, Merged, Shard, exporter_keys, merge, set_key
+from rollcall.model.sources import SourceKey
 from rollcall.runtime.signals import Signal
 
 
@@ -19,7 +19,7 @@ class ClusterSet:
         exports.changed.subscribe(lambda key: self.changed.emit(set_key(key)))
 
     def shards(self, key: SourceKey) -> list[Shard]:
-        local = filter(None, (self._exports.get(key._replace(kind=kind)) for kind in EXPORTABLE))
+        local = filter(None, map(self._exports.get, exporter_keys(key)))
         own = (Shard(self._exports.cluster, export) for export in local)
         return [*own, *self._remote.get(key, {}).values()]
 

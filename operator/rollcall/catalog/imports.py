@@ -28,8 +28,6 @@ class Imports:
     def __init__(self, catalog: Catalog, ranges: Sequence[Network]) -> None:
         self.changed: Signal[SourceKey] = Signal()
         self.unknown: set[SourceKey] = set()
-        self.unwatched: Problem | None = None
-        """Why it cannot even be known which imports exist."""
         self._catalog = catalog
         self._ranges = ranges
         self._polled: dict[SourceKey, Polled] = {}
@@ -52,9 +50,6 @@ class Imports:
             usable = usable_instances(contract, (polled and polled.instances) or {}, self._ranges)
             self._merged[key] = Merged(contract, in_order(usable))
         return self._merged[key]
-
-    def set_unwatched(self, problem: Problem) -> None:
-        self.unwatched = problem
 
     def record(self, key: SourceKey, polled: Polled) -> None:
         """With no instances, the last ones stay."""

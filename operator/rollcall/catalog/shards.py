@@ -7,9 +7,9 @@ from rollcall.catalog.exports import Exports
 from rollcall.catalog.imports import Imports
 from rollcall.catalog.store import Catalog
 from rollcall.model.addresses import ANYWHERE, Network
-from rollcall.model.exports import Merged
+from rollcall.model.exports import Merged, exporter_keys
 from rollcall.model.problems import Problem, some_of
-from rollcall.model.sources import CLUSTER_SET, EXPORTABLE, IMPORT, SourceKey
+from rollcall.model.sources import CLUSTER_SET, IMPORT, SourceKey
 from rollcall.runtime.signals import Signal
 
 
@@ -22,6 +22,7 @@ class Shards:
         import_ranges: Sequence[Network] = (),
         export_obstacle: Problem | None = None,
     ) -> None:
+        self._catalog = catalog
         self.exports = Exports(catalog, cluster, export_obstacle)
         self.cluster_set = ClusterSet(self.exports, peers)
         self.imports = Imports(catalog, import_ranges or ANYWHERE)
@@ -44,7 +45,7 @@ class Shards:
         if key in self.imports.unknown:
             polled = self.imports.polled(key)
             return (polled and polled.problem) or Problem("Pending", "Asking Cloud Map.")
-        return self.imports.unwatched if key.kind == IMPORT else None
+        return self._catalog.unwatched.get(key.kind)
 
     def _on_change(self, key: SourceKey) -> None:
         self.changed.emit(key)
@@ -56,4 +57,4 @@ class Shards:
             self.reported.emit(source)
 
     def _exporters(self, key: SourceKey) -> Iterable[SourceKey]:
-        return filter(self.exports.is_marked, (key._replace(kind=kind) for kind in EXPORTABLE))
+        return filter(self.exports.is_marked, exporter_keys(key))

@@ -4,9 +4,8 @@ from collections.abc import Mapping, Set
 from dataclasses import replace
 
 from rollcall.catalog.by_name import ByNameIndex
-from rollcall.catalog.meshes import Meshes
+from rollcall.catalog.dependencies import Dependencies
 from rollcall.model.annotations import interpret
-from rollcall.model.appmesh import AppMeshNode
 from rollcall.model.problems import Problem
 from rollcall.model.selectors import Selector
 from rollcall.model.services import Service
@@ -15,8 +14,8 @@ from rollcall.runtime.multimap import MultiMap
 
 
 class Sources:
-    def __init__(self, meshes: Meshes) -> None:
-        self._meshes = meshes
+    def __init__(self, dependencies: Dependencies) -> None:
+        self._dependencies = dependencies
         self.records: ByNameIndex[SourceKey, Source] = ByNameIndex()
         self.last_valid: dict[SourceKey, Mapping[str, str]] = {}
         """A Service's annotations: the one thing in the catalog that depends on history."""
@@ -34,8 +33,8 @@ class Sources:
             source = interpret(source, last_valid)
             if source.accepted:
                 self.last_valid[key] = source.accepted
-        elif isinstance(source, AppMeshNode):
-            source = self._meshes.resolve(source)
+        if source:
+            source = self._dependencies.resolve(source)
         self._link(key, source.backends if source else ())
         if source is None:
             return None, ()

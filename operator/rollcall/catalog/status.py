@@ -23,8 +23,6 @@ class Condition(NamedTuple):
     """What the output adds to the source's status."""
     needs_finalizer: bool = False
     """The output has something to remove before a deleted source may go."""
-    advisory: bool = False
-    """It concerns an output that the source may not want, so the summary leaves it out."""
 
 
 Reporter = Callable[[SourceKey], Condition | None]

@@ -5,13 +5,16 @@ from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, field
 
 from rollcall.catalog.by_name import ByNameIndex
+from rollcall.catalog.dependencies import Dependencies
 from rollcall.catalog.index import LabelIndex
-from rollcall.catalog.meshes import Meshes
 from rollcall.catalog.sources import Sources
-from rollcall.model.members import Member, PodState, for_app_mesh, resolve
+from rollcall.model.kinds import EVERYTHING, Scope, kind_of
+from rollcall.model.members import Member, PodState, ignoring_other_gates, resolve
 from rollcall.model.nodes import Node
 from rollcall.model.pods import Pod
-from rollcall.model.sources import APP_MESH, EVERYTHING, Scope, Source, SourceKey, Stored
+from rollcall.model.problems import Problem
+from rollcall.model.source_kind import SourceKind
+from rollcall.model.sources import Source, SourceKey, Stored
 from rollcall.runtime.multimap import MultiMap
 from rollcall.runtime.signals import Signal
 
@@ -29,8 +32,10 @@ class Catalog:
 
     def __init__(self, scope: Scope = EVERYTHING) -> None:
         self.scope = scope
-        self.meshes = Meshes()
-        self.meshes.changed.subscribe(self._refresh_meshed)
+        self.unwatched: dict[str, Problem] = {}
+        """The optional source kinds that could not be listed at the start, and why."""
+        self.dependencies = Dependencies()
+        self.dependencies.changed.subscribe(self._refresh_dependents)
         self.entry_changed: Signal[SourceKey] = Signal()
         self.member_changed: Signal[tuple[SourceKey, Pod]] = Signal()
         self.redefined: Signal[SourceKey] = Signal()
@@ -43,7 +48,7 @@ class Catalog:
         self._nodes: dict[str, Node] = {}
         self._unready_nodes: set[str] = set()
         self._stored: dict[str, Stored] = {}
-        self._sources = Sources(self.meshes)
+        self._sources = Sources(self.dependencies)
         self._node_records: ByNameIndex[str, Node] = ByNameIndex()
         self._labels = LabelIndex()
         self._pods_by_node: MultiMap[str | None, str] = MultiMap()
@@ -93,6 +98,9 @@ class Catalog:
 
     def services_using(self, backend: SourceKey) -> Set[SourceKey]:
         return self._sources.services_using(backend)
+
+    def set_unwatched(self, kind: SourceKind, why: Problem) -> None:
+        self.unwatched[kind.name] = why
 
     def put_pod(self, pod: Pod) -> None:
         old = self._pods.get(pod.uid)
@@ -162,7 +170,8 @@ class Catalog:
             self.entry_changed.emit(key)
 
     def _join(self, key: SourceKey, member: Member) -> None:
-        member = for_app_mesh(member) if key.kind == APP_MESH else member
+        if not kind_of(key).honours_other_gates:
+            member = ignoring_other_gates(member)
         entry = self._entries[key]
         if old := entry.members.get(member.pod.uid):
             entry.counts[old.state] -= 1
@@ -190,10 +199,10 @@ class Catalog:
             self._place(pod, self._selected_by[pod.uid])
         self.node_changed.emit(name)
 
-    def _refresh_meshed(self, namespace: str | None) -> None:
-        for key in [
-            k for k in self._entries if k.kind == APP_MESH and namespace in (None, k.namespace)
-        ]:
+    def _refresh_dependents(self, affected: tuple[str, str | None]) -> None:
+        kind, namespace = affected
+        keys = [k for k in self._entries if k.kind == kind and namespace in (None, k.namespace)]
+        for key in keys:
             self._refresh_source(key)
 
     def _refresh_source(self, key: SourceKey) -> None:

@@ -3,7 +3,14 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from rollcall.cli.options import AllNamespaces, Context, Format, Namespace, Output, chosen_namespace
+from rollcall.cli.options import (
+    AllNamespaces,
+    Context,
+    Format,
+    Namespace,
+    OutputFormat,
+    chosen_namespace,
+)
 from rollcall.cli.rendering import print_json, print_table, print_text
 from rollcall.cli.session import with_cluster
 from rollcall.model.problems import RollcallError, count_of
@@ -16,7 +23,7 @@ if TYPE_CHECKING:
 def diff(
     namespace: Namespace = None,
     everywhere: AllNamespaces = False,
-    output: Output = Format.TABLE,
+    output: OutputFormat = Format.TABLE,
     context: Context = None,
 ) -> None:
     """Show how Cloud Map differs from the cluster now.

@@ -1,6 +1,13 @@
 import typer
 
-from rollcall.cli.options import AllNamespaces, Context, Format, Namespace, Output, chosen_namespace
+from rollcall.cli.options import (
+    AllNamespaces,
+    Context,
+    Format,
+    Namespace,
+    OutputFormat,
+    chosen_namespace,
+)
 from rollcall.cli.rendering import print_json, print_table
 from rollcall.cli.session import with_cluster
 
@@ -8,7 +15,7 @@ from rollcall.cli.session import with_cluster
 def doctor(
     namespace: Namespace = None,
     everywhere: AllNamespaces = False,
-    output: Output = Format.TABLE,
+    output: OutputFormat = Format.TABLE,
     context: Context = None,
 ) -> None:
     """Check the installation, and say how to fix what is wrong. Exits 1 if a check fails."""

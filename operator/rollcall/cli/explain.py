@@ -2,7 +2,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rollcall.cli.options import AllNamespaces, Context, Format, Namespace, Output
+from rollcall.cli.options import AllNamespaces, Context, Format, Namespace, OutputFormat
 from rollcall.cli.rendering import print_json, print_table, print_text
 from rollcall.cli.session import with_cluster
 from rollcall.model.bodies import POD, Body
@@ -18,7 +18,7 @@ def explain(
     pod: Annotated[str, typer.Argument(metavar="POD", help="The pod's name.")],
     namespace: Namespace = None,
     everywhere: AllNamespaces = False,
-    output: Output = Format.TABLE,
+    output: OutputFormat = Format.TABLE,
     context: Context = None,
 ) -> None:
     """Say why a pod is, or is not, getting traffic."""

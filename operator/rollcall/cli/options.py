@@ -20,7 +20,7 @@ class Format(enum.StrEnum):
     JSON = "json"
 
 
-Output = Annotated[Format, typer.Option("--output", "-o", help="How to print the answer.")]
+OutputFormat = Annotated[Format, typer.Option("--output", "-o", help="How to print the answer.")]
 Context = Annotated[
     str | None, typer.Option("--context", metavar="NAME", help="The kubeconfig context to use.")
 ]

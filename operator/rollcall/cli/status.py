@@ -6,7 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rollcall.cli.options import AllNamespaces, Context, Format, Namespace, Output, chosen_namespace
+from rollcall.cli.options import (
+    AllNamespaces,
+    Context,
+    Format,
+    Namespace,
+    OutputFormat,
+    chosen_namespace,
+)
 from rollcall.cli.rendering import print_json, print_table, print_text
 from rollcall.cli.session import with_cluster
 from rollcall.model.bodies import Body
@@ -22,7 +29,7 @@ def status(
     ] = False,
     namespace: Namespace = None,
     everywhere: AllNamespaces = False,
-    output: Output = Format.TABLE,
+    output: OutputFormat = Format.TABLE,
     context: Context = None,
 ) -> None:
     """Show each source, its pods and its outputs, and each import and peer."""

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from rollcall.cli.options import Context, Format, Output
+from rollcall.cli.options import Context, Format, OutputFormat
 from rollcall.cli.rendering import print_json, print_table
 from rollcall.model.bodies import Body
 from rollcall.model.pods import canonical_ip
@@ -12,7 +12,7 @@ from rollcall.model.pods import canonical_ip
 
 def whois(
     ip: Annotated[str, typer.Argument(metavar="IP", help="An IPv4 or IPv6 address.")],
-    output: Output = Format.TABLE,
+    output: OutputFormat = Format.TABLE,
     context: Context = None,
 ) -> None:
     """Say which pod has an IP. Exits 1 if none has, and 2 if it cannot tell."""

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from rollcall.cli import bootstraps
-from rollcall.cli.options import Context, Format, Output, parsed
+from rollcall.cli.options import Context, Format, OutputFormat, parsed
 from rollcall.cli.rendering import print_json, print_table, print_text
 from rollcall.cli.session import with_cluster
 from rollcall.model.bodies import SERVICE, Body
@@ -111,7 +111,7 @@ def clients(
         list[str] | None,
         _option("HOST:PORT", "Ask the replica with this admin address. Default: all of them."),
     ] = None,
-    output: Output = Format.TABLE,
+    output: OutputFormat = Format.TABLE,
     context: Context = None,
 ) -> None:
     """Show who is connected, what they hold and their last rejection."""

@@ -10,7 +10,7 @@ from rollcall.diagnose.cloudmap import Comparison, cloud_map_of, compare
 from rollcall.diagnose.overview import overview
 from rollcall.diagnose.permissions import missing_permissions
 from rollcall.diagnose.survey import Operator, Survey, find_operator, surveying
-from rollcall.model.bodies import CLOUD_MAP_IMPORT, LOCAL_INSTANCES, VIRTUAL_NODE, Body
+from rollcall.model.bodies import Body
 from rollcall.model.pods import GATE
 from rollcall.model.problems import RollcallError, count_of, some_of
 from rollcall.model.sources import SourceKey
@@ -69,7 +69,9 @@ def _operator(operator: Operator) -> Verdict:
 
 
 async def _crds(kube: Kube, operator: Operator) -> Verdict:
-    for kind in [VIRTUAL_NODE, CLOUD_MAP_IMPORT] + [LOCAL_INSTANCES] * operator.settings.identity:
+    apis = [kind.api for kind in operator.settings.source_kinds]
+    apis += [output.owns.api for output in operator.settings.outputs if output.owns]
+    for kind in (api for api in apis if api.is_ours):
         served = await kube.get(f"/apis/{kind.api_version}") or {}
         if kind.plural not in (each["name"] for each in served.get("resources", ())):
             return "failed", str(kind.not_installed())

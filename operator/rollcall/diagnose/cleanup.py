@@ -17,8 +17,10 @@ from rollcall.model import bodies
 from rollcall.model.aws import Attributes, Service
 from rollcall.model.bodies import Body, Kind
 from rollcall.model.problems import RollcallError, count_of
+from rollcall.model.services import SERVICES
 from rollcall.model.slices import MANAGED_BY, MANAGER
-from rollcall.model.sources import APP_MESH, FINALIZERS, SourceKey
+from rollcall.model.sources import APP_MESH, SourceKey
+from rollcall.model.virtualnodes import VIRTUAL_NODES
 from rollcall.publish.cloudmap.attributes import is_ours, owner_of
 from rollcall.publish.cloudmap.lifecycle import created_by
 from rollcall.publish.cloudmap.record import ServiceRecord, service_records
@@ -162,7 +164,7 @@ async def plan_for_cluster(kube: Kube, operator: Operator) -> list[Action]:
 def _releases(kube: Kube, nodes: Iterable[tuple[str, str, Body]]) -> Iterator[Action]:
     for name, path, body in nodes:
         finalizers = body["metadata"].get("finalizers") or []
-        if (ours := FINALIZERS["virtualnode"]) in finalizers:
+        if (ours := VIRTUAL_NODES.finalizer) in finalizers:
             at = f"/metadata/finalizers/{finalizers.index(ours)}"
             patch = [{"op": "test", "path": at, "value": ours}, {"op": "remove", "path": at}]
             yield Action(
@@ -179,7 +181,7 @@ def _releases(kube: Kube, nodes: Iterable[tuple[str, str, Body]]) -> Iterator[Ac
 
 def _retractions(kube: Kube, services: Iterable[tuple[str, str, Body]]) -> Iterator[Action]:
     for name, path, body in services:
-        if (status := without_our_conditions(body["status"])) != body["status"]:
+        if (status := without_our_conditions(SERVICES, body["status"])) != body["status"]:
             patch: Mapping[str, Body] = {
                 "metadata": {"resourceVersion": body["metadata"]["resourceVersion"]},
                 "status": {"conditions": status.get("conditions")},

@@ -1,19 +1,31 @@
 """Why a pod is, or is not, getting traffic."""
 
 import difflib
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
+from typing import NamedTuple
 
 from rollcall.catalog.store import Entry
 from rollcall.diagnose.cloudmap import Comparison, cloud_map_of, compare
 from rollcall.diagnose.survey import Survey
 from rollcall.model.bodies import ENDPOINT_SLICE, LOCAL_INSTANCES, Body
+from rollcall.model.kinds import kind_of
 from rollcall.model.members import Member, PodState
+from rollcall.model.outputs import CLOUD_MAP, IDENTITY, OUTPUTS, SLICES, Output
 from rollcall.model.pods import Pod
 from rollcall.model.problems import RollcallError
 from rollcall.model.slices import parse_slice
 from rollcall.model.tables import instances_of
 from rollcall.publish.cloudmap.attributes import stands_for
 from rollcall.publish.cloudmap.claims import Claims
+
+
+class _Place(NamedTuple):
+    """One place in an output where a pod could be."""
+
+    where: str
+    published: bool | None
+    """None if that cannot be told."""
+    detail: str
 
 
 async def explain(survey: Survey, namespace: str, name: str) -> Body:
@@ -38,9 +50,10 @@ async def explain(survey: Survey, namespace: str, name: str) -> Body:
         ],
         "nearMisses": _near_misses(survey, pod),
         "published": [
-            *await _in_cloud_map(survey, pod, entries),
-            *await _in_slices(survey, pod, entries),
-            *await _in_identity(survey, pod),
+            {"output": output.written_to, **place._asdict()}
+            for output in OUTPUTS
+            if output.written_to
+            for place in await _LOOKUPS[output](survey, pod, entries)
         ],
     }
 
@@ -76,32 +89,20 @@ def _near_misses(survey: Survey, pod: Pod) -> list[Body]:
     return [miss for *_, miss in sorted(ranked)]
 
 
-def _place(output: str, where: str, published: bool | None, detail: str) -> Body:
-    return {"output": output, "where": where, "published": published, "detail": detail}
-
-
-async def _in_cloud_map(survey: Survey, pod: Pod, entries: list[Entry]) -> list[Body]:
+async def _in_cloud_map(survey: Survey, pod: Pod, entries: list[Entry]) -> list[_Place]:
     settings = survey.operator.settings
     asking = [entry.source for entry in entries if entry.source.cloud_map]
     if not (asking and settings.cloud_map and pod.ips):
         why = "it has no IP" if settings.cloud_map else "Rollcall runs with --no-cloud-map"
-        return [
-            _place(
-                "Cloud Map", "", False, why if asking else "nothing that selects it asks for that"
-            )
-        ]
+        return [_Place("", False, why if asking else "nothing that selects it asks for that")]
     claims = Claims(survey.catalog, settings.cloud_map_allow)
-    refused = [
-        _place("Cloud Map", str(s.key), False, p.message)
-        for s in asking
-        if (p := claims.obstacle(s))
-    ]
+    refused = [_Place(str(s.key), False, p.message) for s in asking if (p := claims.obstacle(s))]
     try:
         with cloud_map_of(survey.operator.region) as cloud_map:
             compared = await compare(survey, cloud_map, {source.key for source in asking})
     except RollcallError as error:
-        return [*refused, _place("Cloud Map", "", None, str(error))]
-    return [*refused, *(_place("Cloud Map", str(c.target), *_standing(pod, c)) for c in compared)]
+        return [*refused, _Place("", None, str(error))]
+    return [*refused, *(_Place(str(c.target), *_standing(pod, c)) for c in compared)]
 
 
 def _standing(pod: Pod, found: Comparison) -> tuple[bool | None, str]:
@@ -117,29 +118,37 @@ def _standing(pod: Pod, found: Comparison) -> tuple[bool | None, str]:
     return True, owed or f"as {ip}"
 
 
-async def _in_slices(survey: Survey, pod: Pod, entries: list[Entry]) -> list[Body]:
+async def _in_slices(survey: Survey, pod: Pod, entries: list[Entry]) -> list[_Place]:
     """Whoever manages them: the question is whether kube-proxy sends the pod traffic."""
     slices = [
         parse_slice(body) for body in (await survey.kube.list(ENDPOINT_SLICE, pod.namespace))[0]
     ]
 
-    def places() -> Iterator[Body]:
-        for entry in (each for each in entries if each.source.key.kind == "service"):
+    def places() -> Iterator[_Place]:
+        for entry in (each for each in entries if SLICES in kind_of(each.source.key).outputs):
             endpoints = (
                 e for s in slices if s.service == entry.source.key for e in s.content.endpoints
             )
             listed = [endpoint for endpoint in endpoints if endpoint.uid == pod.uid]
             ready = any(endpoint.ready is not False for endpoint in listed)
             detail = "ready" if ready else "listed, but not ready" if listed else "not listed"
-            yield _place("EndpointSlices", _short(entry), ready, detail)
+            yield _Place(_short(entry), ready, detail)
 
     return list(places())
 
 
-async def _in_identity(survey: Survey, pod: Pod) -> list[Body]:
+async def _in_identity(survey: Survey, pod: Pod, _: list[Entry]) -> list[_Place]:
     if not (survey.operator.settings.identity and pod.node):
         return []
     table = instances_of(await survey.kube.get(LOCAL_INSTANCES.path(name=pod.node)) or {})
     listed = any(entry["instanceID"] == pod.uid for entry in (table or {}).values())
     absent = "host-network pods are left out" if pod.host_network else "not listed"
-    return [_place("Identity", pod.node, listed, "listed" if listed else absent)]
+    return [_Place(pod.node, listed, "listed" if listed else absent)]
+
+
+_LOOKUPS: dict[Output, Callable[[Survey, Pod, list[Entry]], Awaitable[list[_Place]]]] = {
+    CLOUD_MAP: _in_cloud_map,
+    SLICES: _in_slices,
+    IDENTITY: _in_identity,
+}
+"""How to find a pod in each output that the leader writes."""

@@ -3,7 +3,7 @@
 import time
 
 from rollcall.clients.kube import Kube
-from rollcall.model.appmesh import CONTROLLER_LEASE
+from rollcall.model.appmesh import CONTROLLER
 from rollcall.model.bodies import APP_MESH_NODE, LEASE, MESH, Kind
 from rollcall.model.leases import is_live
 
@@ -18,7 +18,7 @@ _WEBHOOKS = [
 
 
 async def controller_is_live(kube: Kube) -> bool:
-    leases, _ = await kube.list(LEASE, fieldSelector=f"metadata.name={CONTROLLER_LEASE}")
+    leases, _ = await kube.list(LEASE, fieldSelector=f"metadata.name={CONTROLLER.lease}")
     return any(is_live(lease, time.time()) for lease in leases)
 
 

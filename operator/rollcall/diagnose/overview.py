@@ -4,38 +4,23 @@ from rollcall.catalog.store import Entry
 from rollcall.diagnose.replicas import Answer, ask_replicas
 from rollcall.diagnose.survey import Survey
 from rollcall.model.bodies import Body, conditions_of
-from rollcall.model.conditions import (
-    CLOUD_MAP_SYNCED,
-    EXPORT_MERGED,
-    EXPORTED,
-    NAMES_GRANTED,
-    SLICES_SYNCED,
-)
 from rollcall.model.imports import CloudMapImport
+from rollcall.model.kinds import kind_of
 from rollcall.model.members import PodState
 from rollcall.model.problems import RollcallError
-from rollcall.model.sources import IMPORT
+from rollcall.model.sources import Source
+from rollcall.publish.conditions import summary_of
 
-OUTPUTS = {
-    "cloudMap": CLOUD_MAP_SYNCED,
-    "endpointSlices": SLICES_SYNCED,
-    "names": NAMES_GRANTED,
-    "export": EXPORTED,
-    "clusterSet": EXPORT_MERGED,
-}
 _PENDING = {"status": "Unknown", "reason": "Pending", "message": ""}
-_PAUSED = {
-    "status": "Unknown",
-    "reason": "Paused",
-    "message": "App Mesh's controller is in charge.",
-}
 
 
 def overview(survey: Survey) -> Body:
     entries = survey.sources()
     return {
         "leader": survey.operator.leader,
-        "sources": [_source(survey, e) for e in entries if e.source.key.kind != IMPORT],
+        "sources": [
+            _source(survey, e) for e in entries if not isinstance(e.source, CloudMapImport)
+        ],
         "imports": [
             _import(survey, e.source) for e in entries if isinstance(e.source, CloudMapImport)
         ],
@@ -62,9 +47,26 @@ async def peers(survey: Survey) -> list[Body]:
     return sorted(found, key=lambda peer: peer["name"])
 
 
+def output_states(survey: Survey, source: Source) -> dict[str, Body]:
+    """Return the status, reason and message of each output that the source uses, by name."""
+    kind = kind_of(source.key)
+    conditions = conditions_of({"status": survey.catalog.stored(source).status})
+    states: dict[str, Body] = {}
+    for output in kind.outputs:
+        condition = conditions.get(output.condition or "")
+        awaited = output.written_to and output.is_requested(source)
+        if output.advisory or not (condition or awaited):
+            continue
+        if source.paused and kind.predecessor:
+            message = f"{kind.predecessor.product}'s controller is in charge."
+            condition = {"status": "Unknown", "reason": "Paused", "message": message}
+        states[output.name] = {field: (condition or _PENDING)[field] for field in _PENDING}
+    return states
+
+
 def _import(survey: Survey, source: CloudMapImport) -> Body:
     status = survey.catalog.stored(source).status
-    ready = conditions_of({"status": status}).get("Ready", {})
+    ready = summary_of(source, status) or {}
     return {
         "namespace": source.key.namespace,
         "name": source.key.name,
@@ -78,13 +80,6 @@ def _import(survey: Survey, source: CloudMapImport) -> Body:
 
 def _source(survey: Survey, entry: Entry) -> Body:
     source = entry.source
-    conditions = conditions_of({"status": survey.catalog.stored(source).status})
-    used = {"cloudMap": source.cloud_map, "endpointSlices": source.backends}
-    outputs = {
-        name: _PAUSED if source.paused else {k: conditions.get(kind, _PENDING)[k] for k in _PENDING}
-        for name, kind in OUTPUTS.items()
-        if used.get(name) or kind in conditions
-    }
     problem = source.spec_warning or source.problem
 
     def pods(*states: PodState) -> list[str]:
@@ -95,6 +90,6 @@ def _source(survey: Survey, entry: Entry) -> Body:
         "readyPods": pods(PodState.REGISTRABLE),
         "notReadyPods": pods(PodState.UNREADY, PodState.NODE_LOST),
         "outsideBackends": [f"{b.kind}/{b.name}" for b in source.backends if b.is_outside],
-        "outputs": outputs,
+        "outputs": output_states(survey, source),
         "problem": problem.message if problem else None,
     }

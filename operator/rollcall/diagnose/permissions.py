@@ -1,4 +1,4 @@
-"""Whether the operator's ServiceAccount may do what its settings call for."""
+"""Which permissions the operator needs, and whether its ServiceAccount has them."""
 
 import asyncio
 from collections.abc import Iterator
@@ -7,103 +7,91 @@ from typing import NamedTuple
 from rollcall.clients.kube import Kube
 from rollcall.diagnose.replicas import CHART_LABEL
 from rollcall.diagnose.survey import Operator
-from rollcall.model import bodies
-from rollcall.model.appmesh import CONTROLLER_LEASE
-from rollcall.model.bodies import Kind
+from rollcall.model.bodies import CONFIG_MAP, EVENT, LEASE, NODE, POD, Body, Kind
 from rollcall.model.leases import LEASE_NAME
+from rollcall.model.permissions import Permission, may
 from rollcall.publish.records import CONFIG_MAP_NAME
 from rollcall.runtime.settings import Settings
-from rollcall.watch.handlers import DRAINING
 
 _DEPLOYMENT = Kind("Deployment", "apps/v1", "deployments")
 _REVIEWS = "/apis/authorization.k8s.io/v1"
 
 
-class _Need(NamedTuple):
-    verb: str
-    kind: Kind
-    subresource: str = ""
-    namespace: str = ""
-    name: str = ""
+class Need(NamedTuple):
+    """A permission in one namespace, or in all of them if `namespace` is empty."""
+
+    permission: Permission
+    namespace: str
 
     def __str__(self) -> str:
         where = f" in {self.namespace}" if self.namespace else ""
-        return (
-            f"{self.verb} {self.kind.plural}{'/' * bool(self.subresource)}{self.subresource}{where}"
-        )
+        return f"{self.permission.verb} {self.permission.resource}{where}"
+
+
+def needed_permissions(settings: Settings, state_namespace: str) -> list[Need]:
+    """Return all that an operator with these settings needs."""
+    namespaces = {
+        "cluster": [""],
+        "state namespace": [state_namespace],
+        "watched namespaces": list(settings.watch_namespace) or [""],
+    }
+    needs = (Need(each, where) for each in _needed(settings) for where in namespaces[each.where])
+    return list(dict.fromkeys(needs))
+
+
+def _needed(settings: Settings) -> Iterator[Permission]:
+    yield from may("list watch", NODE, where="cluster")
+    yield from may("list", LEASE, where="cluster", name=LEASE_NAME)
+    yield from may("get update create", LEASE, where="state namespace", name=LEASE_NAME)
+    yield from may("get patch create", CONFIG_MAP, where="state namespace", name=CONFIG_MAP_NAME)
+    yield from may("list watch", POD)
+    trigger_times = settings.cloud_map and settings.source_trigger_time
+    for kind in settings.source_kinds:
+        yield from kind.permissions(trigger_times=trigger_times)
+    yield from may("create patch", EVENT)
+    for output in settings.outputs:
+        yield from output.permissions
 
 
 async def missing_permissions(kube: Kube, operator: Operator) -> tuple[str | None, list[str]]:
-    """The chart's ServiceAccount and what it lacks; or with no chart, None and what we lack."""
-    found, _ = await kube.list(_DEPLOYMENT, labelSelector=CHART_LABEL)
-    home = operator.installation.state_namespace
-    deployment = min(found, key=lambda each: each["metadata"]["namespace"] != home, default=None)
-    user, who = None, {}
-    if deployment:
-        namespace = deployment["metadata"]["namespace"]
-        account = deployment["spec"]["template"]["spec"].get("serviceAccountName", "default")
-        user, home = (
-            f"system:serviceaccount:{namespace}:{account}",
-            home if operator.lease else namespace,
-        )
-        groups = [
-            "system:authenticated",
-            "system:serviceaccounts",
-            f"system:serviceaccounts:{namespace}",
-        ]
-        who = {"user": user, "groups": groups}
-
-    async def is_allowed(need: _Need) -> bool:
-        asked = {
-            **need._asdict(),
-            "group": need.kind.api_version.rpartition("/")[0],
-            "resource": need.kind.plural,
-        }
-        del asked["kind"]
-        path = f"{_REVIEWS}/{'' if who else 'self'}subjectaccessreviews"
-        return bool(
-            (await kube.create(path, {"spec": {"resourceAttributes": asked, **who}}))["status"][
-                "allowed"
-            ]
-        )
-
-    needs = list(dict.fromkeys(_needs(operator.settings, home)))
-    verdicts = await asyncio.gather(*map(is_allowed, needs))
-    return user, [str(need) for need, allowed in zip(needs, verdicts, strict=True) if not allowed]
+    """Return the chart's ServiceAccount and what it lacks. With no chart: None and what we lack."""
+    deployments, _ = await kube.list(_DEPLOYMENT, labelSelector=CHART_LABEL)
+    state_namespace = operator.installation.state_namespace
+    subject: Body = {}
+    if deployments:
+        nearest = min(deployments, key=lambda d: d["metadata"]["namespace"] != state_namespace)
+        subject = _service_account_of(nearest)
+        if not operator.lease:
+            state_namespace = nearest["metadata"]["namespace"]
+    needs = needed_permissions(operator.settings, state_namespace)
+    allowed = await asyncio.gather(*(_is_allowed(kube, subject, need) for need in needs))
+    missing = [str(need) for need, has in zip(needs, allowed, strict=True) if not has]
+    return subject.get("user"), missing
 
 
-def _needs(settings: Settings, home: str) -> Iterator[_Need]:
-    def each(verbs: str, kind: Kind, *rest: str) -> Iterator[_Need]:
-        return (_Need(verb, kind, *rest) for verb in verbs.split())
+def _service_account_of(deployment: Body) -> Body:
+    """Return the user and groups as which a Deployment's pods authenticate."""
+    namespace = deployment["metadata"]["namespace"]
+    account = deployment["spec"]["template"]["spec"].get("serviceAccountName", "default")
+    groups = ["system:serviceaccounts", f"system:serviceaccounts:{namespace}"]
+    return {
+        "user": f"system:serviceaccount:{namespace}:{account}",
+        "groups": ["system:authenticated", *groups],
+    }
 
-    yield from each("list watch", bodies.NODE)
-    yield from each("list", bodies.LEASE, "", "", LEASE_NAME)
-    yield from each("get update create", bodies.LEASE, "", home, LEASE_NAME)
-    yield from each("get patch create", bodies.CONFIG_MAP, "", home, CONFIG_MAP_NAME)
-    if not settings.export_obstacle:
-        yield from each("list watch", bodies.CONFIG_MAP, "", home, DRAINING)
-    if settings.identity:
-        yield from each("get list watch create patch delete", bodies.LOCAL_INSTANCES)
-        yield from each("update", bodies.LOCAL_INSTANCES, "status")
-    if settings.app_mesh:
-        yield from (*each("list watch", bodies.MESH), *each("list watch", bodies.NAMESPACE))
-        yield from each("list watch", bodies.LEASE, "", "", CONTROLLER_LEASE)
-    patches_services = settings.cloud_map and settings.source_trigger_time
-    for namespace in settings.watch_namespace or [""]:
-        yield from each("list watch", bodies.POD, "", namespace)
-        yield from each("list watch" + " patch" * patches_services, bodies.SERVICE, "", namespace)
-        yield from each("create patch", bodies.EVENT, "", namespace)
-        yield from each("patch", bodies.SERVICE, "status", namespace)
-        yield from each("list watch", bodies.CLOUD_MAP_IMPORT, "", namespace)
-        yield from each("patch", bodies.CLOUD_MAP_IMPORT, "status", namespace)
-        for kind in [bodies.VIRTUAL_NODE] + [bodies.APP_MESH_NODE] * settings.app_mesh:
-            yield from (
-                *each("list watch patch", kind, "", namespace),
-                _Need("patch", kind, "status", namespace),
-            )
-        if settings.cloud_map:
-            yield from each("patch", bodies.POD, "status", namespace)
-        if settings.serves_names:
-            yield from each("list watch", bodies.ENDPOINT_SLICE, "", namespace)
-        if settings.endpoint_slices:
-            yield from each("list watch create update delete", bodies.ENDPOINT_SLICE, "", namespace)
+
+async def _is_allowed(kube: Kube, subject: Body, need: Need) -> bool:
+    """Ask the API server. An empty subject stands for whoever is asking."""
+    permission = need.permission
+    attributes = {
+        "verb": permission.verb,
+        "group": permission.api.group,
+        "resource": permission.api.plural,
+        "subresource": permission.subresource,
+        "namespace": need.namespace,
+        "name": permission.name,
+    }
+    reviews = "subjectaccessreviews" if subject else "selfsubjectaccessreviews"
+    spec = {"resourceAttributes": attributes, **subject}
+    review = await kube.create(f"{_REVIEWS}/{reviews}", {"spec": spec})
+    return bool(review["status"]["allowed"])

@@ -14,7 +14,6 @@ from rollcall.clients.kube import Kube
 from rollcall.model.bodies import Body
 from rollcall.model.leases import is_live, published_flags
 from rollcall.model.problems import RollcallError
-from rollcall.model.services import Service
 from rollcall.publish.last_valid import annotation_records, recall
 from rollcall.publish.records import RecordStore
 from rollcall.runtime.settings import Settings
@@ -46,7 +45,7 @@ class Survey:
     def sources(self) -> list[Entry]:
         """Those that ask something of Rollcall, which most Services do not."""
         entries = (self.catalog.entries[key] for key in sorted(self.catalog.entries))
-        return [e for e in entries if not isinstance(e.source, Service) or e.source.annotations]
+        return [entry for entry in entries if entry.source.uses_rollcall]
 
 
 async def find_operator(

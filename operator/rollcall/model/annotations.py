@@ -6,11 +6,21 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Generic, NamedTuple, TypeVar
 
+from rollcall.model.annotation_values import (
+    PREFIX,
+    comma_list,
+    invalid_annotation,
+    keyword,
+    parse_export,
+    single_value,
+    wrong_value,
+)
 from rollcall.model.cloudmap import CloudMapSpec, HealthCheck, Target
+from rollcall.model.kinds import SOURCE_KINDS
 from rollcall.model.pods import PortRef
 from rollcall.model.problems import Problem, RollcallError, some_of
-from rollcall.model.services import PREFIX, Service
-from rollcall.model.sources import CLUSTER_SET, IMPORT, SourceKey
+from rollcall.model.services import Service
+from rollcall.model.sources import CLUSTER_SET, SourceKey
 
 T = TypeVar("T")
 Annotations = Mapping[str, str]
@@ -22,7 +32,6 @@ _KNOWN_KEYS = (*_CLOUD_MAP_KEYS, "backends", "export")
 _LAST_PORT = "(target port)"
 _OBJECT_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 _MOST_BACKENDS = 64
-_BACKEND_KINDS = "virtualnode", IMPORT, CLUSTER_SET
 
 
 class _Reading(NamedTuple, Generic[T]):
@@ -45,7 +54,7 @@ def interpret(service: Service, last_valid: Annotations) -> Service:
     if misplaced := "backends" in written and _misplaced_backends(service):
         earlier = _read(["backends"], last_valid, {}, lambda a: _backends(a, service))
         backends = earlier._replace(spec_warning=misplaced)
-    export = _read(["export"], written, last_valid, lambda a: _export(a["export"]))
+    export = _read(["export"], written, last_valid, lambda a: parse_export(a["export"]))
     lost_cloud_map = None if cloud_map.value else cloud_map.spec_warning or unknown
     lost_backends = None if backends.value or service.selector else backends.spec_warning or unknown
     return replace(
@@ -70,15 +79,6 @@ def interpret(service: Service, last_valid: Annotations) -> Service:
     )
 
 
-def is_exported(annotations: Annotations) -> bool:
-    """From a VirtualNode's annotations. Raises RollcallError."""
-    return _export(annotations.get(f"{PREFIX}export", "false"))
-
-
-def _export(text: str) -> bool:
-    return _keyword("export", text, ("true", "false")) == "true"
-
-
 def _read(
     keys: Sequence[str],
     written: Annotations,
@@ -93,7 +93,9 @@ def _read(
         return _Reading(parse(group), group, None)
     except RollcallError as error:
         kept = {key: last_valid[key] for key in keys if key in last_valid}
-        return _Reading(_read(keys, kept, {}, parse).value, kept, _invalid(str(error)).problem)
+        return _Reading(
+            _read(keys, kept, {}, parse).value, kept, invalid_annotation(str(error)).problem
+        )
 
 
 def _unknown_keys(annotations: Annotations) -> Problem | None:
@@ -110,19 +112,19 @@ def _unknown_keys(annotations: Annotations) -> Problem | None:
 def _cloud_map(group: Annotations, service: Service) -> CloudMapSpec:
     def choice(option: str, *choices: str) -> str | None:
         key = f"cloud-map-{option}"
-        return _keyword(key, group[key], choices) if key in group else None
+        return keyword(key, group[key], choices) if key in group else None
 
     health_checks: dict[str | None, HealthCheck] = {"None": "None", "Custom": "Custom"}
-    record_types = _items(group.get("cloud-map-record-types", "").replace("+", ","))
+    record_types = comma_list(group.get("cloud-map-record-types", "").replace("+", ","))
     return CloudMapSpec(
         target=_target(group["cloud-map"], service),
         port=_port(group, service),
-        attributes=tuple(map(_attribute, _items(group.get("cloud-map-attributes", "")))),
-        pod_labels=tuple(_items(group.get("cloud-map-pod-labels", ""))),
+        attributes=tuple(map(_attribute, comma_list(group.get("cloud-map-attributes", "")))),
+        pod_labels=tuple(comma_list(group.get("cloud-map-pod-labels", ""))),
         health_check=health_checks.get(choice("health-check", "None", "Custom")),
         ttl=_ttl(group["cloud-map-ttl"]) if "cloud-map-ttl" in group else None,
         record_types=frozenset(
-            _keyword("cloud-map-record-types", each, ("A", "AAAA", "SRV")) for each in record_types
+            keyword("cloud-map-record-types", each, ("A", "AAAA", "SRV")) for each in record_types
         ),
         create_service=choice("create-service", "true", "false") != "false",
         retain=choice("deletion-policy", "Delete", "Retain") == "Retain",
@@ -130,11 +132,11 @@ def _cloud_map(group: Annotations, service: Service) -> CloudMapSpec:
 
 
 def _target(text: str, service: Service) -> Target:
-    parts = [part.strip() for part in _single(text).split("/")]
+    parts = [part.strip() for part in single_value(text).split("/")]
     if parts[0].startswith("arn:"):  # which has a slash of its own
         parts[:2] = ["/".join(parts[:2])]
     if len(parts) > 2 or not all(parts) or "," in parts[0]:
-        raise _wrong("cloud-map", text, "NAMESPACE or NAMESPACE/SERVICE")
+        raise wrong_value("cloud-map", text, "NAMESPACE or NAMESPACE/SERVICE")
     return Target(parts[0], parts[1] if len(parts) == 2 else service.key.name)
 
 
@@ -147,79 +149,59 @@ def _port(group: Annotations, service: Service) -> PortRef | None:
     if (text := group.get("cloud-map-port")) is None:
         return service.ports[0].target if service.ports else None
     for port in service.ports:
-        if _single(text).lower() in (port.name or None, str(port.port)):
+        if single_value(text).lower() in (port.name or None, str(port.port)):
             return port.target
     if _LAST_PORT in group:
         target, _, protocol = group[_LAST_PORT].partition("/")
         return PortRef(int(target) if target.isdecimal() else target, protocol)
     known = some_of([port.name or str(port.port) for port in service.ports]) or "it has none"
-    raise _wrong("cloud-map-port", text, f"the name or number of one of its ports ({known})")
+    raise wrong_value("cloud-map-port", text, f"the name or number of one of its ports ({known})")
 
 
 def _attribute(text: str) -> tuple[str, str]:
     key, equals, value = text.partition("=")
     if not equals:
-        raise _wrong("cloud-map-attributes", text, "KEY=VALUE, with commas between pairs")
+        raise wrong_value("cloud-map-attributes", text, "KEY=VALUE, with commas between pairs")
     return key.strip(), value.strip()
 
 
 def _ttl(text: str) -> int:
-    if not re.fullmatch(r"[0-9]{1,10}", _single(text)):
-        raise _wrong("cloud-map-ttl", text, "a whole number of seconds")
-    return int(_single(text))
+    if not re.fullmatch(r"[0-9]{1,10}", single_value(text)):
+        raise wrong_value("cloud-map-ttl", text, "a whole number of seconds")
+    return int(single_value(text))
 
 
 def _backends(group: Annotations, service: Service) -> tuple[SourceKey, ...]:
-    items = _items(group["backends"])
+    items = comma_list(group["backends"])
     if not 0 < len(items) <= _MOST_BACKENDS:
         expected = f"1 to {_MOST_BACKENDS} of virtualnode/NAME, with commas between them"
-        raise _wrong("backends", group["backends"], expected)
+        raise wrong_value("backends", group["backends"], expected)
     return tuple(dict.fromkeys(_backend(item, service.key.namespace) for item in items))
 
 
 def _backend(text: str, namespace: str) -> SourceKey:
     kind, *path = (part.strip() for part in text.split("/"))
     if len(path) > 1:
-        raise _wrong(
+        raise wrong_value(
             "backends",
             text,
             f"KIND/NAME: backends are in {namespace}, never another namespace",
         )
-    if kind.lower() not in _BACKEND_KINDS or not path or not _OBJECT_NAME.fullmatch(path[0]):
-        raise _wrong("backends", text, " or ".join(f"{each}/NAME" for each in _BACKEND_KINDS))
+    kinds = [*(name for name, each in SOURCE_KINDS.items() if each.is_backend), CLUSTER_SET]
+    if kind.lower() not in kinds or not path or not _OBJECT_NAME.fullmatch(path[0]):
+        raise wrong_value("backends", text, " or ".join(f"{each}/NAME" for each in kinds))
     return SourceKey(kind.lower(), namespace, path[0])
 
 
 def _misplaced_backends(service: Service) -> Problem | None:
     if service.selector or service.external_name is not None:
         why = "has a selector" if service.selector else "is an ExternalName"
-        return _invalid(f"{PREFIX}backends cannot be used on a Service that {why}.").problem
+        return invalid_annotation(
+            f"{PREFIX}backends cannot be used on a Service that {why}."
+        ).problem
     return None
-
-
-def _items(text: str) -> list[str]:
-    return [item.strip() for item in re.split(r"[,\n]", text) if item.strip()]
-
-
-def _single(text: str) -> str:
-    return text.strip().removesuffix(",").strip()
-
-
-def _keyword(key: str, text: str, choices: Sequence[str]) -> str:
-    for choice in choices:
-        if choice.lower() == _single(text).lower():
-            return choice
-    raise _wrong(key, text, " or ".join(choices))
 
 
 def _joined(*spec_warnings: Problem | None) -> Problem | None:
     found = [spec_warning for spec_warning in spec_warnings if spec_warning]
     return Problem(found[0].reason, " ".join(each.message for each in found)) if found else None
-
-
-def _wrong(key: str, text: str, expected: str) -> RollcallError:
-    return _invalid(f"{PREFIX}{key} has {text[:100]!r}; expected {expected}.")
-
-
-def _invalid(message: str) -> RollcallError:
-    return RollcallError("InvalidAnnotation", message)

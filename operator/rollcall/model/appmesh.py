@@ -1,22 +1,26 @@
-"""App Mesh's VirtualNodes and Meshes, read as its controller and its webhook read them."""
+"""The App Mesh VirtualNode source kind, read as App Mesh's controller and webhook read it."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from rollcall.model.bodies import Body, Labels
+from rollcall.model import outputs
+from rollcall.model.bodies import APP_MESH_NODE, MESH, NAMESPACE, Body, Labels
 from rollcall.model.cloudmap import AppMeshName, CloudMapSpec, Target, is_reserved
 from rollcall.model.pods import PortRef
 from rollcall.model.problems import RollcallError, some_of
 from rollcall.model.selectors import Selector, parse_selector
+from rollcall.model.source_kind import (
+    Dependency,
+    DependencyRecords,
+    Predecessor,
+    SourceKind,
+    StatusShape,
+)
 from rollcall.model.sources import APP_MESH, Source, identify, specified
-
-CONTROLLER_LEASE = "appmesh-controller-leader-election"
-MESH_FINALIZER = "finalizers.appmesh.k8s.aws/aws-appmesh-resources"
 
 
 class Mesh(NamedTuple):
-    uid: str
     name: str
     aws_name: str
     selector: Selector | None
@@ -36,7 +40,11 @@ def parse_mesh(body: Body) -> Mesh:
     except RollcallError:
         selector = None
     name, deleting = metadata["name"], bool(metadata.get("deletionTimestamp"))
-    return Mesh(metadata.get("uid", name), name, spec.get("awsName") or name, selector, deleting)
+    return Mesh(name, spec.get("awsName") or name, selector, deleting)
+
+
+def _namespace_labels(body: Body) -> Labels:
+    return body["metadata"].get("labels") or {}
 
 
 def parse_app_mesh_node(body: Body) -> AppMeshNode:
@@ -81,12 +89,36 @@ def find_mesh(reference: str | None, namespace: Labels, meshes: Collection[Mesh]
     )
 
 
-def in_mesh(node: AppMeshNode, namespace: Labels, meshes: Collection[Mesh]) -> AppMeshNode:
+def _in_mesh(node: AppMeshNode, records: DependencyRecords) -> AppMeshNode:
+    """Add the name of the node's Mesh, or the problem that it has none."""
     if not (node.cloud_map and node.cloud_map.app_mesh):
         return node
+    labels = records[NAMESPACE].get(node.key.namespace, {})
     try:
-        mesh = find_mesh(node.mesh_ref, namespace, meshes)
+        mesh = find_mesh(node.mesh_ref, labels, records[MESH].values())
     except RollcallError as error:
         return replace(node, problem=node.problem or error.problem)
     name = node.cloud_map.app_mesh._replace(mesh=mesh.aws_name)
     return replace(node, cloud_map=replace(node.cloud_map, app_mesh=name))
+
+
+CONTROLLER = Predecessor(
+    product="App Mesh",
+    lease="appmesh-controller-leader-election",
+    other_finalizers=frozenset({"finalizers.appmesh.k8s.aws/aws-appmesh-resources"}),
+)
+APP_MESH_NODES = SourceKind(
+    name=APP_MESH,
+    api=APP_MESH_NODE,
+    parse=parse_app_mesh_node,
+    outputs=(outputs.CLOUD_MAP, outputs.NAMES),
+    status=StatusShape(shared=True),  # AWS's schema would prune any field of ours
+    finalizer="finalizers.appmesh.k8s.aws/aws-cloudmap-resources",
+    setting="app_mesh",
+    metric_label="AppMeshVirtualNode",
+    honours_other_gates=False,  # as its controller did not
+    takes_trigger_time=False,  # its owner has not asked for one, and a webhook may refuse it
+    depends_on=(Dependency(MESH, parse_mesh), Dependency(NAMESPACE, _namespace_labels)),
+    resolve=_in_mesh,
+    predecessor=CONTROLLER,
+)

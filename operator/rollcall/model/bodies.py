@@ -14,6 +14,17 @@ class Kind(NamedTuple):
     name: str
     api_version: str
     plural: str
+    if_missing: str = "Install the Helm chart, or run `rollcall crds | kubectl apply -f -`."
+    """The advice for a cluster that does not serve it."""
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether its CRD is one of Rollcall's."""
+        return self.group == "rollcall.dev"
 
     def path(self, namespace: str | None = None, name: str | None = None) -> str:
         root = "/apis" if "/" in self.api_version else "/api"
@@ -24,21 +35,20 @@ class Kind(NamedTuple):
         return {"apiVersion": self.api_version, "kind": self.name, "metadata": metadata, **fields}
 
     def not_installed(self) -> RollcallError:
-        fix = "Install the Helm chart, or run `rollcall crds | kubectl apply -f -`."
-        if self.api_version.startswith("appmesh."):
-            fix = "Turn --app-mesh off if App Mesh's CRDs are no longer wanted."
         cause = f"The cluster does not serve {self.plural} in {self.api_version}"
-        return RollcallError("MissingCRD", f"{cause}: the CRD is not installed. {fix}")
+        return RollcallError("MissingCRD", f"{cause}: the CRD is not installed. {self.if_missing}")
 
 
-APP_MESH_NODE = Kind("VirtualNode", "appmesh.k8s.aws/v1beta2", "virtualnodes")
+_NO_APP_MESH = "Turn --app-mesh off if App Mesh's CRDs are no longer wanted."
+
+APP_MESH_NODE = Kind("VirtualNode", "appmesh.k8s.aws/v1beta2", "virtualnodes", _NO_APP_MESH)
 CLOUD_MAP_IMPORT = Kind("CloudMapImport", "rollcall.dev/v1", "cloudmapimports")
 CONFIG_MAP = Kind("ConfigMap", "v1", "configmaps")
 ENDPOINT_SLICE = Kind("EndpointSlice", "discovery.k8s.io/v1", "endpointslices")
 EVENT = Kind("Event", "v1", "events")
 LEASE = Kind("Lease", "coordination.k8s.io/v1", "leases")
 LOCAL_INSTANCES = Kind("LocalInstances", "rollcall.dev/v1", "localinstances")
-MESH = Kind("Mesh", "appmesh.k8s.aws/v1beta2", "meshes")
+MESH = Kind("Mesh", "appmesh.k8s.aws/v1beta2", "meshes", _NO_APP_MESH)
 NAMESPACE = Kind("Namespace", "v1", "namespaces")
 NODE = Kind("Node", "v1", "nodes")
 POD = Kind("Pod", "v1", "pods")

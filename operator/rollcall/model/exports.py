@@ -8,6 +8,7 @@ from rollcall.model.backends import Backend
 from rollcall.model.bodies import Body, changed_at, conditions_of, is_true
 from rollcall.model.conditions import EXPORTED
 from rollcall.model.contracts import Contract, usable_contract_of
+from rollcall.model.kinds import exportable_kinds
 from rollcall.model.names import is_label
 from rollcall.model.problems import RollcallError, some_of
 from rollcall.model.services import Service
@@ -49,6 +50,11 @@ class Merged(NamedTuple):
 
 def set_key(source: SourceKey) -> SourceKey:
     return source._replace(kind=CLUSTER_SET)
+
+
+def exporter_keys(key: SourceKey) -> list[SourceKey]:
+    """Return the keys of the sources that could export this name in the cluster set."""
+    return [key._replace(kind=kind) for kind in exportable_kinds()]
 
 
 def exported_contract(source: Source) -> Contract:

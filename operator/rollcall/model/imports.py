@@ -1,17 +1,19 @@
-"""Reading a CloudMapImport, and the instances that it brings in."""
+"""The CloudMapImport source kind, and the instances that an import brings in."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from rollcall.model import outputs
 from rollcall.model.addresses import Network, admitted
 from rollcall.model.backends import Backend
-from rollcall.model.bodies import Body
+from rollcall.model.bodies import CLOUD_MAP_IMPORT, Body
 from rollcall.model.cloudmap import Target
 from rollcall.model.contracts import Contract
 from rollcall.model.pods import PortRef
 from rollcall.model.selectors import is_label_key
+from rollcall.model.source_kind import SourceKind, StatusShape
 from rollcall.model.sources import IMPORT, identify
 from rollcall.model.virtualnodes import Listener, Listening
 
@@ -77,3 +79,16 @@ def _port(text: str) -> int | None:
 def _place(text: str) -> str:
     """Anyone can write anything in an attribute, and a slice would be refused for it."""
     return text if is_label_key(text) and "/" not in text else ""
+
+
+IMPORTS = SourceKind(
+    name=IMPORT,
+    api=CLOUD_MAP_IMPORT,
+    parse=parse_import,
+    outputs=(outputs.IMPORTED_INSTANCES, outputs.NAMES, outputs.ISTIO),
+    status=StatusShape(),
+    # An installation whose CRDs or roles are kept by hand may have been upgraded without it.
+    optional=True,
+    is_backend=True,
+    subdomain="import",
+)

@@ -53,14 +53,11 @@ def resolve(pod: Pod, node: Node | None) -> Member:
     return Member(pod, node, _state(pod, node))
 
 
-def for_app_mesh(member: Member) -> Member:
-    """Its controller paid no heed to other readiness gates."""
-    pod = member.pod
-    return (
-        member
-        if pod.other_gates_open
-        else resolve(pod._replace(other_gates_open=True), member.node)
-    )
+def ignoring_other_gates(member: Member) -> Member:
+    """Return the member as it would be if every readiness gate but ours were open."""
+    if member.pod.other_gates_open:
+        return member
+    return resolve(member.pod._replace(other_gates_open=True), member.node)
 
 
 def _state(pod: Pod, node: Node | None) -> PodState:

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from rollcall.model.kinds import kind_of, subdomains
 from rollcall.model.problems import Problem
-from rollcall.model.sources import CLUSTER_SET, IMPORT, Source, SourceKey
+from rollcall.model.sources import CLUSTER_SET, Source, SourceKey
 from rollcall.model.tenancy import AllowRule, denied_reason, hostname_denied_reason
-from rollcall.model.virtualnodes import VirtualNode
 
 NAMESPACES_KEY = "rollcall.dev/namespaces"
 """In an xDS client's node metadata: the namespaces whose names its wildcards are to cover."""
@@ -15,7 +15,6 @@ NAMESPACES_KEY = "rollcall.dev/namespaces"
 CLUSTER_SET_DOMAIN = "clusterset.local"
 CLUSTER_SET_ZONE = f"svc.{CLUSTER_SET_DOMAIN}"
 
-_SUBDOMAINS = {"service": "svc", "virtualnode": "vn", IMPORT: "import"}
 _NAME = re.compile(r"(?=.{1,253}$)[\w-]{1,63}(\.[\w-]{1,63})*", re.ASCII)
 _LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
@@ -47,8 +46,9 @@ class NameRules(NamedTuple):
     def own_name(self, key: SourceKey) -> str | None:
         if key.kind == CLUSTER_SET:
             return f"{key.name}.{key.namespace}.{CLUSTER_SET_ZONE}"
-        name = f"{key.name}.{key.namespace}.{_SUBDOMAINS.get(key.kind)}.{self.cluster_domain}"
-        return name if key.kind in _SUBDOMAINS and is_name(name) else None
+        subdomain = kind_of(key).subdomain
+        name = f"{key.name}.{key.namespace}.{subdomain}.{self.cluster_domain}"
+        return name if subdomain and is_name(name) else None
 
     def claims(self, source: Source) -> Iterator[NameClaim | Problem]:
         def claim(name: str, *, extra: bool = True, shared: bool = False) -> NameClaim:
@@ -56,7 +56,7 @@ class NameRules(NamedTuple):
 
         if own := self.own_name(source.key):
             yield claim(own, extra=False)
-        for hostname in source.hostnames if isinstance(source, VirtualNode) else ():
+        for hostname in source.hostnames:
             forbidden = hostname_denied_reason(self.allow, source.key.namespace, hostname)
             yield self._objection(source.key, hostname) or forbidden or claim(hostname)
         if spec := source.cloud_map:
@@ -81,7 +81,7 @@ class NameRules(NamedTuple):
             return refused(name, "it is not inside a zone that --dns-zone names")
         if is_under(f"x.{name}", CLUSTER_SET_ZONE):
             return refused(name, f"{CLUSTER_SET_ZONE} is for exports")
-        ours = (f"{key.namespace}.{each}.{self.cluster_domain}" for each in _SUBDOMAINS.values())
+        ours = (f"{key.namespace}.{each}.{self.cluster_domain}" for each in subdomains())
         if is_under(f"x.{name}", self.cluster_domain) and not any(is_under(name, o) for o in ours):
             return refused(name, f"in {self.cluster_domain} it may use only its namespace's names")
         return None

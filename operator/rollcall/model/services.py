@@ -1,15 +1,17 @@
-"""Reading a Service. What its annotations mean is in `annotations`."""
+"""The Service source kind. What its annotations mean is in `annotations`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from rollcall.model.bodies import Body, Labels
+from rollcall.model import outputs
+from rollcall.model.annotation_values import PREFIX
+from rollcall.model.bodies import SERVICE, Body, Labels
 from rollcall.model.pods import Family, PortRef, canonical_ip
 from rollcall.model.selectors import Requirement, Selector
+from rollcall.model.source_kind import SourceKind, StatusShape
 from rollcall.model.sources import Source, identify
 
-PREFIX = "rollcall.dev/"
 _TOPOLOGY_MODES = (
     "service.kubernetes.io/topology-aware-hints",
     "service.kubernetes.io/topology-mode",
@@ -38,6 +40,15 @@ class Service(Source):
     accepted: Mapping[str, str] = field(default_factory=dict)
     """Those in force, which are the last valid ones."""
 
+    @property
+    def is_served(self) -> bool:
+        """A Service that is being deleted keeps its address, and its name, until it has gone."""
+        return True
+
+    @property
+    def uses_rollcall(self) -> bool:
+        return bool(self.annotations)
+
 
 def parse_service(body: Body) -> Service:
     metadata, spec = body["metadata"], body["spec"]
@@ -46,7 +57,7 @@ def parse_service(body: Body) -> Service:
     # Kubernetes lets the older Auto mode outrank trafficDistribution.
     auto = any(annotations.get(key, "").lower() == "auto" for key in _TOPOLOGY_MODES)
     return Service(
-        **identify("service", body),
+        **identify(SERVICES.name, body),
         selector=None if external else _selector(spec),
         labels=metadata.get("labels") or {},
         ports=tuple(map(_port, spec.get("ports") or ())),
@@ -71,3 +82,27 @@ def _selector(spec: Body) -> Selector | None:
 def _port(raw: Body) -> ServicePort:
     target = PortRef(raw.get("targetPort") or raw["port"], raw.get("protocol", "TCP"))
     return ServicePort(raw.get("name", ""), raw["port"], target, raw.get("appProtocol"))
+
+
+# It has no finalizer, because a Service is not ours to hold up.
+SERVICES = SourceKind(
+    name="service",
+    api=SERVICE,
+    parse=parse_service,
+    outputs=(
+        outputs.CLOUD_MAP,
+        outputs.SLICES,
+        outputs.NAMES,
+        outputs.EXPORT,
+        outputs.MERGED_EXPORT,
+    ),
+    status=StatusShape(
+        summary="RollcallReady",  # tools read a plain Ready as the Service's health
+        shared=True,
+        observed_generation=False,
+        mistake_fails_outputs=True,
+    ),
+    takes_trigger_time=True,
+    subdomain="svc",
+    identity_field="services",
+)

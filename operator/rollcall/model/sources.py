@@ -5,13 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self, TypeVar
 
 from rollcall.model.bodies import (
-    APP_MESH_NODE,
-    CLOUD_MAP_IMPORT,
-    SERVICE,
     TRIGGER_TIME,
-    VIRTUAL_NODE,
     Body,
-    Kind,
     created_at,
     parse_time,
 )
@@ -23,18 +18,6 @@ APP_MESH = "appmesh-virtualnode"
 IMPORT = "cloudmapimport"
 CLUSTER_SET = "clusterset"
 """The kind of a key that stands for every cluster's exports of one name, and for no object."""
-SOURCE_KINDS = {
-    "virtualnode": VIRTUAL_NODE,
-    "service": SERVICE,
-    APP_MESH: APP_MESH_NODE,
-    IMPORT: CLOUD_MAP_IMPORT,
-}
-EXPORTABLE = "service", "virtualnode"
-# For App Mesh, its controller's own, so that either can clean up after the other.
-FINALIZERS = {
-    "virtualnode": "rollcall.dev/cloud-map",
-    APP_MESH: "finalizers.appmesh.k8s.aws/aws-cloudmap-resources",
-}
 
 
 class SourceKey(NamedTuple):
@@ -55,14 +38,6 @@ class SourceKey(NamedTuple):
         """Its endpoints are not simply pods of this cluster."""
         return self.kind in (IMPORT, CLUSTER_SET)
 
-    @property
-    def api_kind(self) -> Kind:
-        return SOURCE_KINDS[self.kind]
-
-    @property
-    def path(self) -> str:
-        return self.api_kind.path(self.namespace, self.name)
-
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Source:
@@ -77,6 +52,7 @@ class Source:
     cloud_map: CloudMapSpec | None = None
     backends: tuple[SourceKey, ...] = ()
     """Those whose endpoints are this one's too."""
+    hostnames: tuple[str, ...] = ()
     exported: bool | None = False
     """None if the annotation that says so cannot be read."""
     problem: Problem | None = None
@@ -90,28 +66,16 @@ class Source:
 
     @property
     def is_served(self) -> bool:
-        """A Service that is being deleted keeps its address, and its name, until it has gone."""
-        return self.deleted is None or self.key.kind == "service"
+        """Whether its names and its export still stand."""
+        return self.deleted is None
+
+    @property
+    def uses_rollcall(self) -> bool:
+        """Whether it asks anything of Rollcall."""
+        return True
 
 
 S = TypeVar("S", bound=Source)
-
-
-class Scope(NamedTuple):
-    """The sources that a process watches. Any other is unknown to it, which is not "deleted"."""
-
-    kinds: frozenset[str] = frozenset(SOURCE_KINDS)
-    namespaces: frozenset[str] = frozenset()
-    """Empty means all."""
-
-    def has(self, namespace: str) -> bool:
-        return not self.namespaces or namespace in self.namespaces
-
-    def covers(self, key: SourceKey) -> bool:
-        return key.kind in self.kinds and self.has(key.namespace)
-
-
-EVERYTHING = Scope()
 
 
 class Stored(NamedTuple):

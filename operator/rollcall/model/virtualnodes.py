@@ -1,13 +1,15 @@
-"""Reading a VirtualNode."""
+"""The VirtualNode source kind."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from rollcall.model.annotations import is_exported
-from rollcall.model.bodies import Body
+from rollcall.model import outputs
+from rollcall.model.annotation_values import is_exported
+from rollcall.model.bodies import VIRTUAL_NODE, Body
 from rollcall.model.cloudmap import CloudMapSpec, Target
 from rollcall.model.pods import PortRef
 from rollcall.model.problems import RollcallError
+from rollcall.model.source_kind import SourceKind, StatusShape
 from rollcall.model.sources import Source, identify, specified
 
 
@@ -19,19 +21,21 @@ class Listener(NamedTuple):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Listening(Source):
+    """A source whose ports are given as listeners."""
+
     listeners: tuple[Listener, ...]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class VirtualNode(Listening):
-    hostnames: tuple[str, ...]
+    """Rollcall's own VirtualNode."""
 
 
 def parse_virtual_node(body: Body) -> VirtualNode:
     spec = body.get("spec") or {}
     listeners = tuple(map(_listener, spec.get("listeners") or ()))
     node = VirtualNode(
-        **identify("virtualnode", body),
+        **identify(VIRTUAL_NODES.name, body),
         listeners=listeners,
         hostnames=tuple(spec.get("hostnames") or ()),
     )
@@ -64,3 +68,23 @@ def _listener(raw: Body) -> Listener:
     protocol = raw["portMapping"].get("protocol", "tcp")
     port = PortRef(raw["portMapping"]["port"], "UDP" if protocol == "udp" else "TCP")
     return Listener(raw.get("name", ""), port, protocol)
+
+
+VIRTUAL_NODES = SourceKind(
+    name="virtualnode",
+    api=VIRTUAL_NODE,
+    parse=parse_virtual_node,
+    outputs=(
+        outputs.CLOUD_MAP,
+        outputs.NAMES,
+        outputs.ISTIO,
+        outputs.EXPORT,
+        outputs.MERGED_EXPORT,
+    ),
+    status=StatusShape(pod_counts=True),
+    finalizer="rollcall.dev/cloud-map",
+    takes_trigger_time=True,
+    is_backend=True,
+    subdomain="vn",
+    identity_field="virtualNodes",
+)

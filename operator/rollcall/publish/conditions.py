@@ -4,31 +4,17 @@ from collections.abc import Sequence
 
 from rollcall.catalog.status import Condition
 from rollcall.catalog.store import Entry
-from rollcall.model.appmesh import AppMeshNode
 from rollcall.model.bodies import Body, conditions_of, format_time
 from rollcall.model.conditions import (
-    CLOUD_MAP_SYNCED,
-    EXPORT_MERGED,
     EXPORTED,
-    NAMES_GRANTED,
-    SLICES_SYNCED,
 )
+from rollcall.model.kinds import kind_of
 from rollcall.model.members import PodState
+from rollcall.model.outputs import OUTPUTS
 from rollcall.model.problems import Problem
-from rollcall.model.services import Service
-from rollcall.model.sources import IMPORT, Source
+from rollcall.model.source_kind import SourceKind
+from rollcall.model.sources import Source
 
-# A Service's conditions are shared with other controllers, and tools read a plain Ready as health.
-_SERVICE_SUMMARY = "RollcallReady"
-_SERVICE_CONDITIONS = {
-    CLOUD_MAP_SYNCED,
-    SLICES_SYNCED,
-    NAMES_GRANTED,
-    EXPORTED,
-    EXPORT_MERGED,
-    _SERVICE_SUMMARY,
-}
-_APP_MESH_CONDITIONS = {CLOUD_MAP_SYNCED, NAMES_GRANTED, "Ready"}
 _STATUS = {True: "True", False: "False", None: "Unknown"}
 _LONGEST_MESSAGE = 2000
 
@@ -37,21 +23,20 @@ PASSING_REASONS = {"Synced", "Syncing", "Pending"}
 
 
 def status_of(entry: Entry, reports: Sequence[Condition], before: Body, now: float) -> Body:
-    if isinstance(entry.source, Service):
-        return _service_status(entry.source, reports, before, now)
-    if isinstance(entry.source, AppMeshNode):
-        return _app_mesh_status(entry.source, reports, before, now)
-    counts = {} if entry.source.key.kind == IMPORT else _pod_counts(entry)
+    """Return the status that a source should have, given its outputs' reports and its last one."""
+    shape = kind_of(entry.source.key).status
+    if shape.shared:
+        return _shared_status(entry.source, reports, before, now)
+    counts = _pod_counts(entry) if shape.pod_counts else {}
     return _own_status(entry.source, counts, reports, before, now)
 
 
-def without_our_conditions(service_status: Body) -> Body:
-    return _beside_others([], _SERVICE_CONDITIONS, service_status)
+def without_our_conditions(kind: SourceKind, status: Body) -> Body:
+    return _beside_others([], kind.condition_types, status)
 
 
 def summary_of(source: Source, status: Body) -> Body | None:
-    kind = _SERVICE_SUMMARY if isinstance(source, Service) else "Ready"
-    return conditions_of({"status": status}).get(kind)
+    return conditions_of({"status": status}).get(kind_of(source.key).status.summary)
 
 
 def transition(source: Source, before: Body, after: Body) -> Body | None:
@@ -73,14 +58,16 @@ def _pod_counts(entry: Entry) -> Body:
 def _own_status(
     source: Source, counts: Body, reports: Sequence[Condition], before: Body, now: float
 ) -> Body:
-    """Of the kinds that are Rollcall's own."""
+    """Return the whole of a status that only Rollcall writes."""
     status = {"observedGeneration": source.generation, **counts}
     # A new leader that has not looked yet has no reason to contradict its predecessor.
     if any(report.synced is None for report in reports):
         if status.items() <= before.items():
             return before
         status = {**before, **status}
-    summary = _summary("Ready", source.problem or source.spec_warning, reports)
+    summary = _summary(
+        kind_of(source.key).status.summary, source.problem or source.spec_warning, reports
+    )
     return {
         **status,
         **{name: value for report in reports for name, value in report.fields.items()},
@@ -88,28 +75,22 @@ def _own_status(
     }
 
 
-def _service_status(
-    service: Service, reports: Sequence[Condition], before: Body, now: float
-) -> Body:
-    if problem := service.spec_warning or service.problem:
-        # What is published may be in order, but it is not what the annotations now say.
+def _shared_status(source: Source, reports: Sequence[Condition], before: Body, now: float) -> Body:
+    """Return a status that others write too, with only our part of it changed."""
+    kind = kind_of(source.key)
+    problem = source.spec_warning or source.problem
+    if problem and kind.status.mistake_fails_outputs:
+        # What is published may be in order, but it is not what the spec now says.
         # An export keeps its condition, which holds its age.
         reports = [r if r.type == EXPORTED else Condition(r.type, False, *problem) for r in reports]
     if any(report.synced is None for report in reports):
         return before
     if reports or problem:
-        reports = [*reports, _summary(_SERVICE_SUMMARY, problem, reports)]
-    return _beside_others(_conditions(reports, 0, before, now), _SERVICE_CONDITIONS, before)
-
-
-def _app_mesh_status(node: Source, reports: Sequence[Condition], before: Body, now: float) -> Body:
-    """Only the fields that AWS's schema keeps."""
-    if any(report.synced is None for report in reports):
-        return before
-    if reports or node.problem:
-        reports = [*reports, _summary("Ready", node.problem, reports)]
-    status = _beside_others(_conditions(reports, 0, before, now), _APP_MESH_CONDITIONS, before)
-    return {**status, "observedGeneration": node.generation} if reports else status
+        reports = [*reports, _summary(kind.status.summary, problem, reports)]
+    status = _beside_others(_conditions(reports, 0, before, now), kind.condition_types, before)
+    if reports and kind.status.observed_generation:
+        return {**status, "observedGeneration": source.generation}
+    return status
 
 
 def _beside_others(conditions: list[Body], our_types: set[str], before: Body) -> Body:
@@ -124,7 +105,8 @@ def _summary(kind: str, problem: Problem | None, reports: Sequence[Condition]) -
     """True when every output in use matches the desired state, be that zero pods."""
     if problem:
         return Condition(kind, False, *problem)
-    reports = [report for report in reports if not report.advisory]
+    advisory = {output.condition for output in OUTPUTS if output.advisory}
+    reports = [report for report in reports if report.type not in advisory]
     if unsynced := [report for report in reports if not report.synced]:
         worst = min(unsynced, key=lambda report: report.reason in PASSING_REASONS)
         return Condition(kind, worst.synced, worst.reason, worst.message)

@@ -6,6 +6,7 @@ from collections import OrderedDict
 
 from rollcall.clients.kube import Kube
 from rollcall.model.bodies import EVENT, Body, format_time
+from rollcall.model.kinds import kind_of
 from rollcall.model.problems import RollcallError
 from rollcall.model.sources import Source
 
@@ -44,12 +45,12 @@ class Events:
 
 
 def _new_event(source: Source, reason: str, update: Body, *, warning: bool) -> Body:
-    key = source.key
+    key, api = source.key, kind_of(source.key).api
     return EVENT.body(
         {"generateName": f"{key.name[:50].rstrip('.')}-"},
         involvedObject={
-            "apiVersion": key.api_kind.api_version,
-            "kind": key.api_kind.name,
+            "apiVersion": api.api_version,
+            "kind": api.name,
             "namespace": key.namespace,
             "name": key.name,
             "uid": source.uid,

@@ -10,18 +10,18 @@ from rollcall.catalog.status import Condition, Reporter
 from rollcall.model import conditions
 from rollcall.model.contracts import usable_contract_of
 from rollcall.model.exports import owner_of, set_key, unexported_ports
+from rollcall.model.outputs import OUTPUTS, Output
 from rollcall.model.problems import Problem, count_of, some_of
 from rollcall.model.sources import SourceKey
-from rollcall.model.virtualnodes import VirtualNode
 from rollcall.runtime.settings import Settings
 
 
 def reporters(settings: Settings, state: ClusterState, names: Names | None) -> Iterator[Reporter]:
-    if not settings.cloud_map:
-        yield partial(_cloud_map_off, state)
-    if not settings.endpoint_slices:
-        yield partial(_slices_off, state)
-    yield partial(on_names, names) if names else partial(_names_off, state)
+    for output in OUTPUTS:
+        if not settings.is_on(output):
+            yield partial(_disabled, output, state)
+    if names:
+        yield partial(on_names, names)
     if settings.xds_listen:
         yield partial(_on_istio, state)
     yield from (partial(each, state) for each in (on_export, on_merge, on_import))
@@ -96,23 +96,12 @@ def _on_istio(state: ClusterState, key: SourceKey) -> Condition | None:
     if not (named := usable_contract_of(state.catalog.entries[key].source).named_ports):
         return None
     message = f"Istio needs numbers, so it is not sent the port {some_of(named)}."
-    return Condition(conditions.SENT_TO_ISTIO, False, "NamedPort", message, advisory=True)
+    return Condition(conditions.SENT_TO_ISTIO, False, "NamedPort", message)
 
 
-def _cloud_map_off(state: ClusterState, key: SourceKey) -> Condition | None:
-    message = "Rollcall runs with --no-cloud-map (cloudMap.enabled in the chart)."
-    wanted = state.catalog.entries[key].source.cloud_map
-    return Condition(conditions.CLOUD_MAP_SYNCED, False, "Disabled", message) if wanted else None
-
-
-def _slices_off(state: ClusterState, key: SourceKey) -> Condition | None:
-    message = "Rollcall runs with --no-endpoint-slices (endpointSlices.enabled in the chart)."
-    wanted = state.catalog.entries[key].source.backends
-    return Condition(conditions.SLICES_SYNCED, False, "Disabled", message) if wanted else None
-
-
-def _names_off(state: ClusterState, key: SourceKey) -> Condition | None:
+def _disabled(output: Output, state: ClusterState, key: SourceKey) -> Condition | None:
+    """Tell a source that it asks for an output which is turned off."""
     source = state.catalog.entries[key].source
-    message = "Its hostnames are not served without --dns-listen or --xds-listen."
-    wanted = isinstance(source, VirtualNode) and source.hostnames
-    return Condition(conditions.NAMES_GRANTED, False, "Disabled", message) if wanted else None
+    if output.condition and output.off_message and output.is_requested(source):
+        return Condition(output.condition, False, "Disabled", output.off_message)
+    return None

@@ -6,9 +6,9 @@ import time
 from rollcall.catalog.status import StatusStore
 from rollcall.catalog.store import Catalog
 from rollcall.clients.kube import Kube, KubeError
-from rollcall.model.appmesh import MESH_FINALIZER
 from rollcall.model.bodies import Body
-from rollcall.model.sources import APP_MESH, FINALIZERS, Source, SourceKey, Stored, parse_stored
+from rollcall.model.kinds import kind_of
+from rollcall.model.sources import Source, SourceKey, Stored, parse_stored
 from rollcall.publish import conditions
 from rollcall.publish.events import Events
 from rollcall.runtime import metrics
@@ -60,8 +60,8 @@ class StatusPublisher:
         if (entry := self._catalog.entries.get(key)) and entry.source.paused:
             return False
         try:
-            if entry and key.kind in FINALIZERS:  # a Service is not ours to hold up
-                await self._keep_finalizers(entry.source)
+            if entry and (finalizer := kind_of(key).finalizer):
+                await self._keep_finalizers(entry.source, finalizer)
             return await self._keep_status(key)
         except KubeError as error:
             if error.status != 409:
@@ -69,14 +69,14 @@ class StatusPublisher:
             self._queue.add_after(key, 0.2)  # by when the watch should have the newer object
             return False
 
-    async def _keep_finalizers(self, source: Source) -> None:
-        stored, ours = self._stored(source), FINALIZERS[source.key.kind]
+    async def _keep_finalizers(self, source: Source, ours: str) -> None:
+        stored, predecessor = self._stored(source), kind_of(source.key).predecessor
         waiting = [report for report in self._statuses.read(source.key) if report.needs_finalizer]
         abandoned = bool(waiting) and ours in stored.finalizers and self._has_timed_out(source)
-        borrowed = source.key.kind == APP_MESH and source.deleted is None
+        borrowed = predecessor is not None and source.deleted is None
         released = {ours} if abandoned or not (waiting or borrowed) else set()
-        # Nothing else is left to release App Mesh's other finalizer.
-        released |= {MESH_FINALIZER} if source.deleted is not None else set()
+        if predecessor and source.deleted is not None:
+            released |= predecessor.other_finalizers
         finalizers = [name for name in stored.finalizers if name not in released]
         if waiting and source.deleted is None and ours not in finalizers:
             finalizers.append(ours)
@@ -115,7 +115,7 @@ class StatusPublisher:
             self._count(key, None)
             return False
         source, stored = entry.source, self._stored(entry.source)
-        if source.deleted is not None and FINALIZERS.get(key.kind) not in stored.finalizers:
+        if source.deleted is not None and kind_of(key).finalizer not in stored.finalizers:
             return False
         status = conditions.status_of(entry, self._statuses.read(key), stored.status, time.time())
         self._count(key, conditions.summary_of(source, status))
@@ -151,7 +151,8 @@ class StatusPublisher:
 
     async def _patch(self, source: Source, stored: Stored, part: str = "", **fields: Body) -> None:
         metadata = {**fields.get("metadata", {}), "resourceVersion": str(stored.version)}
-        if body := await self._kube.patch(source.key.path + part, {**fields, "metadata": metadata}):
+        path = kind_of(source.key).path(source.key) + part
+        if body := await self._kube.patch(path, {**fields, "metadata": metadata}):
             self._written[source.key] = parse_stored(body)
 
     def _stored(self, source: Source) -> Stored:

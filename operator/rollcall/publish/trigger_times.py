@@ -4,7 +4,8 @@ from rollcall.catalog.status import StatusStore
 from rollcall.catalog.store import Catalog
 from rollcall.clients.kube import Kube
 from rollcall.model.bodies import TRIGGER_TIME, format_time
-from rollcall.model.sources import APP_MESH, SourceKey
+from rollcall.model.kinds import kind_of
+from rollcall.model.sources import SourceKey
 from rollcall.runtime.queue import WorkQueue
 
 _MIN_INTERVAL = 10.0  # each patch wakes every kube-proxy, and GitOps tools
@@ -26,7 +27,7 @@ class TriggerTimePublisher:
 
     def _on_confirmed(self, confirmation: tuple[SourceKey, float | None]) -> None:
         key, trigger = confirmation
-        if key.kind == APP_MESH:  # its owner has not asked for one, and a webhook may refuse it
+        if not kind_of(key).takes_trigger_time:
             return
         self._unwritten[key] = None if trigger is None else format_time(trigger)
         self._queue.add(key)
@@ -39,7 +40,7 @@ class TriggerTimePublisher:
         differs = source is not None and self._catalog.stored(source).trigger_time != value
         if source and differs:
             metadata = {"uid": source.uid, "annotations": {TRIGGER_TIME: value}}
-            await self._kube.patch(key.path, {"metadata": metadata})
+            await self._kube.patch(kind_of(key).path(key), {"metadata": metadata})
         if self._unwritten[key] == value:
             del self._unwritten[key]
         return differs

@@ -13,10 +13,11 @@ from rollcall.model.addresses import Network, admitted
 from rollcall.model.backends import Backend
 from rollcall.model.contracts import Contract, ContractPort
 from rollcall.model.exports import MAX_PORTS, Export
+from rollcall.model.kinds import exportable_kinds
 from rollcall.model.names import is_label
 from rollcall.model.pods import PortRef
 from rollcall.model.problems import RollcallError
-from rollcall.model.sources import EXPORTABLE, SourceKey
+from rollcall.model.sources import SourceKey
 from rollcall.wire import peering, peering_pb2
 from rollcall.wire.peering_pb2 import Endpoints, Heartbeat, Offer
 
@@ -88,7 +89,7 @@ def _keys(part: str, names: Sequence[str]) -> Iterator[tuple[str, SourceKey]]:
     """Other parts are passed over, so that a later version can add some."""
     for name in (each for each in names if each.startswith(f"{part}/")):
         _, kind, *labels = name.split("/")
-        if kind not in EXPORTABLE or len(labels) != 2 or not all(map(is_label, labels)):
+        if kind not in exportable_kinds() or len(labels) != 2 or not all(map(is_label, labels)):
             raise invalid(f"{name[:200]!r} is not the name of an export.")
         yield name, SourceKey(kind, *labels)
 

@@ -6,8 +6,10 @@ from typing import Any, Self
 
 from rollcall.model.addresses import Network
 from rollcall.model.cloudmap import HealthCheck
+from rollcall.model.kinds import SOURCE_KINDS, Scope
+from rollcall.model.outputs import OUTPUTS, Output
 from rollcall.model.problems import Problem
-from rollcall.model.sources import APP_MESH, SOURCE_KINDS, Scope
+from rollcall.model.source_kind import SourceKind
 from rollcall.model.tenancy import AllowRule
 from rollcall.runtime import values
 from rollcall.runtime.flags import BadFlag, Flag, flag_field
@@ -208,10 +210,27 @@ class Settings:
     written: Mapping[str, Any] = field(default_factory=dict, compare=False)
     """Each flag as it was written, for other commands to read back from the Lease."""
 
+    def is_on(self, part: SourceKind | Output) -> bool:
+        return part.setting is None or bool(getattr(self, part.setting))
+
+    @property
+    def source_kinds(self) -> list[SourceKind]:
+        """The source kinds that are turned on."""
+        return [kind for kind in SOURCE_KINDS.values() if self.is_on(kind)]
+
+    @property
+    def outputs(self) -> list[Output]:
+        """The outputs that are turned on."""
+        return [output for output in OUTPUTS if self.is_on(output)]
+
     @property
     def scope(self) -> Scope:
-        kinds = frozenset(kind for kind in SOURCE_KINDS if kind != APP_MESH or self.app_mesh)
+        kinds = frozenset(kind.name for kind in self.source_kinds)
         return Scope(kinds, frozenset(self.watch_namespace))
+
+    @property
+    def serves_exports(self) -> bool:
+        return self.export_obstacle is None
 
     @property
     def serves_names(self) -> bool:

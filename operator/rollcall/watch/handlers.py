@@ -1,100 +1,107 @@
 """What each watched kind becomes in the catalog. Handlers only record: none does any I/O."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from functools import partial
 
 from rollcall.catalog.exports import Exports
 from rollcall.catalog.state import ClusterState
-from rollcall.catalog.store import Catalog
 from rollcall.model import bodies
-from rollcall.model.appmesh import parse_app_mesh_node
 from rollcall.model.bodies import Body, Kind
-from rollcall.model.imports import parse_import
 from rollcall.model.nodes import parse_node
+from rollcall.model.outputs import DRAINING
 from rollcall.model.pods import parse_pod
-from rollcall.model.services import parse_service
 from rollcall.model.slices import MANAGED_BY, MANAGER, parse_slice
-from rollcall.model.sources import Source, parse_stored
+from rollcall.model.source_kind import SourceKind
+from rollcall.model.sources import parse_stored
 from rollcall.model.tables import parse_table
-from rollcall.model.virtualnodes import parse_virtual_node
 from rollcall.runtime.settings import Settings
-from rollcall.watch.appmesh import controller_spec, mesh_specs
 from rollcall.watch.informer import WatchSpec
-
-DRAINING = "rollcall-draining"
-"""While a ConfigMap with this name is in the state namespace, peers withdraw our endpoints."""
+from rollcall.watch.predecessor import predecessor_spec
 
 
 def watch_specs(settings: Settings, state: ClusterState, state_namespace: str) -> list[WatchSpec]:
-    catalog, slices, tables = state.catalog, state.slices, state.tables
-    core = [
-        WatchSpec(bodies.POD, lambda body: catalog.put_pod(parse_pod(body)), catalog.drop_pod),
+    """Return all that is to be watched: pods, Nodes, and what the kinds and outputs ask for."""
+    catalog = state.catalog
+    specs = [
+        WatchSpec(
+            bodies.POD,
+            lambda body: catalog.put_pod(parse_pod(body)),
+            catalog.drop_pod,
+            affects_exports=True,
+        ),
         WatchSpec(
             bodies.NODE,
             lambda body: catalog.put_node(parse_node(body)),
             catalog.drop_node,
             namespaced=False,
+            affects_exports=True,
         ),
-        _source_spec(catalog, bodies.SERVICE, parse_service),
-        _source_spec(catalog, bodies.VIRTUAL_NODE, parse_virtual_node),
     ]
+    for kind in settings.source_kinds:
+        specs += _source_specs(kind, settings, state)
+    available = _output_specs(settings, state, state_namespace)
+    wanted = dict.fromkeys(output.watches for output in settings.outputs)
+    return specs + [available[api] for api in wanted if api]
+
+
+def _source_specs(kind: SourceKind, settings: Settings, state: ClusterState) -> Iterator[WatchSpec]:
+    catalog, dependencies = state.catalog, state.catalog.dependencies
+    yield WatchSpec(
+        kind.api,
+        lambda body: catalog.put_source(kind.parse(body), parse_stored(body)),
+        catalog.drop_source,
+        affects_exports=kind.is_exportable,
+        on_unavailable=partial(catalog.set_unwatched, kind) if kind.optional else None,
+        metric_label=kind.metric_label,
+    )
+    for each in kind.depends_on:
+        put, drop = partial(dependencies.put, each), partial(dependencies.drop, each)
+        yield WatchSpec(each.api, put, drop, namespaced=False)
+    # A dry run is to show what would happen once the predecessor stops.
+    if kind.predecessor and not settings.dry_run:
+        yield predecessor_spec(kind, kind.predecessor, dependencies)
+
+
+def _output_specs(
+    settings: Settings, state: ClusterState, state_namespace: str
+) -> dict[Kind, WatchSpec]:
+    """Return the watch of each kind that an output can ask for."""
+    # Kubernetes' own slices are by far the most, and say nothing that the pods do not.
+    managers = "!=endpointslice-controller.k8s.io" if settings.serves_names else f"={MANAGER}"
     specs = [
-        *(each._replace(exported=True) for each in core),
-        # An installation whose CRDs or roles are kept by hand may have been upgraded without it.
-        _source_spec(catalog, bodies.CLOUD_MAP_IMPORT, parse_import)._replace(
-            absent=state.shards.imports.set_unwatched
+        WatchSpec(
+            bodies.ENDPOINT_SLICE,
+            lambda body: state.slices.put(parse_slice(body)),
+            state.slices.drop,
+            label_selector=MANAGED_BY + managers,
         ),
+        WatchSpec(
+            bodies.LOCAL_INSTANCES,
+            lambda body: state.tables.put(parse_table(body)),
+            state.tables.drop,
+            namespaced=False,
+        ),
+        _draining_spec(state.shards.exports, state_namespace),
     ]
-    if not settings.export_obstacle:
-        specs.append(_draining_spec(state.shards.exports, state_namespace))
-    if settings.endpoint_slices or settings.serves_names:
-        # Kubernetes' own are by far the most, and say nothing that the pods do not.
-        wanted = "!=endpointslice-controller.k8s.io" if settings.serves_names else f"={MANAGER}"
-        specs.append(
-            WatchSpec(
-                bodies.ENDPOINT_SLICE,
-                lambda b: slices.put(parse_slice(b)),
-                slices.drop,
-                label_selector=MANAGED_BY + wanted,
-            )
-        )
-    if settings.identity:
-        specs.append(
-            WatchSpec(
-                bodies.LOCAL_INSTANCES,
-                lambda b: tables.put(parse_table(b)),
-                tables.drop,
-                namespaced=False,
-            )
-        )
-    if settings.app_mesh:
-        specs += [
-            _source_spec(catalog, bodies.APP_MESH_NODE, parse_app_mesh_node),
-            *mesh_specs(catalog.meshes),
-        ]
-        if not settings.dry_run:  # which is to show what would happen once the controller stops
-            specs.append(controller_spec(catalog.meshes))
-    return specs
+    return {spec.kind: spec for spec in specs}
 
 
 def _draining_spec(exports: Exports, namespace: str) -> WatchSpec:
     present: set[str] = set()  # a new one can be heard of before its predecessor's deletion is
 
-    def note(change: Callable[[str], None], uid: str) -> None:
-        change(uid)
+    def put(body: Body) -> None:
+        present.add(body["metadata"]["uid"])
+        exports.set_draining(True)
+
+    def drop(uid: str) -> None:
+        present.discard(uid)
         exports.set_draining(bool(present))
 
     return WatchSpec(
         bodies.CONFIG_MAP,
-        lambda body: note(present.add, body["metadata"]["uid"]),
-        lambda uid: note(present.discard, uid),
+        put,
+        drop,
         namespaced=False,
         field_selector=f"metadata.name={DRAINING}",
         only_in=namespace,
     )
-
-
-def _source_spec(catalog: Catalog, kind: Kind, parse: Callable[[Body], Source]) -> WatchSpec:
-    def put(body: Body) -> None:
-        catalog.put_source(parse(body), parse_stored(body))
-
-    return WatchSpec(kind, put, catalog.drop_source)

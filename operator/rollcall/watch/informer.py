@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from rollcall.model.bodies import APP_MESH_NODE, Body, Kind
+from rollcall.model.bodies import Body, Kind
 from rollcall.model.problems import Problem
 from rollcall.runtime import metrics
 from rollcall.runtime.signals import Signal
@@ -27,18 +27,19 @@ class WatchSpec(NamedTuple):
     """Only the namespaces in scope are of interest."""
     label_selector: str = ""
     field_selector: str = ""
-    doubted: Signal[None] | None = None
+    relist: Signal[None] | None = None
     """Asks for the kind to be listed again."""
-    exported: bool = False
+    affects_exports: bool = False
     """What peers are told depends on it."""
     only_in: str | None = None
     """A namespace, whatever the scope."""
-    absent: Callable[[Problem], None] | None = None
+    on_unavailable: Callable[[Problem], None] | None = None
     """With this, a kind that cannot be listed at the start is done without."""
+    metric_label: str | None = None
 
     @property
     def label(self) -> str:
-        return "AppMeshVirtualNode" if self.kind == APP_MESH_NODE else self.kind.name
+        return self.metric_label or self.kind.name
 
 
 class Informer:
@@ -62,8 +63,8 @@ class Informer:
         self._current_as_of = -math.inf
         self._listed = asyncio.Event()
         self._events = metrics.WATCH_EVENTS.labels(spec.label)
-        if spec.doubted:
-            spec.doubted.subscribe(lambda _: self.interrupt())
+        if spec.relist:
+            spec.relist.subscribe(lambda _: self.interrupt())
 
     @property
     def synced(self) -> bool:

@@ -42,7 +42,9 @@ class Watcher:
     def staleness(self) -> float | None:
         """For how long some kind that exports depend on has been out of sight, if one is."""
         times = (
-            informer.stale_since for informer in self._informers.values() if informer.spec.exported
+            informer.stale_since
+            for informer in self._informers.values()
+            if informer.spec.affects_exports
         )
         since = min(filter(None, times), default=None)
         return since and time.monotonic() - since
@@ -53,10 +55,12 @@ class Watcher:
             try:
                 await self._check(spec)
             except RollcallError as error:
-                if not spec.absent or (isinstance(error, KubeError) and error.status != 403):
+                if not spec.on_unavailable or (
+                    isinstance(error, KubeError) and error.status != 403
+                ):
                     raise
                 log.warning("Doing without %s until the next start. %s", spec.kind.plural, error)
-                spec.absent(error.problem)
+                spec.on_unavailable(error.problem)
                 self._specs = [each for each in self._specs if each is not spec]
                 self._informers = {p: f for p, f in self._informers.items() if f.spec is not spec}
 

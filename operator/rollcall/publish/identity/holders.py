@@ -6,6 +6,7 @@ import orjson
 
 from rollcall.catalog.store import Catalog
 from rollcall.model.bodies import Body, format_time
+from rollcall.model.kinds import SOURCE_KINDS
 from rollcall.model.pods import Pod
 from rollcall.model.problems import count_of
 from rollcall.model.sources import SourceKey
@@ -99,6 +100,9 @@ def _entry(pod: Pod, claim: _Claim) -> Body:
         "pod": pod.name,
         "namespace": pod.namespace,
         "serviceAccount": pod.service_account,
-        "services": [key.name for key in claim.sources if key.kind == "service"],
-        "virtualNodes": [key.name for key in claim.sources if key.kind == "virtualnode"],
+        **{
+            kind.identity_field: [key.name for key in claim.sources if key.kind == kind.name]
+            for kind in SOURCE_KINDS.values()
+            if kind.identity_field
+        },
     }

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 
 from rollcall.catalog.store import Catalog
 from rollcall.model.exports import Merged
+from rollcall.model.kinds import kind_of
 from rollcall.model.problems import Problem, some_of
 from rollcall.model.services import Service
-from rollcall.model.sources import CLUSTER_SET, IMPORT
+from rollcall.model.sources import CLUSTER_SET, SourceKey
 from rollcall.publish.slices.outsiders import matched_ports
-
-_NOUNS = {"virtualnode": "VirtualNode", IMPORT: "CloudMapImport", CLUSTER_SET: "export"}
 
 
 def unknown(doubt: Problem) -> Problem:
@@ -26,7 +25,7 @@ def missing(catalog: Catalog, service: Service, merged: Sequence[Merged]) -> Pro
     entries, found = catalog.entries, {each.contract.key for each in merged}
     found |= {b for b in service.backends if b in entries and entries[b].source.is_served}
     if absent := [b for b in service.backends if b not in found]:
-        names = some_of([f"{_NOUNS[each.kind]} {each.name}" for each in absent])
+        names = some_of([f"{_noun(each)} {each.name}" for each in absent])
         message = f"There is no {names} in {service.key.namespace}."
         return Problem("BackendNotFound", f"{message} Create it, or correct the name.")
     for contract in (each.contract for each in merged):
@@ -35,3 +34,7 @@ def missing(catalog: Catalog, service: Service, merged: Sequence[Merged]) -> Pro
             backend = f"{contract.key.kind}/{contract.key.name}"
             return Problem("MissingPort", f"{backend} has no port with the name of {names}.")
     return None
+
+
+def _noun(backend: SourceKey) -> str:
+    return "export" if backend.kind == CLUSTER_SET else kind_of(backend).api.name

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple
 
+from rollcall.model.kinds import subdomains
 from rollcall.model.names import CLUSTER_SET_DOMAIN, CLUSTER_SET_ZONE
 from rollcall.serve.dns import wire
 from rollcall.serve.dns.wire import Record
@@ -72,7 +73,7 @@ class Zones:
         )
         self._owned: dict[Hashable, frozenset[Record]] = {}
         # CoreDNS forwards these as zones, so they always exist.
-        for zone in (CLUSTER_SET_ZONE, *(f"{s}.{self._domain}" for s in ("svc", "vn", "import"))):
+        for zone in (CLUSTER_SET_ZONE, *(f"{s}.{self._domain}" for s in subdomains())):
             self.nodes.setdefault(wire.name(zone), Node()).users += 1
 
     def update(

@@ -1,63 +1,52 @@
-"""The kinds that are watched with --app-mesh."""
+"""Watching the Lease of a source kind's predecessor, to pause the kind while that is held."""
 
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 
-from rollcall.catalog.meshes import Meshes
-from rollcall.model.appmesh import CONTROLLER_LEASE, parse_mesh
-from rollcall.model.bodies import LEASE, MESH, NAMESPACE, Body
+from rollcall.catalog.dependencies import Dependencies
+from rollcall.model.bodies import LEASE, Body
 from rollcall.model.leases import renewed_at
+from rollcall.model.source_kind import Predecessor, SourceKind
 from rollcall.runtime.signals import Signal
 from rollcall.watch.informer import WatchSpec
 
 log = logging.getLogger(__name__)
 
-_LEADS = "holds its Lease; leaving its VirtualNodes alone"
-_STOPPED = "has stopped; taking its VirtualNodes over"
 
+def predecessor_spec(
+    kind: SourceKind, predecessor: Predecessor, dependencies: Dependencies
+) -> WatchSpec:
+    def on_change(leads: bool) -> None:
+        if leads:
+            news = f"holds its Lease; leaving its {kind.api.name}s alone"
+        else:
+            news = f"has stopped; taking its {kind.api.name}s over"
+        log.info("The %s controller %s.", predecessor.product, news)
+        dependencies.set_paused(kind, leads)
 
-def mesh_specs(meshes: Meshes) -> list[WatchSpec]:
-    names: dict[str, str] = {}
-
-    def put_namespace(body: Body) -> None:
-        metadata = body["metadata"]
-        names[metadata["uid"]] = metadata["name"]
-        meshes.put_namespace(metadata["name"], metadata.get("labels") or {})
-
-    def drop_namespace(uid: str) -> None:
-        if (name := names.pop(uid, None)) and name not in names.values():
-            meshes.drop_namespace(name)
-
-    return [
-        WatchSpec(
-            MESH, lambda body: meshes.put_mesh(parse_mesh(body)), meshes.drop_mesh, namespaced=False
-        ),
-        WatchSpec(NAMESPACE, put_namespace, drop_namespace, namespaced=False),
-    ]
-
-
-def controller_spec(meshes: Meshes) -> WatchSpec:
-    leases = _ControllerLeases(meshes)
+    leases = _LeaseTracker(on_change)
     return WatchSpec(
         LEASE,
         leases.put,
         leases.drop,
-        doubted=leases.doubted,
+        relist=leases.relist,
         namespaced=False,
-        field_selector=f"metadata.name={CONTROLLER_LEASE}",
+        field_selector=f"metadata.name={predecessor.lease}",
     )
 
 
-class _ControllerLeases:
-    """The App Mesh controller does not release its Lease, so its end is a renewal not coming.
+class _LeaseTracker:
+    """Tracks whether any of a controller's Leases is held.
 
+    The controller does not release its Lease, so its end shows as a renewal that does not come.
     Silence could also be a stalled watch, so only a fresh listing settles it.
     """
 
-    def __init__(self, meshes: Meshes) -> None:
-        self.doubted: Signal[None] = Signal()
-        self._meshes = meshes
+    def __init__(self, on_change: Callable[[bool], None]) -> None:
+        self.relist: Signal[None] = Signal()
+        self._on_change = on_change
         self._renewals: dict[str, float] = {}
         self._expiries: dict[str, asyncio.TimerHandle | None] = {}  # None once it is overdue
         self._leads = False
@@ -79,7 +68,7 @@ class _ControllerLeases:
 
     def _expire(self, uid: str) -> None:
         self._expiries[uid] = None
-        self.doubted.emit(None)
+        self.relist.emit(None)
 
     def _hold(self, uid: str, seconds: float) -> None:
         if timer := self._expiries.pop(uid, None):
@@ -88,5 +77,4 @@ class _ControllerLeases:
             self._expiries[uid] = asyncio.get_running_loop().call_later(seconds, self._expire, uid)
         if self._leads != bool(self._expiries):
             self._leads = not self._leads
-            log.info("The App Mesh controller %s.", _LEADS if self._leads else _STOPPED)
-            self._meshes.set_controller_leads(self._leads)
+            self._on_change(self._leads)
