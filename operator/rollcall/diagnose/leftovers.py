@@ -6,6 +6,7 @@ from rollcall.clients.kube import Kube
 from rollcall.model.appmesh import CONTROLLER
 from rollcall.model.bodies import APP_MESH_NODE, LEASE, MESH, Kind
 from rollcall.model.leases import is_live
+from rollcall.model.source_kind import Predecessor
 
 _WEBHOOKS = [
     Kind(
@@ -17,8 +18,8 @@ _WEBHOOKS = [
 ]
 
 
-async def controller_is_live(kube: Kube) -> bool:
-    leases, _ = await kube.list(LEASE, fieldSelector=f"metadata.name={CONTROLLER.lease}")
+async def controller_is_live(kube: Kube, controller: Predecessor = CONTROLLER) -> bool:
+    leases, _ = await kube.list(LEASE, fieldSelector=controller.lease_selector)
     return any(is_live(lease, time.time()) for lease in leases)
 
 

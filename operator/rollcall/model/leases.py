@@ -20,8 +20,18 @@ def renewed_at(lease: Body) -> float:
     return parse_time(lease["spec"].get("renewTime")) or 0.0
 
 
-def is_live(lease: Body, now: float) -> bool:
-    """This compares two machines' wall clocks: good for advice, never for an election."""
+def seconds_left(lease: Body, now: float) -> float:
+    """Return how much longer a Lease is held without a renewal: zero or less if it is not held."""
     spec = lease["spec"]
-    expiry: float = renewed_at(lease) + spec.get("leaseDurationSeconds", 0)
-    return bool(spec.get("holderIdentity")) and now < expiry
+    if not spec.get("holderIdentity"):
+        return 0
+    duration: float = spec.get("leaseDurationSeconds", 0)
+    return duration - max(now - renewed_at(lease), 0)
+
+
+def is_live(lease: Body, now: float) -> bool:
+    """Whether a Lease is held.
+
+    This compares two machines' wall clocks, so it is good for advice and never for an election.
+    """
+    return seconds_left(lease, now) > 0

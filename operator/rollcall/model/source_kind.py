@@ -46,6 +46,11 @@ class Predecessor(NamedTuple):
     other_finalizers: frozenset[str]
     """Those that we release from a deleted source, since nothing else is left to."""
 
+    @property
+    def lease_selector(self) -> str:
+        """The field selector that finds its Lease, in whichever namespace it runs."""
+        return f"metadata.name={self.lease}"
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class SourceKind:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from rollcall.catalog.dependencies import Dependencies
 from rollcall.model.bodies import LEASE, Body
-from rollcall.model.leases import renewed_at
+from rollcall.model.leases import renewed_at, seconds_left
 from rollcall.model.source_kind import Predecessor, SourceKind
 from rollcall.runtime.signals import Signal
 from rollcall.watch.informer import WatchSpec
@@ -33,7 +33,7 @@ def predecessor_spec(
         leases.drop,
         relist=leases.relist,
         namespaced=False,
-        field_selector=f"metadata.name={predecessor.lease}",
+        field_selector=predecessor.lease_selector,
     )
 
 
@@ -52,15 +52,14 @@ class _LeaseTracker:
         self._leads = False
 
     def put(self, lease: Body) -> None:
-        uid, spec, renewed = lease["metadata"]["uid"], lease["spec"], renewed_at(lease)
+        uid, renewed = lease["metadata"]["uid"], renewed_at(lease)
         before, self._renewals[uid] = self._renewals.get(uid), renewed
-        remaining = spec.get("leaseDurationSeconds", 0)
-        if before is None:  # only a first look has to trust the two machines' clocks
-            remaining -= max(time.time() - renewed, 0)
-        if not spec.get("holderIdentity") or (renewed == before and not self._expiries.get(uid)):
-            self._hold(uid, 0)
-        elif renewed != before:
+        # Only a first look has to trust the two machines' clocks: a later renewal is new.
+        remaining = seconds_left(lease, time.time() if before is None else renewed)
+        if renewed != before:
             self._hold(uid, remaining)
+        elif remaining <= 0 or not self._expiries.get(uid):  # released, or confirmed as overdue
+            self._hold(uid, 0)
 
     def drop(self, uid: str) -> None:
         self._renewals.pop(uid, None)
