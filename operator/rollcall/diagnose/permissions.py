@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rollcall.clients.kube import Kube
 from rollcall.diagnose.replicas import CHART_LABEL
 from rollcall.diagnose.survey import Operator
-from rollcall.model.bodies import CONFIG_MAP, EVENT, LEASE, NODE, POD, Body, Kind
+from rollcall.model.bodies import CONFIG_MAP, EVENT, LEASE, NAMESPACE, NODE, POD, Body, Kind
 from rollcall.model.leases import LEASE_NAME
 from rollcall.model.permissions import Permission, may
 from rollcall.publish.records import CONFIG_MAP_NAME
@@ -29,21 +29,29 @@ class Need(NamedTuple):
 
 
 def needed_permissions(settings: Settings, state_namespace: str) -> list[Need]:
-    """Return all that an operator with these settings needs."""
+    """Return all that an operator with these settings needs.
+
+    The chart's roles grant the same, and a test holds the two equal.
+    """
     namespaces = {
         "cluster": [""],
         "state namespace": [state_namespace],
         "watched namespaces": list(settings.watch_namespace) or [""],
     }
-    needs = (Need(each, where) for each in _needed(settings) for where in namespaces[each.where])
+    permissions = _needed(settings, state_namespace)
+    needs = (Need(each, where) for each in permissions for where in namespaces[each.where])
     return list(dict.fromkeys(needs))
 
 
-def _needed(settings: Settings) -> Iterator[Permission]:
+def _needed(settings: Settings, state_namespace: str) -> Iterator[Permission]:
     yield from may("list watch", NODE, where="cluster")
+    yield from may("get", NAMESPACE, where="cluster", name="kube-system")
+    yield from may("get", NAMESPACE, where="cluster", name=state_namespace)
     yield from may("list", LEASE, where="cluster", name=LEASE_NAME)
-    yield from may("get update create", LEASE, where="state namespace", name=LEASE_NAME)
-    yield from may("get patch create", CONFIG_MAP, where="state namespace", name=CONFIG_MAP_NAME)
+    yield from may("get update", LEASE, where="state namespace", name=LEASE_NAME)
+    yield from may("get patch", CONFIG_MAP, where="state namespace", name=CONFIG_MAP_NAME)
+    for api in (LEASE, CONFIG_MAP):  # Kubernetes cannot limit `create` by name
+        yield from may("create", api, where="state namespace")
     yield from may("list watch", POD)
     trigger_times = settings.cloud_map and settings.source_trigger_time
     for kind in settings.source_kinds:
@@ -64,6 +72,7 @@ async def missing_permissions(kube: Kube, operator: Operator) -> tuple[str | Non
         if not operator.lease:
             state_namespace = nearest["metadata"]["namespace"]
     needs = needed_permissions(operator.settings, state_namespace)
+    needs = [need for need in needs if not need.permission.optional]
     allowed = await asyncio.gather(*(_is_allowed(kube, subject, need) for need in needs))
     missing = [str(need) for need, has in zip(needs, allowed, strict=True) if not has]
     return subject.get("user"), missing

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from rollcall.model import conditions
-from rollcall.model.bodies import CONFIG_MAP, ENDPOINT_SLICE, LOCAL_INSTANCES, POD, Kind
+from rollcall.model.bodies import CONFIG_MAP, ENDPOINT_SLICE, LOCAL_INSTANCES, POD, SERVICE, Kind
 from rollcall.model.permissions import Permission, may
 from rollcall.model.slices import MANAGED_BY, MANAGER
 from rollcall.model.sources import Source
@@ -67,7 +67,11 @@ SLICES = Output(
     written_to="EndpointSlices",
     watches=ENDPOINT_SLICE,
     owns=Owned(ENDPOINT_SLICE, f"{MANAGED_BY}={MANAGER}"),
-    permissions=may("list watch create update delete", ENDPOINT_SLICE),
+    permissions=(
+        *may("list watch create update delete", ENDPOINT_SLICE),
+        # For a slice's owner reference, where OwnerReferencesPermissionEnforcement is on.
+        Permission("update", SERVICE, "finalizers", optional=True),
+    ),
 )
 IDENTITY = Output(
     name="identity",

@@ -16,6 +16,8 @@ class Permission(NamedTuple):
     where: Where = "watched namespaces"
     name: str = ""
     """The one object that it covers. Empty means all."""
+    optional: bool = False
+    """Only some clusters require it, so the chart grants it and `doctor` does not insist."""
 
     @property
     def resource(self) -> str:
