@@ -8,8 +8,8 @@ from rollcall.catalog.by_name import ByNameIndex
 from rollcall.catalog.dependencies import Dependencies
 from rollcall.catalog.index import LabelIndex
 from rollcall.catalog.sources import Sources
-from rollcall.model.kinds import EVERYTHING, Scope, kind_of
-from rollcall.model.members import Member, PodState, ignoring_other_gates, resolve
+from rollcall.model.kinds import EVERYTHING, SOURCE_KINDS, Scope, kind_of
+from rollcall.model.members import Member, PodState, resolve
 from rollcall.model.nodes import Node
 from rollcall.model.pods import Pod
 from rollcall.model.problems import Problem
@@ -81,15 +81,24 @@ class Catalog:
     def pods_on(self, node: str) -> Iterable[Pod]:
         return (self._pods[uid] for uid in self._pods_by_node[node])
 
-    def members_in(self, namespace: str) -> Iterable[Member]:
-        """Every pod of a namespace, whether or not anything selects it."""
-        return (self._resolve(self._pods[uid]) for uid in self._labels.pods_in(namespace))
+    def pods_in(self, namespace: str) -> Iterable[Pod]:
+        return (self._pods[uid] for uid in self._labels.pods_in(namespace))
+
+    def resolve(self, pod: Pod) -> Member:
+        """Return the pod with its Node and its state, by the rules that most kinds have."""
+        return resolve(pod, self._nodes.get(pod.node or ""))
+
+    def members_in(self, namespace: str, kind: str) -> Iterable[Member]:
+        """Return every pod of a namespace, as it would be if a source of this kind selected it."""
+        rules = SOURCE_KINDS[kind]
+        return (rules.member(self.resolve(pod)) for pod in self.pods_in(namespace))
 
     def members_of(self, key: SourceKey) -> list[Member]:
-        """While a selector is invalid, the pods that it last selected stay."""
+        """Return a source's members. While its selector is invalid, its last ones stay."""
         members = self._entries[key].members
         kept = self._last_selected.get(key, set()).difference(members)
-        return [*members.values(), *(self._resolve(self._pods[u]) for u in kept if u in self._pods)]
+        pods = (self._pods[uid] for uid in kept if uid in self._pods)
+        return [*members.values(), *(kind_of(key).member(self.resolve(pod)) for pod in pods)]
 
     def members_unknown(self, key: SourceKey) -> bool:
         """Its selector is invalid, and it may have had pods before this process started."""
@@ -151,15 +160,12 @@ class Catalog:
         self._sources.last_valid[key] = last_valid
         self._refresh_source(key)
 
-    def _resolve(self, pod: Pod) -> Member:
-        return resolve(pod, self._nodes.get(pod.node or ""))
-
     def _place(self, pod: Pod, keys: Set[SourceKey]) -> None:
         """Make the pod a member of exactly these entries."""
         left = self._selected_by[pod.uid] - keys
         for key in left:
             self._leave(key, pod.uid)
-        member = self._resolve(pod)
+        member = self.resolve(pod)
         for key in keys:
             self._join(key, member)
         for key in (*left, *keys):
@@ -170,8 +176,7 @@ class Catalog:
             self.entry_changed.emit(key)
 
     def _join(self, key: SourceKey, member: Member) -> None:
-        if not kind_of(key).honours_other_gates:
-            member = ignoring_other_gates(member)
+        member = kind_of(key).member(member)
         entry = self._entries[key]
         if old := entry.members.get(member.pod.uid):
             entry.counts[old.state] -= 1
@@ -244,7 +249,7 @@ class Catalog:
         moved = self._entries[key].members.keys() ^ selected
         for uid in moved:
             if uid in selected:
-                self._join(key, self._resolve(self._pods[uid]))
+                self._join(key, self.resolve(self._pods[uid]))
             else:
                 self._leave(key, uid)
         return moved

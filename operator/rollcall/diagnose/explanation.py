@@ -29,13 +29,14 @@ class _Place(NamedTuple):
 
 
 async def explain(survey: Survey, namespace: str, name: str) -> Body:
-    members = {member.pod.name: member for member in survey.catalog.members_in(namespace)}
-    if name not in members:
+    pods = {pod.name: pod for pod in survey.catalog.pods_in(namespace)}
+    if name not in pods:
         guess = "".join(
-            f" Did you mean {each}?" for each in difflib.get_close_matches(name, members, 1)
+            f" Did you mean {each}?" for each in difflib.get_close_matches(name, pods, 1)
         )
         raise RollcallError("NotFound", f"There is no pod {name} in {namespace}.{guess}")
-    member, pod = members[name], members[name].pod
+    pod = pods[name]
+    member = survey.catalog.resolve(pod)
     entries = [survey.catalog.entries[key] for key in sorted(survey.catalog.selected_by(pod))]
     return {
         "pod": name,

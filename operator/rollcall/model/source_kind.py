@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from rollcall.model.bodies import LEASE, Body, Kind
+from rollcall.model.members import Member, ignoring_other_gates
 from rollcall.model.outputs import EXPORT, Output
 from rollcall.model.permissions import Permission, may
 from rollcall.model.sources import Source, SourceKey
@@ -94,6 +95,10 @@ class SourceKind:
     def condition_types(self) -> set[str]:
         """The types of all the conditions that Rollcall may write on it."""
         return {self.status.summary, *(each.condition for each in self.outputs if each.condition)}
+
+    def member(self, resolved: Member) -> Member:
+        """Return a pod's member as a source of this kind sees it."""
+        return resolved if self.honours_other_gates else ignoring_other_gates(resolved)
 
     def path(self, key: SourceKey) -> str:
         return self.api.path(key.namespace, key.name)

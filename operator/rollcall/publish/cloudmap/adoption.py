@@ -64,7 +64,7 @@ def adoptable(
     for source in claims.app_mesh_sources(target):
         if not (candidates := unclaimed(source, instances)):
             continue
-        pods = (member.pod for member in claims.catalog.members_in(source.key.namespace))
+        pods = claims.catalog.pods_in(source.key.namespace)
         local = {(pod.ips[0], f"{pod.namespace}/{pod.name}") for pod in pods if pod.ips}
         # A source that is forbidden, or whose Mesh is unknown, has only its pods to vouch for it.
         sweeps = only_cluster and not claims.obstacle(source)

@@ -133,7 +133,7 @@ class Claims:
 
     def members(self, source: Source) -> list[Member]:
         if source.selector_invalid:  # any pod of its namespace may be its own
-            return list(self.catalog.members_in(source.key.namespace))
+            return list(self.catalog.members_in(source.key.namespace, source.key.kind))
         return list(self.catalog.entries[source.key].members.values())
 
     def _live(self, key: SourceKey) -> Source | None:

@@ -168,7 +168,7 @@ class SlicePublisher:
             }
         if service.selector_invalid:  # what is listed stays, for as long as its pod does
             listed = {endpoint.uid for each in existing for endpoint in each.content.endpoints}
-            present = self._catalog.members_in(service.key.namespace)
+            present = self._catalog.members_in(service.key.namespace, service.key.kind)
             members = members | {m.pod.uid: m for m in present if m.pod.uid in listed}
         return list(members.values())
 
