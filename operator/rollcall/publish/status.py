@@ -12,7 +12,7 @@ from rollcall.model.sources import Source, SourceKey, Stored, parse_stored
 from rollcall.publish import conditions
 from rollcall.publish.events import Events
 from rollcall.runtime import metrics
-from rollcall.runtime.pacing import now
+from rollcall.runtime.pacing import backoff, now
 from rollcall.runtime.queue import WorkQueue
 
 _PATIENCE = 0.7
@@ -31,6 +31,7 @@ class StatusPublisher:
         self._queue = WorkQueue("status", self._reconcile, workers=8, min_interval=1.0)
         self._deferred: set[SourceKey] = set()
         self._first_look: dict[SourceKey, float] = {}
+        self._conflicts: dict[SourceKey, int] = {}  # how many in a row
         self._counted: dict[SourceKey, tuple[str, str]] = {}
         self._written: dict[SourceKey, Stored] = {}  # until the watch has caught up with it
 
@@ -59,6 +60,7 @@ class StatusPublisher:
     async def _reconcile(self, key: SourceKey) -> bool:
         if (entry := self._catalog.entries.get(key)) and entry.source.paused:
             return False
+        conflicts = self._conflicts.pop(key, 0)
         try:
             if entry and (finalizer := kind_of(key).finalizer):
                 await self._keep_finalizers(entry.source, finalizer)
@@ -66,8 +68,12 @@ class StatusPublisher:
         except KubeError as error:
             if error.status != 409:
                 raise
-            self._queue.add_after(key, 0.2)  # by when the watch should have the newer object
-            return False
+            # The watch usually has the newer object by the first retry. If it is stalled, each
+            # retry conflicts too.
+            self._conflicts[key] = conflicts + 1
+            self._queue.add_after(key, backoff(conflicts + 1, first=0.2, limit=15.0))
+            # A repeat counts as a write, so that pod churn cannot outrun the queue's interval.
+            return conflicts > 0
 
     async def _keep_finalizers(self, source: Source, ours: str) -> None:
         stored, predecessor = self._stored(source), kind_of(source.key).predecessor
