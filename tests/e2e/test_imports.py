@@ -1,6 +1,7 @@
 """Cloud Map services, brought into DNS, xDS and slices."""
 
 import contextlib
+import json
 import re
 
 import pytest
@@ -158,3 +159,21 @@ def test_when_aws_fails_the_last_state_stays_and_a_restart_withdraws_nothing(
     importer.restart(*FLAGS)
     eventually(lambda: len(in_slices(space)), 2)
     space.wait_for("Synced", **READY)
+
+
+def test_doctor_reports_an_import_in_trouble(space, cluster, importer):
+    def sources():
+        found = json.loads(cluster.rollcall("doctor", "-n", space.name, "-ojson").stdout)
+        return next(
+            (each["result"], each["message"]) for each in found if each["check"] == "Sources"
+        )
+
+    create_import(space)
+    space.wait_for("ServiceNotFound", **READY)
+    result, message = sources()
+    assert result == "failed"
+    assert f"cloudmapimport/{space.name}/ecs: There is no Cloud Map service" in message
+
+    space.create_service("ecs")
+    space.wait_for("Synced", **READY)
+    assert sources() == ("ok", "1 source, none in trouble.")

@@ -7,13 +7,12 @@ from typing import Literal, NamedTuple
 from rollcall.clients.kube import Kube
 from rollcall.diagnose import leftovers
 from rollcall.diagnose.cloudmap import Comparison, cloud_map_of, compare
-from rollcall.diagnose.overview import overview
+from rollcall.diagnose.overview import output_states
 from rollcall.diagnose.permissions import missing_permissions
 from rollcall.diagnose.survey import Operator, Survey, find_operator, surveying
-from rollcall.model.bodies import Body
 from rollcall.model.pods import GATE
 from rollcall.model.problems import RollcallError, count_of, some_of
-from rollcall.model.sources import SourceKey
+from rollcall.model.sources import Source
 from rollcall.publish.cloudmap.attributes import CLUSTER_UID
 from rollcall.publish.conditions import PASSING_REASONS
 
@@ -112,20 +111,26 @@ async def _finalizers(kube: Kube, operator: Operator) -> Verdict:
 
 
 def _sources(survey: Survey) -> Verdict:
-    """These are the operator's own findings, with its credentials and not ours."""
-    sources = overview(survey)["sources"]
-    named = {"/".join(each[key] for key in SourceKey._fields): _trouble(each) for each in sources}
-    troubles = {name: message for name, message in named.items() if message}
-    if not troubles:
+    """Report the sources of any kind that are in trouble.
+
+    These are the operator's own findings, made with its credentials and not ours.
+    """
+    sources = [entry.source for entry in survey.sources()]
+    faults = [(source.key, fault) for source in sources if (fault := _fault_of(survey, source))]
+    if not faults:
         return "ok", f"{count_of(len(sources), 'source')}, none in trouble."
-    first, message = next(iter(troubles.items()))
-    return "failed", f"{len(troubles)} in trouble; see `rollcall status`. {first}: {message}"
+    first, message = faults[0]
+    return "failed", f"{len(faults)} in trouble; see `rollcall status`. {first}: {message}"
 
 
-def _trouble(source: Body) -> str:
-    failing = (each for each in source["outputs"].values() if each["status"] == "False")
-    lasting = (each["message"] for each in failing if each["reason"] not in PASSING_REASONS)
-    return str(source["problem"] or next(lasting, ""))
+def _fault_of(survey: Survey, source: Source) -> str | None:
+    """Return what is wrong with a source's spec or its outputs, unless it will pass by itself."""
+    if problem := source.spec_warning or source.problem:
+        return problem.message
+    for state in output_states(survey, source).values():
+        if state["status"] == "False" and state["reason"] not in PASSING_REASONS:
+            return str(state["message"])
+    return None
 
 
 def _gates(survey: Survey) -> Verdict:
