@@ -7,6 +7,7 @@ import pytest
 
 from rollcall.catalog.status import Condition, StatusStore
 from rollcall.clients.installation import Installation
+from rollcall.diagnose.cleanup import plan_for_cluster
 from rollcall.diagnose.overview import overview
 from rollcall.diagnose.permissions import needed_permissions
 from rollcall.diagnose.survey import Operator, Survey
@@ -56,6 +57,10 @@ def world(monkeypatch):
     return world
 
 
+def operator_of(world):
+    return Operator(None, world.settings, Installation("uid", "here", "home"), None)
+
+
 def test_a_new_kind_is_in_scope_and_has_its_own_name(world):
     assert world.catalog.scope.covers(KEY)
     [backend] = world.snapshots.publish().changed[KEY].backends["yoyo.shop.toy.cluster.local"]
@@ -76,10 +81,29 @@ def test_the_permissions_of_a_new_kind_are_checked(world):
 
 
 def test_the_status_command_shows_a_new_kind(world):
-    operator = Operator(None, world.settings, Installation("uid", "here", "home"), None)
-    [shown] = overview(Survey(None, operator, world.catalog, None))["sources"]
+    [shown] = overview(Survey(None, operator_of(world), world.catalog, None))["sources"]
     assert (shown["kind"], shown["readyPods"]) == ("toy", ["toy-0"])
     assert shown["outputs"]["cloudMap"]["reason"] == "Pending"
+
+
+async def test_cleanup_frees_a_new_kind(world):
+    metadata = {"name": "yoyo", "namespace": "shop", "finalizers": ["example.com/toy"]}
+
+    class Kube:
+        async def patch(self, *_):
+            pytest.fail("planning must write nothing")
+
+        async def get(self, path, **_):
+            return {} if path == TOY.path() else None
+
+        async def list(self, kind, namespace):
+            return [TOY.body(metadata, status={"readyPods": 1})], "1"
+
+    actions = await plan_for_cluster(Kube(), operator_of(world))
+    assert [(action.verb, action.subject) for action in actions] == [
+        ("free the finalizer of", "toy/shop/yoyo"),
+        ("clear the status of", "toy/shop/yoyo"),
+    ]
 
 
 async def test_a_new_kind_gets_its_finalizer_and_its_status(world):

@@ -2,31 +2,31 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
 from rollcall.clients.aws import AwsError
 from rollcall.clients.cloudmap import CloudMap
 from rollcall.clients.installation import find_rival
-from rollcall.clients.kube import Kube
+from rollcall.clients.kube import Kube, KubeError
 from rollcall.diagnose.cloudmap import Inspector
 from rollcall.diagnose.leftovers import controller_is_live
 from rollcall.diagnose.survey import Operator, find_operator
-from rollcall.model import bodies
 from rollcall.model.aws import Attributes, Service
-from rollcall.model.bodies import Body, Kind
+from rollcall.model.bodies import Body, Kind, conditions_of
+from rollcall.model.kinds import SOURCE_KINDS
+from rollcall.model.outputs import OUTPUTS
 from rollcall.model.problems import RollcallError, count_of
-from rollcall.model.services import SERVICES
-from rollcall.model.slices import MANAGED_BY, MANAGER
+from rollcall.model.source_kind import SourceKind
 from rollcall.model.sources import APP_MESH, SourceKey
-from rollcall.model.virtualnodes import VIRTUAL_NODES
 from rollcall.publish.cloudmap.attributes import is_ours, owner_of
 from rollcall.publish.cloudmap.lifecycle import created_by
 from rollcall.publish.cloudmap.record import ServiceRecord, service_records
 from rollcall.publish.conditions import without_our_conditions
 from rollcall.publish.last_valid import annotation_records
 from rollcall.publish.records import RecordStore
+from rollcall.runtime.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -129,66 +129,88 @@ async def plan_for_annotations(kube: Kube, operator: Operator) -> list[Action]:
 
 
 async def plan_for_cluster(kube: Kube, operator: Operator) -> list[Action]:
-    namespaces = operator.settings.watch_namespace
+    """Plan the removal of what each output and each source kind has left in Kubernetes.
 
-    async def each(
-        kind: Kind, *, namespaced: bool = True, **params: str
-    ) -> list[tuple[str, str, Body]]:
-        if await kube.get(kind.path(), limit="1") is None:  # its CRD has been deleted already
-            return []
-        scopes = namespaces if namespaced and namespaces else [None]
-        listed = [body for scope in scopes for body in (await kube.list(kind, scope, **params))[0]]
-        names = [
-            (body["metadata"].get("namespace"), body["metadata"]["name"], body) for body in listed
-        ]
-        return [
-            (f"{ns}/{name}" if ns else name, kind.path(ns, name), body) for ns, name, body in names
-        ]
-
-    slices = await each(bodies.ENDPOINT_SLICE, labelSelector=f"{MANAGED_BY}={MANAGER}")
-    tables = [] if namespaces else await each(bodies.LOCAL_INSTANCES, namespaced=False)
-    return [
-        *(
-            Action(3, "delete the EndpointSlice", name, partial(kube.delete, path))
-            for name, path, _ in slices
-        ),
-        *(
-            Action(3, "delete the LocalInstances", name, partial(kube.delete, path))
-            for name, path, _ in tables
-        ),
-        *_releases(kube, await each(bodies.VIRTUAL_NODE)),
-        *_retractions(kube, await each(bodies.SERVICE)),
-    ]
+    Those that are turned off are included, since an earlier run may have had them on.
+    """
+    settings, actions = operator.settings, []
+    for output in OUTPUTS:
+        # What is cluster-scoped cannot be the work of an installation for some namespaces.
+        if (owned := output.owns) and (owned.namespaced or not settings.watch_namespace):
+            found = await _objects(kube, settings, owned.api, labelSelector=owned.label_selector)
+            verb = f"delete the {owned.api.name}"
+            actions += [Action(3, verb, o.name, partial(kube.delete, o.path)) for o in found]
+    for kind in SOURCE_KINDS.values():
+        actions += await _plan_for_kind(kube, settings, kind)
+    return actions
 
 
-def _releases(kube: Kube, nodes: Iterable[tuple[str, str, Body]]) -> Iterator[Action]:
-    for name, path, body in nodes:
-        finalizers = body["metadata"].get("finalizers") or []
-        if (ours := VIRTUAL_NODES.finalizer) in finalizers:
-            at = f"/metadata/finalizers/{finalizers.index(ours)}"
-            patch = [{"op": "test", "path": at, "value": ours}, {"op": "remove", "path": at}]
-            yield Action(
-                3, "free the finalizer of", name, partial(kube.patch, path, patch, "json-patch")
-            )
-        if body.get("status"):
-            yield Action(
-                3,
-                "clear the status of",
-                name,
-                partial(kube.patch, f"{path}/status", {"status": None}),
-            )
+class _Object(NamedTuple):
+    name: str
+    """With its namespace, if it has one."""
+    path: str
+    body: Body
 
 
-def _retractions(kube: Kube, services: Iterable[tuple[str, str, Body]]) -> Iterator[Action]:
-    for name, path, body in services:
-        if (status := without_our_conditions(SERVICES, body["status"])) != body["status"]:
-            patch: Mapping[str, Body] = {
-                "metadata": {"resourceVersion": body["metadata"]["resourceVersion"]},
-                "status": {"conditions": status.get("conditions")},
-            }
-            yield Action(
-                3, "clear our conditions on", name, partial(kube.patch, f"{path}/status", patch)
-            )
+async def _objects(kube: Kube, settings: Settings, api: Kind, **params: str) -> list[_Object]:
+    """List a kind in the namespaces that were watched. One with no CRD has no objects."""
+    if await kube.get(api.path(), limit="1") is None:
+        return []
+    found = []
+    for scope in settings.watch_namespace or [None]:
+        for body in (await kube.list(api, scope, **params))[0]:
+            namespace, name = body["metadata"].get("namespace"), body["metadata"]["name"]
+            shown = f"{namespace}/{name}" if namespace else name
+            found.append(_Object(shown, api.path(namespace, name), body))
+    return found
+
+
+async def _plan_for_kind(kube: Kube, settings: Settings, kind: SourceKind) -> list[Action]:
+    """Plan the removal of our finalizer, and then our status, from each source of a kind."""
+    try:
+        sources = await _objects(kube, settings, kind.api)
+    except KubeError as error:
+        if error.status != 403 or settings.is_on(kind):
+            raise
+        return []  # nobody should need permissions for a kind that they do not use
+    handed_back = sources and kind.predecessor and await controller_is_live(kube, kind.predecessor)
+    actions = []
+    for name, path, body in sources:
+        # The finalizer of a predecessor is ours to free only where we took over from it.
+        served = settings.is_on(kind) or kind.status.summary in conditions_of(body)
+        ours = kind.predecessor is None or (served and not handed_back)
+        subject = f"{kind.name}/{name}"
+        if ours and (patch := _without_finalizer(kind, body)):
+            free = partial(kube.patch, path, patch, "json-patch")
+            actions.append(Action(3, "free the finalizer of", subject, free))
+        if patch := _without_our_status(kind, body):
+            verb = "clear our conditions on" if kind.status.shared else "clear the status of"
+            clear = partial(kube.patch, f"{path}/status", patch, "json-patch")
+            actions.append(Action(4, verb, subject, clear))
+    return actions
+
+
+def _without_finalizer(kind: SourceKind, body: Body) -> list[Body]:
+    """Return the JSON patch that removes the kind's finalizer. It is empty if there is none."""
+    finalizers = body["metadata"].get("finalizers") or []
+    if kind.finalizer not in finalizers:
+        return []
+    at = f"/metadata/finalizers/{finalizers.index(kind.finalizer)}"
+    return [{"op": "test", "path": at, "value": kind.finalizer}, {"op": "remove", "path": at}]
+
+
+def _without_our_status(kind: SourceKind, body: Body) -> list[Body]:
+    """Return the JSON patch that removes our part of a status. It is empty if there is none."""
+    status = body.get("status") or {}
+    if not kind.status.shared:
+        return [{"op": "remove", "path": "/status"}] if status else []
+    if kind.condition_types.isdisjoint(conditions_of(body)):
+        return []
+    at = "/status/conditions"
+    unchanged = {"op": "test", "path": at, "value": status["conditions"]}
+    if others := without_our_conditions(kind, status).get("conditions"):
+        return [unchanged, {"op": "replace", "path": at, "value": others}]
+    return [unchanged, {"op": "remove", "path": at}]
 
 
 def _deregistrations(
