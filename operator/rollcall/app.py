@@ -36,7 +36,7 @@ _Part = Callable[[], Coroutine[None, None, object]]
 
 
 class _Service(Protocol):
-    """What runs on every replica."""
+    """A part that runs on every replica, whether or not it leads."""
 
     @property
     def ready(self) -> bool: ...
@@ -79,7 +79,10 @@ async def run(settings: Settings) -> None:
 
 
 def _optional_services(leader: Leader, watcher: Watcher) -> Iterator[_Service]:
-    """gRPC is large, so it is imported only if it is needed."""
+    """Yield the peers, DNS and xDS, as far as they are on.
+
+    gRPC is large, so it is imported only if it is needed.
+    """
     settings, state, installation = leader.settings, leader.state, leader.installation
     if settings.peer:
         from rollcall.remote.peers import Peers
@@ -130,6 +133,8 @@ async def _supervise(parts: list[_Part], watcher: Watcher, elector: Elector | No
 
 
 async def _lead(watcher: Watcher, leader: Leader, kube: Kube, term: Term) -> None:
+    """Publish for one term as leader, once every kind has been listed again."""
+
     def before_write(resource: str) -> None:
         term.check()
         _count_write(resource)

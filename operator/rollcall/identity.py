@@ -87,7 +87,7 @@ class Identities:
         self._watched_until = self._polled_until = -math.inf
 
     async def __aenter__(self) -> Self:
-        """Returns with the tables loaded, or raises `IdentityError`."""
+        """Load the tables and start following them. Raises `IdentityError` if that fails."""
         async with contextlib.AsyncExitStack() as stack:
             try:
                 kube = await stack.enter_async_context(Kube.connect(*self._login))
@@ -112,7 +112,7 @@ class Identities:
 
     @property
     def stale(self) -> Staleness | None:
-        """None while answers are current. Otherwise they are the last that were known."""
+        """Why answers are only the last that were known, or None while they are current."""
         if time.monotonic() > min(self._watched_until, self._polled_until):
             return Staleness.DISCONNECTED
         lease = self._leadership.lease
@@ -121,11 +121,17 @@ class Identities:
         return Staleness.NO_TABLE if self._node and self._node not in self._tables else None
 
     def has_table(self, node: str) -> bool:
-        """An empty table counts. One that is missing, not written yet or too large does not."""
+        """Whether a Node's table is known.
+
+        An empty table counts. One that is missing, not written yet or too large does not.
+        """
         return node in self._tables
 
     def lookup(self, ip: str) -> Identity | None:
-        """In constant time. Raises ValueError if `ip` is not an address."""
+        """Return the pod that has an IP, in constant time.
+
+        Raises ValueError if `ip` is not an address.
+        """
         claims = self._claims.get(ip) or self._claims.get(canonical_ip(ip), {})
         # Two tables list an IP only for the moment that it is moving, and then neither is trusted.
         return next(iter(claims.values())) if len(claims) == 1 else None

@@ -16,9 +16,10 @@ T = TypeVar("T", bound=_Identified)
 
 
 class ByNameIndex(Generic[N, T]):
-    """A recreated object can be heard of before its predecessor's deletion is.
+    """Finds the newest object that has a name.
 
-    Both are kept until then, and the newer answers to the name.
+    A recreated object can be heard of before its predecessor's deletion is, so both are kept until
+    then.
     """
 
     def __init__(self) -> None:

@@ -9,6 +9,8 @@ from rollcall.runtime.signals import Signal
 
 
 class ClusterSet:
+    """Holds each cluster's shard of each exported name."""
+
     def __init__(self, exports: Exports, peers: Iterable[str]) -> None:
         self.unheard = set(peers)
         """Peers whose shards are unknown, which is not the same as empty."""
@@ -27,7 +29,10 @@ class ClusterSet:
         return merge(key, shards) if (shards := self.shards(key)) else None
 
     def update(self, peer: str, exports: Mapping[SourceKey, Export | None]) -> None:
-        """None withdraws an export. Even with no change, the peer is known from now on."""
+        """Apply changes to a peer's exports, where None withdraws one.
+
+        Even with no change, the peer counts as heard from.
+        """
         for source, export in exports.items():
             key, origin = set_key(source), (peer, source.kind)
             shards = self._remote.pop(key, {})

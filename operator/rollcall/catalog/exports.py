@@ -13,8 +13,10 @@ from rollcall.runtime.signals import Signal
 
 
 class Exports:
+    """Tracks which sources are exported, and builds each export when it is first read."""
+
     def __init__(self, catalog: Catalog, cluster: str, obstacle: Problem | None) -> None:
-        """With an `obstacle`, nothing is exported."""
+        """With a `disabled_reason`, nothing is exported."""
         self.cluster = cluster
         self.draining = False
         self.changed: Signal[SourceKey] = Signal()
@@ -34,6 +36,7 @@ class Exports:
         return key in self._marked
 
     def refusal(self, key: SourceKey) -> Problem | None:
+        """Return why a source cannot be exported, if it cannot."""
         try:
             exported_contract(self._catalog.entries[key].source)
         except RollcallError as error:

@@ -15,6 +15,8 @@ from rollcall.runtime.signals import Signal
 
 
 class Polled(NamedTuple):
+    """The outcome of an import's last poll."""
+
     query: Query
     """That of the last attempt."""
     instances: Instances | None
@@ -25,6 +27,8 @@ class Polled(NamedTuple):
 
 
 class Imports:
+    """Holds each import's last poll, and the endpoints that follow from it."""
+
     def __init__(self, catalog: Catalog, ranges: Sequence[Network]) -> None:
         self.changed: Signal[SourceKey] = Signal()
         self.unknown: set[SourceKey] = set()
@@ -52,7 +56,7 @@ class Imports:
         return self._merged[key]
 
     def record(self, key: SourceKey, polled: Polled) -> None:
-        """With no instances, the last ones stay."""
+        """Store a poll's outcome. If its instances are unknown, the last ones stay."""
         old = self._polled.get(key)
         if old and polled.instances is None:
             polled = polled._replace(instances=old.instances, origin=old.origin or old.query)

@@ -12,7 +12,10 @@ Term = tuple[str, ...]
 
 
 class LabelIndex:
-    """Narrows both questions to candidates; `Selector.matches` has the last word."""
+    """Finds the pods that a source selects, and the sources that select a pod.
+
+    The index narrows each search to candidates, and `Selector.matches` decides among them.
+    """
 
     def __init__(self) -> None:
         self._pods: MultiMap[Term, str] = MultiMap()
@@ -28,7 +31,7 @@ class LabelIndex:
             self._pods.discard(term, pod.uid)
 
     def set_selectors(self, key: SourceKey, selectors: Sequence[Selector]) -> None:
-        """The source selects a pod that any of these matches."""
+        """Make the source select every pod that any of these selectors matches."""
         for term in self._filed.pop(key, ((), ()))[1]:
             self._sources.discard(term, key)
         terms = [term for each in selectors for term in self._rarest(key.namespace, each)]
@@ -57,7 +60,10 @@ class LabelIndex:
         return self._pods[term[:1] if len(term) == 2 else term]
 
     def _rarest(self, namespace: str, selector: Selector) -> list[Term]:
-        """The least crowded requirement, so that a label which every selector shares is avoided."""
+        """Return the index keys of the selector's least crowded requirement.
+
+        That avoids filing it under a label which every selector shares.
+        """
         return min(
             _alternatives(namespace, selector),
             key=lambda terms: sum(len(self._sources[t]) + len(self._candidates(t)) for t in terms),
@@ -65,20 +71,25 @@ class LabelIndex:
 
 
 def _shelves(pod: Pod) -> Iterator[Term]:
-    """Not the bare keys: few selectors ask for one, and most pods of a namespace have the same."""
+    """Yield the index keys under which a pod is stored.
+
+    Bare label keys are left out: few selectors ask for one, and most pods of a namespace have the
+    same.
+    """
     yield (pod.namespace,)
     for key, value in pod.labels.items():
         yield pod.namespace, key, value
 
 
 def _terms(pod: Pod) -> Iterator[Term]:
+    """Yield every index key that is true of a pod."""
     yield from _shelves(pod)
     for key in pod.labels:
         yield pod.namespace, key
 
 
 def _alternatives(namespace: str, selector: Selector) -> list[list[Term]]:
-    """Lists of terms such that a matching pod has exactly one term of each list."""
+    """Return lists of index keys, such that a matching pod has exactly one key of each list."""
     alternatives: list[list[Term]] = [
         [(namespace, each.key)]
         if each.values is None

@@ -10,6 +10,8 @@ from rollcall.runtime.signals import Signal
 
 
 class Names:
+    """Decides between the sources that claim a name."""
+
     def __init__(self, catalog: Catalog, rules: NameRules) -> None:
         self.rules = rules
         self.changed: Signal[SourceKey] = Signal()
@@ -25,7 +27,7 @@ class Names:
         return [claim for claim in claims if claim not in self._outranked]
 
     def problems(self, key: SourceKey) -> list[Problem]:
-        """Why it lacks a name that it asks for, or a port."""
+        """Return why a source lacks a name or a port that it asks for."""
         if key not in self._asked:
             return []
         source, claims, objections = self._asked[key]
@@ -52,6 +54,7 @@ class Names:
             self._settle(family)
 
     def _settle(self, family: str) -> None:
+        """Grant the claims of one family in order of precedence, and announce what changed."""
         winners: list[NameClaim] = []
         for claim in sorted(self._families[family]):
             before = self._outranked.pop(claim, None)

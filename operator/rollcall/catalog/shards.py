@@ -14,6 +14,8 @@ from rollcall.runtime.signals import Signal
 
 
 class Shards:
+    """Gives outputs one way to read imports and the cluster set."""
+
     def __init__(
         self,
         catalog: Catalog,
@@ -38,7 +40,7 @@ class Shards:
         return (self.imports if key.kind == IMPORT else self.cluster_set).merged(key)
 
     def doubt(self, key: SourceKey) -> Problem | None:
-        """Why `merged` may lack some backends. The reason is Pending if that is soon to pass."""
+        """Return why `merged` may lack some backends. Its reason is Pending if that will pass."""
         if key.kind == CLUSTER_SET and self.cluster_set.unheard:
             peers = some_of(sorted(self.cluster_set.unheard))
             return Problem("Pending", f"Waiting to hear from {peers}.")

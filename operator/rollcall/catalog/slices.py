@@ -9,6 +9,8 @@ from rollcall.runtime.signals import Signal
 
 
 class Slices:
+    """Holds the watched EndpointSlices, indexed by Service."""
+
     def __init__(self) -> None:
         self.changed: Signal[SourceKey] = Signal()
         self._slices: dict[str, Slice] = {}
@@ -18,7 +20,7 @@ class Slices:
         return {each.service for each in self._slices.values() if each.is_ours}
 
     def of(self, service: SourceKey) -> Mapping[str, Slice]:
-        """Ours, by UID."""
+        """Return the slices of a Service that Rollcall manages, by UID."""
         return {each.uid: each for each in self.of_any_manager(service) if each.is_ours}
 
     def of_any_manager(self, service: SourceKey) -> Iterable[Slice]:

@@ -23,6 +23,8 @@ _MIN_INTERVAL = 0.02  # a lone change goes at once, and a burst is batched
 
 
 class Publication(NamedTuple):
+    """All that DNS and xDS need to know of one source."""
+
     contract: Contract
     own_name: str | None
     cluster_ips: tuple[str, ...]
@@ -33,7 +35,7 @@ class Publication(NamedTuple):
 
 
 class Unknown(NamedTuple):
-    """What a replica that has just started must not deny."""
+    """The names that a replica which has just started must not deny."""
 
     backends: frozenset[str] = frozenset()
     """Names that exist, and whose backends are unknown."""
@@ -49,12 +51,18 @@ class Snapshot(NamedTuple):
 
 
 class Snapshots:
-    """`entries` changes only inside `publish`, between events, so no reader sees half a change."""
+    """Turns changes to the catalog into numbered snapshots.
+
+    `entries` changes only inside `publish`, between events, so no reader sees half a change.
+    """
 
     def __init__(
         self, state: ClusterState, names: Names, *, behind_cluster_ips: bool = False
     ) -> None:
-        """DNS has no use for the backends behind a cluster IP, which are most of them."""
+        """With `behind_cluster_ips`, also list the backends of Services with a cluster IP.
+
+        Those are most of the backends, and DNS has no use for them.
+        """
         self.revision = 0
         self._catalog = catalog = state.catalog
         self._slices = state.slices
@@ -77,7 +85,7 @@ class Snapshots:
         state.shards.cluster_set.all_heard.subscribe(self._outdated.emit)
 
     def publish(self) -> Snapshot:
-        """Costs in proportion to the entries that have changed."""
+        """Rebuild the entries that have changed, and return them as the next snapshot."""
         dirty, self._dirty = self._dirty, set()
         built = ((key, self._build_or_keep(key)) for key in dirty)
         changed = {key: new for key, new in built if new != self._entries.get(key)}

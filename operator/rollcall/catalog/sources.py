@@ -14,6 +14,8 @@ from rollcall.runtime.multimap import MultiMap
 
 
 class Sources:
+    """Holds the parsed sources, and which Services name which backends."""
+
     def __init__(self, dependencies: Dependencies) -> None:
         self._dependencies = dependencies
         self.records: ByNameIndex[SourceKey, Source] = ByNameIndex()
@@ -23,11 +25,11 @@ class Sources:
         self._services_using: MultiMap[SourceKey, SourceKey] = MultiMap()
 
     def services_using(self, backend: SourceKey) -> Set[SourceKey]:
-        """The Services that name this backend, whether or not it exists."""
+        """Return the Services that name this backend, whether or not it exists."""
         return self._services_using[backend]
 
     def settle(self, key: SourceKey) -> tuple[Source | None, tuple[Selector, ...]]:
-        """The source as it stands now, and the selectors whose union gives its members."""
+        """Return the source as it now stands, and the selectors whose union gives its members."""
         source, last_valid = self.records.current(key), self.last_valid.pop(key, {})
         if isinstance(source, Service):
             source = interpret(source, last_valid)

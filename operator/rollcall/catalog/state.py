@@ -8,6 +8,8 @@ from rollcall.runtime.settings import Settings
 
 
 class ClusterState:
+    """The catalog and the stores beside it, which the watches fill and the outputs read."""
+
     def __init__(self, settings: Settings, cluster_name: str) -> None:
         self.catalog = Catalog(settings.scope)
         self.slices = Slices()

@@ -21,6 +21,8 @@ from rollcall.runtime.signals import Signal
 
 @dataclass(slots=True)
 class Entry:
+    """A source and the pods that it selects."""
+
     source: Source
     members: dict[str, Member] = field(default_factory=dict)
     """Every selected pod by UID, the ignored ones too."""
@@ -28,7 +30,10 @@ class Entry:
 
 
 class Catalog:
-    """Its content depends only on the latest record of each UID, never on the order of events."""
+    """Holds the pods, Nodes and sources, and which source selects which pod.
+
+    Its content depends only on the latest record of each UID, never on the order of events.
+    """
 
     def __init__(self, scope: Scope = EVERYTHING) -> None:
         self.scope = scope
@@ -101,7 +106,7 @@ class Catalog:
         return [*members.values(), *(kind_of(key).member(self.resolve(pod)) for pod in pods)]
 
     def members_unknown(self, key: SourceKey) -> bool:
-        """Its selector is invalid, and it may have had pods before this process started."""
+        """Whether a source's selector is invalid and this process never saw its pods."""
         entry = self._entries[key]
         return entry.source.selector_invalid and not (entry.members or self._last_selected[key])
 

@@ -6,13 +6,18 @@ from rollcall.runtime.signals import Signal
 
 
 class Tables:
+    """Holds the watched identity tables, by Node."""
+
     def __init__(self) -> None:
         self.changed: Signal[str] = Signal()
         self.stored: ByNameIndex[str, Table] = ByNameIndex()
         self._highest: dict[str, int] = {}
 
     def highest_revision(self, table: Table) -> int:
-        """A revision that is lowered by hand must still rise from where it was."""
+        """Return the highest revision that a table has been seen with.
+
+        A revision that is lowered by hand must still rise from where it was.
+        """
         return max(table.revision, self._highest.get(table.uid, 0))
 
     def put(self, table: Table) -> None:

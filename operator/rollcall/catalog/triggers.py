@@ -9,13 +9,13 @@ from rollcall.model.sources import SourceKey
 
 
 class TriggerTracker:
-    """Kubernetes' rules for `endpoints.kubernetes.io/last-change-trigger-time`."""
+    """Works out `endpoints.kubernetes.io/last-change-trigger-time` by Kubernetes' rules."""
 
     def __init__(self) -> None:
         self._seen: dict[SourceKey, tuple[float, dict[str, float]]] = {}
 
     def observe(self, key: SourceKey, created: float, pods: Mapping[str, float]) -> float | None:
-        """The earliest time that is new since the last call. `pods` has times by pod name."""
+        """Return the earliest time that is new since the last call. `pods` is by pod name."""
         before = self._seen.get(key)
         self._seen[key] = created, dict(pods)
         if before is None:
@@ -27,7 +27,7 @@ class TriggerTracker:
     def observe_some(
         self, key: SourceKey, names: Iterable[str], pods: Mapping[str, float]
     ) -> float | None:
-        """The same, when only the pods with these names have changed."""
+        """Do as `observe` does, when only the pods with these names have changed."""
         _, known = self._seen[key]
         old = {name: known.pop(name) for name in names if name in known}
         known.update(pods)
@@ -58,6 +58,6 @@ class Change(NamedTuple):
         return cls(received=time.monotonic())
 
     def merge(self, other: "Change") -> "Change":
-        """A batch is as old as its oldest change."""
+        """Combine two changes into a batch, which is as old as the older one."""
         pairs = zip(self, other, strict=True)
         return Change(*(min((t for t in pair if t is not None), default=None) for pair in pairs))

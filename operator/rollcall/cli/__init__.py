@@ -74,7 +74,7 @@ def kubectl_plugin() -> None:
 
 
 def kubectl_completion() -> None:
-    """kubectl runs this with the words so far, and wants candidates and then a directive."""
+    """Print completions for kubectl, which wants candidates and then a directive."""
     words = ["rollcall", *sys.argv[1:]]
     os.environ["_ROLLCALL_COMPLETE"] = "complete_bash"
     os.environ["COMP_WORDS"], os.environ["COMP_CWORD"] = shlex.join(words), str(len(words) - 1)

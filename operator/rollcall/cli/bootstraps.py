@@ -62,7 +62,7 @@ def envoy_bootstrap(
 
 
 def _listener(address: Address) -> Body:
-    """A request's Host header is the name of its cluster."""
+    """Return a listener that routes each request to the cluster that its Host header names."""
     route = {"match": {"prefix": "/"}, "route": {"cluster_header": ":authority"}}
     # Without this, a caller could reach the xDS server under Envoy's own certificate.
     not_ours = {

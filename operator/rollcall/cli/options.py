@@ -41,5 +41,5 @@ def parsed(text: str, parse: Callable[[str], T], option: str) -> T:
 
 
 def chosen_namespace(kube: "Kube", namespace: str | None, everywhere: bool) -> str | None:
-    """None means all of them."""
+    """Return the namespace that a command is to look at, or None for all of them."""
     return None if everywhere else namespace or kube.login.namespace

@@ -33,7 +33,7 @@ def print_text(text: str, indent: int = 0, style: str = "", *, spaced: bool = Fa
 def print_table(
     rows: Iterable[Sequence[object]], header: Sequence[str] = (), indent: int = 0
 ) -> None:
-    """Only the last column wraps, so that names can be copied."""
+    """Print rows in columns. Only the last column wraps, so that names can be copied."""
     cells = [[_printable(str(cell)) for cell in row] for row in rows]
     table = Table(box=None, pad_edge=False, show_header=bool(header))
     for number in range(count := len(header or cells[0])):

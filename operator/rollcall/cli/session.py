@@ -17,7 +17,10 @@ T = TypeVar("T")
 def with_cluster(
     context: str | None, command: Callable[["Kube"], Awaitable[T]], *, failure: int = 1
 ) -> T:
-    """`failure` is the exit status for an error, where 1 has a meaning of its own."""
+    """Connect to the cluster, run a command, and turn its errors into an exit status.
+
+    `failure` is the status for an error, for commands in which 1 has a meaning of its own.
+    """
     from rollcall.clients.kube import Kube
 
     async def connected() -> T:

@@ -78,7 +78,7 @@ def bootstrap(
 
 
 async def _serving(kube: "Kube") -> tuple[Settings, Address]:
-    """The operator's settings, and where it listens for xDS."""
+    """Return the operator's settings, and where it listens for xDS."""
     from rollcall.diagnose.survey import find_operator
 
     settings = (await find_operator(kube, None)).settings

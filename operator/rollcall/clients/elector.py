@@ -28,12 +28,14 @@ class Term:
     deadline: float
 
     def check(self) -> None:
-        """Call this, from any thread, just before sending a write."""
+        """Raise if the term is over. Call this, from any thread, just before sending a write."""
         if time.monotonic() >= self.deadline:
             raise RollcallError("NotLeader", "This replica no longer holds the Lease.")
 
 
 class Elector:
+    """Competes for the Lease, renews it, and runs the leader's work while it is held."""
+
     def __init__(self, kube: Kube, namespace: str, duration: float, annotations: Body) -> None:
         self.identity = f"{socket.gethostname()}_{uuid.uuid4().hex[:8]}"
         self.tried = asyncio.Event()

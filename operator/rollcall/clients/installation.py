@@ -27,7 +27,7 @@ async def discover(
 
 
 async def find_rival(kube: Kube, state_namespace: str, watched: Collection[str]) -> str | None:
-    """The state namespace of another live installation that watches some of these namespaces."""
+    """Return the state namespace of another live installation that overlaps with this one."""
     for lease in await find_leases(kube):
         elsewhere: str = lease["metadata"]["namespace"]
         theirs = published_flags(lease).get("watch_namespace")
@@ -49,7 +49,7 @@ async def refuse_second_installation(
 
 
 async def find_leases(kube: Kube) -> list[Body]:
-    """The Lease of every installation, the most recently renewed first."""
+    """Return the Lease of every installation, the most recently renewed first."""
     leases, _ = await kube.list(LEASE, fieldSelector=f"metadata.name={LEASE_NAME}")
     return sorted(leases, key=renewed_at, reverse=True)
 

@@ -46,7 +46,7 @@ class Kube:
             yield cls(login, session)
 
     def guarded(self, before_write: Callable[[str], None]) -> "Kube":
-        """A client that calls `before_write(resource)`, which may raise, as a write is to go."""
+        """Return a client that calls `before_write(resource)`, which may raise, before a write."""
         return Kube(self.login, self._session, before_write)
 
     async def get(self, path: str, **params: str) -> Body | None:
@@ -55,7 +55,7 @@ class Kube:
     async def list(
         self, kind: Kind, namespace: str | None = None, /, **params: str
     ) -> tuple[list[Body], str]:
-        """Every item, and the resourceVersion to watch from."""
+        """Return every item, and the resourceVersion to watch from."""
         items: list[Body] = []
         while True:
             page = await self.get(kind.path(namespace), limit="500", **params)
@@ -75,7 +75,7 @@ class Kube:
     async def patch(
         self, path: str, patch: object, style: PatchType = "merge-patch"
     ) -> Body | None:
-        """Returns None if the object is gone."""
+        """Patch an object and return it, or None if it is gone."""
         headers = {"Content-Type": f"application/{style}+json"}
         return await self._unless_missing("PATCH", path, json=patch, headers=headers)
 

@@ -9,7 +9,10 @@ from rollcall.model.leases import LEASE_NAME, renewed_at
 
 
 class Leadership:
-    """The Lease is polled, never watched: it changes every two seconds."""
+    """Tells whether an operator is at work, from its Lease.
+
+    The Lease is polled and never watched, because it changes every two seconds.
+    """
 
     def __init__(self, kube: Kube) -> None:
         self.lease: Body | None = None

@@ -26,6 +26,7 @@ class Finding(NamedTuple):
 
 
 async def examine(kube: Kube, namespace: str | None) -> list[Finding]:
+    """Run every check, or stop after the first few if the CRDs are missing."""
     operator = await find_operator(kube, namespace)
     checks = {
         "CRDs": _crds(kube, operator),
@@ -168,6 +169,7 @@ async def _aws(survey: Survey) -> AsyncIterator[Finding]:
 
 
 def _strangers(compared: list[Comparison], ours: str) -> Verdict:
+    """Report the other clusters that have instances in our services."""
     marks = Counter(
         found.get(CLUSTER_UID, ours) for each in compared for found in each.instances.values()
     )

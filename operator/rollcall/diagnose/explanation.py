@@ -29,6 +29,7 @@ class _Place(NamedTuple):
 
 
 async def explain(survey: Survey, namespace: str, name: str) -> Body:
+    """Return a pod's state, what selects it or nearly does, and where it is published."""
     pods = {pod.name: pod for pod in survey.catalog.pods_in(namespace)}
     if name not in pods:
         guess = "".join(
@@ -76,7 +77,7 @@ def _short(entry: Entry) -> str:
 
 
 def _near_misses(survey: Survey, pod: Pod) -> list[Body]:
-    """The selectors that one label would satisfy, the nearest first."""
+    """Return the selectors that one more label would satisfy, the nearest first."""
     ranked = []
     for key, entry in survey.catalog.entries.items():
         requirements = entry.source.selector.requirements if entry.source.selector else ()
@@ -120,7 +121,10 @@ def _standing(pod: Pod, found: Comparison) -> tuple[bool | None, str]:
 
 
 async def _in_slices(survey: Survey, pod: Pod, entries: list[Entry]) -> list[_Place]:
-    """Whoever manages them: the question is whether kube-proxy sends the pod traffic."""
+    """Find the pod in its Services' slices, whoever manages them.
+
+    The question is whether kube-proxy sends the pod traffic.
+    """
     slices = [
         parse_slice(body) for body in (await survey.kube.list(ENDPOINT_SLICE, pod.namespace))[0]
     ]

@@ -24,6 +24,7 @@ async def controller_is_live(kube: Kube, controller: Predecessor = CONTROLLER) -
 
 
 async def webhooks(kube: Kube) -> list[str]:
+    """Return App Mesh's webhook configurations, as kubectl names them."""
     return [
         f"{kind.name.lower()}/{body['metadata']['name']}"
         for kind in _WEBHOOKS
@@ -33,7 +34,10 @@ async def webhooks(kube: Kube) -> list[str]:
 
 
 async def unattended_finalizers(kube: Kube, *, serving: bool) -> list[str]:
-    """Objects that will never finish being deleted. `serving` is whether --app-mesh is on."""
+    """Return the objects that will never finish being deleted.
+
+    `serving` is whether --app-mesh is on.
+    """
     return [
         "/".join(filter(None, [kind.name, metadata.get("namespace"), metadata["name"]]))
         for kind in ([MESH] if serving else [MESH, APP_MESH_NODE])

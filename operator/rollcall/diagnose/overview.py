@@ -28,7 +28,7 @@ def overview(survey: Survey) -> Body:
 
 
 async def peers(survey: Survey) -> list[Body]:
-    """Each peer as each replica sees it, since they subscribe separately."""
+    """Return each peer as each replica sees it, since replicas subscribe separately."""
     settings = survey.operator.settings
     if not settings.peer:
         return []

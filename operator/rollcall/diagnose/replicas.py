@@ -22,7 +22,11 @@ class Answer(NamedTuple):
 
 
 async def ask_replicas(kube: Kube, admin: Address, path: str, **query: str) -> list[Answer]:
-    """Through the API server's proxy, unless they run outside the cluster, as in the sandbox."""
+    """Fetch a path from every replica's admin port.
+
+    Requests go through the API server's proxy, unless the replicas run outside the cluster, as in
+    the sandbox.
+    """
     if admin.is_loopback:
         return await ask_directly([admin], path, **query)
 

@@ -22,7 +22,7 @@ from rollcall.watch.watcher import Watcher
 
 
 class Operator(NamedTuple):
-    """What an installation has published about itself. With none, the defaults."""
+    """What an installation has published about itself. With none, it has the defaults."""
 
     lease: Body | None
     settings: Settings
@@ -37,13 +37,15 @@ class Operator(NamedTuple):
 
 @dataclass
 class Survey:
+    """A command's view of the cluster: a filled catalog, and the operator's records."""
+
     kube: Kube
     operator: Operator
     catalog: Catalog
     store: RecordStore
 
     def sources(self) -> list[Entry]:
-        """Those that ask something of Rollcall, which most Services do not."""
+        """Return the sources that ask something of Rollcall, which most Services do not."""
         entries = (self.catalog.entries[key] for key in sorted(self.catalog.entries))
         return [entry for entry in entries if entry.source.uses_rollcall]
 
@@ -51,7 +53,7 @@ class Survey:
 async def find_operator(
     kube: Kube, namespace: str | None, state_namespace: str | None = None
 ) -> Operator:
-    """The installation that serves this namespace, since each may be limited to some."""
+    """Find the installation that serves this namespace, since each may be limited to some."""
 
     def suits(lease: Body) -> bool:
         watched = published_flags(lease).get("watch_namespace")
@@ -75,7 +77,7 @@ async def find_operator(
 
 @asynccontextmanager
 async def surveying(kube: Kube, namespace: str | None) -> AsyncIterator[Survey]:
-    """The catalog goes on following the cluster until the block ends."""
+    """Yield a survey whose catalog follows the cluster until the block ends."""
     operator = await find_operator(kube, namespace)
     settings = replace(
         operator.settings, identity=False, endpoint_slices=False, dns_listen=None, xds_listen=None

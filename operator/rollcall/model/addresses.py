@@ -13,7 +13,10 @@ _EC2_LOCAL = ipaddress.ip_network("fd00:ec2::/32")
 
 
 def admitted(text: str, ranges: Sequence[Network]) -> str:
-    """The address in canonical form. Raises ValueError, with words that follow the address."""
+    """Return an address in canonical form, if it may be used.
+
+    Raises ValueError otherwise, with a message that is worded to follow the address.
+    """
     try:
         address = ipaddress.ip_address(canonical_ip(text))
     except ValueError:

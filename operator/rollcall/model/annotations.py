@@ -35,6 +35,8 @@ _MOST_BACKENDS = 64
 
 
 class _Reading(NamedTuple, Generic[T]):
+    """The result of parsing one group of annotations."""
+
     value: T | None
     accepted: Annotations
     spec_warning: Problem | None
@@ -85,7 +87,10 @@ def _read(
     last_valid: Annotations,
     parse: Callable[[Annotations], T],
 ) -> _Reading[T]:
-    """The first of `keys` turns the group on. Without it, the others mean nothing."""
+    """Parse one group of annotations, or its last valid version if it has a mistake.
+
+    The first of `keys` turns the group on. Without it, the others mean nothing.
+    """
     group = {key: written[key] for key in keys if key in written}
     if keys[0] not in group:
         return _Reading(None, {}, None)

@@ -69,7 +69,7 @@ def cloud_map_of(spec: Body, namespace: str, name: str) -> CloudMapSpec | None:
 
 
 def find_mesh(reference: str | None, namespace: Labels, meshes: Collection[Mesh]) -> Mesh:
-    """The Mesh that is referred to, or else the one that selects a namespace with these labels."""
+    """Return the Mesh that is referred to, or else the one that selects these namespace labels."""
     if reference:
         found = [mesh for mesh in meshes if mesh.name == reference]
     else:

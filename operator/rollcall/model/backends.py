@@ -19,6 +19,8 @@ Ports = Mapping[ContractPort, int]
 
 
 class Backend(NamedTuple):
+    """One ready pod or instance behind a name."""
+
     uid: str
     ips: tuple[str, ...]
     """The primary one first."""
@@ -35,7 +37,7 @@ class Backend(NamedTuple):
 
 
 def in_order(backends: Iterable[Backend]) -> tuple[Backend, ...]:
-    """The same on every replica, whatever the order in which each heard of them."""
+    """Sort backends, so that replicas agree whatever the order in which each heard of them."""
     return tuple(sorted(backends, key=lambda backend: (backend.ips, backend.uid)))
 
 
@@ -49,7 +51,7 @@ def ready_pods(source: Source, contract: Contract, members: Iterable[Member]) ->
 def service_pods(
     service: Service, contract: Contract, members: Iterable[Member]
 ) -> Iterator[Backend]:
-    """Those that Kubernetes lists as ready in the Service's slices."""
+    """Yield the pods that Kubernetes lists as ready in the Service's slices."""
     targets = _targets(service, contract)
     for member in members:
         if is_listed(member, service) and is_ready(member, service):
@@ -60,7 +62,7 @@ def service_pods(
 def ready_endpoints(
     contract: Contract, endpoints: Iterable[tuple[Group, Endpoint]]
 ) -> Iterable[Backend]:
-    """A pod that is in a slice of each family is one backend."""
+    """Return the ready endpoints of slices. A pod in a slice of each family counts once."""
     found: dict[tuple[str, frozenset[SlicePort]], Backend] = {}
     for group, endpoint in endpoints:
         if group.family == "FQDN" or endpoint.ready is False:  # the API reads a missing one as true
@@ -103,7 +105,10 @@ def _pod_ports(targets: _Targets, named: tuple[NamedPort, ...]) -> Ports:
 
 @lru_cache(maxsize=1024)
 def _slice_ports(contract: Contract, ports: frozenset[SlicePort]) -> Ports:
-    """DNS answers for a slice's port even if the Service lacks it."""
+    """Match a slice's ports to the contract's.
+
+    One that the Service lacks is kept, because DNS answers for it all the same.
+    """
     offered = {(each.name, each.port.protocol): each for each in contract.ports}
 
     def as_offered(port: SlicePort) -> ContractPort:

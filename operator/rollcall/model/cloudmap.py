@@ -52,7 +52,10 @@ class AppMeshName(NamedTuple):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CloudMapSpec:
-    """Valid by construction. An option that is None or empty takes the operator's default."""
+    """What one source asks of Cloud Map. Creating an invalid one raises RollcallError.
+
+    An option that is None or empty takes the operator's default.
+    """
 
     target: Target
     port: PortRef | None = None
@@ -80,7 +83,10 @@ class CloudMapSpec:
 
 
 def is_reserved(key: str) -> bool:
-    """Cloud Map reads these keys as addresses, and Rollcall as ownership: no user may set one."""
+    """Whether users are barred from setting an attribute.
+
+    Cloud Map reads these keys as addresses, and Rollcall reads them as ownership.
+    """
     return key.startswith("AWS_") or key in ("rollcall.dev/cluster-uid", "rollcall.dev/owner")
 
 

@@ -42,7 +42,7 @@ class ContractPort(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Contract:
-    """Valid by construction."""
+    """A source's identity and ports. Creating an invalid one raises RollcallError."""
 
     key: SourceKey
     ports: tuple[ContractPort, ...]
@@ -61,12 +61,12 @@ class Contract:
 
     @property
     def named_ports(self) -> list[str]:
-        """Those that are a container port's name, which means nothing outside the cluster."""
+        """The ports given as a container port's name, which means nothing elsewhere."""
         return [each.port.port for each in self.ports if isinstance(each.port.port, str)]
 
     @property
     def digest(self) -> str:
-        """The same in every process, and whatever the order of the ports."""
+        """A hash that is the same in every process, whatever the order of the ports."""
         ports = sorted(json.dumps(each) for each in self.ports)
         return hashlib.sha512(json.dumps([self.key, ports]).encode()).hexdigest()
 
@@ -80,7 +80,10 @@ def contract_of(source: Source) -> Contract:
 
 
 def usable_contract_of(source: Source) -> Contract:
-    """A port that is given twice, which a condition reports, must not cost the others."""
+    """Return a source's contract, leaving out any port that is given twice.
+
+    A condition reports such a port, and it must not cost the source its others.
+    """
     kept: list[ContractPort] = []
     for port in _ports_of(source):
         if not any(port.written == each.written or port.name == each.name != "" for each in kept):

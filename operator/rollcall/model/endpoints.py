@@ -24,7 +24,7 @@ def zone_hints(service: Service, zone: str | None) -> tuple[str, ...]:
 
 
 def endpoints_of(member: Member, service: Service) -> Iterator[tuple[Group, Endpoint]]:
-    """One for each address family that the pod and the Service share."""
+    """Yield an endpoint for each address family that the pod and the Service share."""
     pod = member.pod
     if not is_listed(member, service):
         return

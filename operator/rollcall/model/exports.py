@@ -33,12 +33,15 @@ class Shard(NamedTuple):
 
     @property
     def seniority(self) -> tuple[float, str, SourceKey]:
-        """Made only of what every cluster is told, so that all reach the same verdict."""
+        """The key that orders exports, oldest first.
+
+        It is made only of what every cluster is told, so that all of them agree.
+        """
         return self.export.since, self.cluster, self.export.contract.key
 
     @property
     def ports(self) -> list[str]:
-        """All that two exports must agree on."""
+        """The ports, in the form in which two exports must agree on them."""
         ports = self.export.contract.ports
         return sorted(f"{each.name}:{each.port.port}/{each.protocol}".lstrip(":") for each in ports)
 
@@ -58,7 +61,7 @@ def exporter_keys(key: SourceKey) -> list[SourceKey]:
 
 
 def exported_contract(source: Source) -> Contract:
-    """Raises RollcallError if the source cannot be exported."""
+    """Return the contract that peers are sent. Raises RollcallError if there is none."""
     whole = usable_contract_of(source)
     numbered = tuple(each for each in whole.ports if isinstance(each.port.port, int))
     if whole.ports and not numbered:
@@ -79,7 +82,7 @@ def unexported_ports(contract: Contract) -> str:
 
 
 def exported_since(status: Body) -> float:
-    """Until that has been written, the export is the youngest of all."""
+    """Return when a source was exported. Until its status says so, it is the youngest."""
     condition = conditions_of({"status": status}).get(EXPORTED)
     return (is_true(condition) and changed_at(condition)) or math.inf
 
@@ -89,7 +92,7 @@ def owner_of(shards: Iterable[Shard]) -> Shard:
 
 
 def merge(key: SourceKey, shards: Sequence[Shard]) -> Merged:
-    """The oldest export's ports, and the backends of all that have the same."""
+    """Combine the oldest export's ports with the backends of every export that has the same."""
     owner = owner_of(shards)
     agreeing = sorted((s for s in shards if s.ports == owner.ports), key=lambda s: s.seniority[1:])
     backends = (backend for shard in agreeing for backend in shard.export.backends)

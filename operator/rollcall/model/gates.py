@@ -14,13 +14,13 @@ def path(pod: Pod) -> str:
 
 
 def opening(pod: Pod, why: Problem, now: float) -> Body:
-    """A strategic merge patch of the pod's status."""
+    """Return the strategic merge patch that opens a pod's closed gates."""
     opened = {"status": "True", "lastTransitionTime": format_time(now), **why._asdict()}
     return _patch(pod, [{"type": gate, **opened} for gate, _ in pod.closed_gates])
 
 
 def explaining(pod: Pod, why: Problem, now: float) -> Body | None:
-    """The same, to say what the gates wait for. None if they say so already."""
+    """Return the patch that says what a pod's gates wait for, or None if they say so already."""
     closed = {"status": "False", "lastTransitionTime": format_time(now)}
     # A condition that exists keeps its status, so that this can never shut a gate just opened.
     conditions = [

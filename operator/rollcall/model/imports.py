@@ -28,7 +28,10 @@ class Query(NamedTuple):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CloudMapImport(Listening):
-    """A listener whose port is a name stands for each instance's AWS_INSTANCE_PORT."""
+    """A Cloud Map service whose instances are brought into the cluster.
+
+    A listener whose port is a name stands for each instance's AWS_INSTANCE_PORT.
+    """
 
     query: Query
 
@@ -77,7 +80,10 @@ def _port(text: str) -> int | None:
 
 
 def _place(text: str) -> str:
-    """Anyone can write anything in an attribute, and a slice would be refused for it."""
+    """Return a region or zone if it is valid, and otherwise nothing.
+
+    Anyone can write anything in an attribute, and a slice would be refused for it.
+    """
     return text if is_label_key(text) and "/" not in text else ""
 
 

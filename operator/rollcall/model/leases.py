@@ -9,7 +9,7 @@ FLAGS_ANNOTATION = "rollcall.dev/settings"
 
 
 def published_flags(lease: Body) -> Body:
-    """The flags of the operator that last held the Lease, by their names in `Settings`."""
+    """Return the flags of the operator that last held the Lease, named as in `Settings`."""
     try:
         return dict(json.loads(lease["metadata"]["annotations"][FLAGS_ANNOTATION]))
     except (KeyError, TypeError, ValueError):

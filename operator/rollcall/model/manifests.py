@@ -16,7 +16,7 @@ _PLAIN = re.compile(r"(?![yYnN]$)[A-Za-z][\w./-]*", re.ASCII)
 
 
 def read_manifests(content: bytes, source: str) -> list[Body]:
-    """Every object in a file, with Lists flattened."""
+    """Return every object in a file, with Lists flattened."""
     try:
         if len(content) > MAX_BYTES:
             raise ValueError(f"it is larger than {MAX_BYTES // 2**20} MiB")

@@ -21,6 +21,8 @@ class PodState(enum.Enum):
 
 
 class Member(NamedTuple):
+    """A selected pod, with its Node and its state."""
+
     pod: Pod
     node: Node | None
     state: PodState
@@ -31,7 +33,7 @@ class Member(NamedTuple):
 
     @property
     def ready(self) -> bool:
-        """As Kubernetes sees it, which waits for every gate."""
+        """Whether Kubernetes counts the pod as ready, which takes every gate."""
         return self.state is not PodState.IGNORED and self.pod.ready and not self.pod.terminating
 
     @property

@@ -20,7 +20,7 @@ _LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
 
 class NameClaim(NamedTuple):
-    """Claims sort by precedence: a source's own name, then the oldest."""
+    """A source's request for a name. A source's own name sorts first, and then the oldest."""
 
     extra: bool
     created: float
@@ -39,6 +39,8 @@ class NameClaim(NamedTuple):
 
 
 class NameRules(NamedTuple):
+    """Which names a source may ask for, given the operator's flags."""
+
     cluster_domain: str
     zones: Sequence[str]
     allow: Sequence[AllowRule]
@@ -69,7 +71,7 @@ class NameRules(NamedTuple):
         return max((zone for zone in self.zones if is_under(name, zone)), key=len, default=None)
 
     def family(self, name: str) -> str:
-        """Two claims can exclude each other only if they have this in common."""
+        """Return the suffix that two claims must share before one can exclude the other."""
         if is_under(name, self.cluster_domain):
             zone, depth = self.cluster_domain, 3
         else:
@@ -92,7 +94,7 @@ def is_name(text: str) -> bool:
 
 
 def is_label(text: str) -> bool:
-    """As Kubernetes names a namespace or a port."""
+    """Whether the text is a DNS label, as the name of a namespace or a port must be."""
     return _LABEL.fullmatch(text) is not None
 
 

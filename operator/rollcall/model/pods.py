@@ -82,7 +82,7 @@ def family_of(ip: str) -> Family:
 
 
 def canonical_ip(text: str) -> str:
-    """One spelling for each address. Raises ValueError on anything else."""
+    """Return the one spelling of an address. Raises ValueError if the text is not one."""
     if _CANONICAL_IPV4.fullmatch(text):  # as nearly all are, and parsing is slow
         return text
     if ":" not in text:

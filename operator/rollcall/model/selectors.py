@@ -13,7 +13,10 @@ _PREFIX = re.compile(
 
 
 class Requirement(NamedTuple):
-    """`In` is (key, values, False) and `Exists` is (key, None, False); `negated` flips either."""
+    """One term of a selector.
+
+    `In` is (key, values, False) and `Exists` is (key, None, False). `negated` flips either.
+    """
 
     key: str
     values: frozenset[str] | None
@@ -25,7 +28,7 @@ class Requirement(NamedTuple):
         return found != self.negated
 
     def __str__(self) -> str:
-        """As `kubectl -l` takes it."""
+        """Return the requirement as `kubectl -l` takes it."""
         if self.values is None:
             return "!" * self.negated + self.key
         values = ",".join(sorted(self.values))

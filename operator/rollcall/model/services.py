@@ -42,7 +42,7 @@ class Service(Source):
 
     @property
     def is_served(self) -> bool:
-        """A Service that is being deleted keeps its address, and its name, until it has gone."""
+        """Always: a deleted Service keeps its address, and its name, until it has gone."""
         return True
 
     @property

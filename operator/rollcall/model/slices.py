@@ -44,9 +44,10 @@ class Endpoint(NamedTuple):
 
     @property
     def identity(self) -> object:
-        """The rest can change without moving the endpoint to another slice.
+        """The fields that cannot change without making it another endpoint.
 
-        It has the UID, since a pod can be heard of before its namesake's deletion is.
+        They include the UID, since a recreated pod can be heard of before its predecessor's
+        deletion is.
         """
         return self[:4]
 

@@ -35,13 +35,13 @@ class SourceKey(NamedTuple):
 
     @property
     def is_outside(self) -> bool:
-        """Its endpoints are not simply pods of this cluster."""
+        """Whether its endpoints are something other than pods of this cluster."""
         return self.kind in (IMPORT, CLUSTER_SET)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Source:
-    """What the user asked for."""
+    """What the user asked for in one object. A kind may subclass it to add fields."""
 
     key: SourceKey
     uid: str
@@ -91,7 +91,7 @@ class Stored(NamedTuple):
 
 
 def identify(kind: str, body: Body) -> dict[str, Any]:
-    """The fields that every kind of source reads from its metadata."""
+    """Return the fields that every kind of source reads from its metadata."""
     metadata = body["metadata"]
     return {
         "key": SourceKey(kind, metadata["namespace"], metadata["name"]),
@@ -103,7 +103,7 @@ def identify(kind: str, body: Body) -> dict[str, Any]:
 
 
 def specified(source: S, spec: Body, cloud_map: Callable[[], CloudMapSpec | None]) -> S:
-    """Add what a VirtualNode's spec asks for. A mistake in one part does not cost the other."""
+    """Add a spec's selector and Cloud Map settings. A mistake in one does not cost the other."""
     try:
         source = replace(source, cloud_map=cloud_map())
     except RollcallError as error:

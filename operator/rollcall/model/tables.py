@@ -22,14 +22,14 @@ class Table(NamedTuple):
 
 
 def digest(status: Body) -> bytes:
-    """Of what a status says, leaving out when and how often it has been said."""
+    """Hash what a status says, leaving out when and how often it has been said."""
     said = {key: value for key, value in status.items() if key != "revision"}
     said["conditions"] = [{**each, "lastTransitionTime": ""} for each in said.get("conditions", ())]
     return hashlib.sha256(orjson.dumps(said, option=orjson.OPT_SORT_KEYS)).digest()
 
 
 def instances_of(body: Body) -> Body | None:
-    """None if the table is unknown, because it has not been written yet or is too large."""
+    """Return a table's entries, or None if it has not been written yet or is too large."""
     instances: Body | None = (body.get("status") or {}).get("instances")
     return instances
 

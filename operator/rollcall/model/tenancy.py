@@ -9,7 +9,7 @@ from rollcall.model.problems import Problem
 
 
 class AllowRule(NamedTuple):
-    """Three globs."""
+    """One --cloud-map-allow rule. Each field is a glob."""
 
     namespace: str
     cloud_map_namespace: str
@@ -33,6 +33,7 @@ class AllowRule(NamedTuple):
 def denied_reason(
     rules: Sequence[AllowRule], namespace: str, target: Target, deed: str = "publish to"
 ) -> Problem | None:
+    """Return why a namespace may not use a Cloud Map service, or None if it may."""
     if not rules or any(rule.allows(namespace, target) for rule in rules):
         return None
     return Problem(
@@ -45,7 +46,10 @@ def denied_reason(
 def hostname_denied_reason(
     rules: Sequence[AllowRule], namespace: str, hostname: str
 ) -> Problem | None:
-    """A hostname that reads as a Cloud Map name must not be a way round the rules."""
+    """Return why a namespace may not have a hostname, or None if it may.
+
+    A hostname that reads as a Cloud Map name must not be a way round the rules.
+    """
     rules = [AllowRule(*map(str.lower, rule)) for rule in rules]
     dots = (at for at, character in enumerate(hostname) if character == ".")
     readings = (Target(hostname[at + 1 :], hostname[:at]) for at in dots)

@@ -40,7 +40,7 @@ def summary_of(source: Source, status: Body) -> Body | None:
 
 
 def transition(source: Source, before: Body, after: Body) -> Body | None:
-    """The condition that sums up the others, if it has just come to something new."""
+    """Return the summary condition, if its reason has just changed to a known one."""
     old, new = summary_of(source, before), summary_of(source, after)
     changed = new and new["status"] != "Unknown" and new["reason"] != (old or {}).get("reason")
     return new if changed else None
@@ -102,7 +102,7 @@ def _beside_others(conditions: list[Body], our_types: set[str], before: Body) ->
 
 
 def _summary(kind: str, problem: Problem | None, reports: Sequence[Condition]) -> Condition:
-    """True when every output in use matches the desired state, be that zero pods."""
+    """Sum the outputs up: True when each matches the desired state, be that zero pods."""
     if problem:
         return Condition(kind, False, *problem)
     advisory = {output.condition for output in OUTPUTS if output.advisory}

@@ -16,7 +16,7 @@ _REMEMBERED = 4096
 
 
 class Events:
-    """A reason that recurs raises its Event's count, so that a rollout makes no flood."""
+    """Posts Events. A reason that recurs raises its Event's count, so a rollout makes no flood."""
 
     def __init__(self, kube: Kube) -> None:
         self._kube = kube

@@ -8,7 +8,7 @@ from rollcall.runtime import metrics
 
 
 class Latency:
-    """Create one for each output when its term begins."""
+    """Records one output's latencies. Create one when a term begins."""
 
     def __init__(self, output: str) -> None:
         self._began = math.floor(time.time())

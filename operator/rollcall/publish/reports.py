@@ -1,4 +1,4 @@
-"""The leader's word on what every replica serves, and on the outputs that are off. No I/O."""
+"""The conditions of what every replica serves, and of the outputs that are off. No I/O."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -17,6 +17,7 @@ from rollcall.runtime.settings import Settings
 
 
 def reporters(settings: Settings, state: ClusterState, names: Names | None) -> Iterator[Reporter]:
+    """Yield the reporters of the outputs that have no publisher of their own."""
     for output in OUTPUTS:
         if not settings.is_on(output):
             yield partial(_disabled, output, state)
@@ -28,7 +29,7 @@ def reporters(settings: Settings, state: ClusterState, names: Names | None) -> I
 
 
 def on_names(names: Names, key: SourceKey) -> Condition | None:
-    """Only for a source that asks for more than its own name, or has a fault."""
+    """Report on a source that asks for more than its own name, or has a fault in its ports."""
     if problems := names.problems(key):
         message = " ".join(each.message for each in problems)
         return Condition(conditions.NAMES_GRANTED, False, problems[0].reason, message)

@@ -20,6 +20,8 @@ _DEFERENCE = 0.02  # the writes that move traffic go first
 
 
 class StatusPublisher:
+    """Keeps each source's finalizers and status, and posts an Event on each transition."""
+
     def __init__(
         self, catalog: Catalog, statuses: StatusStore, kube: Kube, finalizer_timeout: float
     ) -> None:
@@ -136,8 +138,11 @@ class StatusPublisher:
         return True
 
     def _may_wait(self, source: Source, before: Body, after: Body) -> bool:
-        """A spec that has had no verdict yet gets a moment to succeed before "Syncing" is written,
-        since the good news would then have to wait a second."""
+        """Whether to put off writing "Syncing" for a spec that has no status yet.
+
+        It often succeeds in a moment, and the good news would then have to wait for the queue's
+        interval.
+        """
         old, new = conditions.summary_of(source, before), conditions.summary_of(source, after)
         if old and before.get("observedGeneration", 0) == source.generation:
             return False

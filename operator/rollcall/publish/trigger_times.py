@@ -12,6 +12,8 @@ _MIN_INTERVAL = 10.0  # each patch wakes every kube-proxy, and GitOps tools
 
 
 class TriggerTimePublisher:
+    """Annotates each source when Cloud Map confirms a change to it."""
+
     def __init__(self, catalog: Catalog, statuses: StatusStore, kube: Kube) -> None:
         self._catalog = catalog
         self._statuses = statuses

@@ -25,7 +25,10 @@ _FIRST_POLLS = 10.0
 
 
 class Importer:
-    """Every poll reads the instances: the revision would not show a change in their health."""
+    """Polls Cloud Map for each import.
+
+    Every poll reads the instances, because the revision would not show a change in their health.
+    """
 
     def __init__(self, imports: Imports, settings: Settings, region: str | None) -> None:
         self.ready = True
@@ -76,7 +79,7 @@ class Importer:
         return False
 
     async def _ask(self, home: str, query: Query) -> Polled:
-        """Raises RollcallError where the instances are unknown, as opposed to none."""
+        """Poll once. Raises RollcallError if the instances are unknown, as opposed to none."""
         target = query.target
         if not self._settings.cloud_map:
             raise RollcallError(*_DISABLED)

@@ -18,6 +18,8 @@ Standing = Literal["Unknown", "Live", "Stale", "Draining", "Expired"]
 
 
 class PeerLease:
+    """Applies a peer's messages to the cluster set, and withdraws them when they stop."""
+
     def __init__(self, origin: Origin, duration: float, cluster_set: ClusterSet) -> None:
         self.standing: Standing = "Unknown"
         self.published: Mapping[SourceKey, Export] = {}
@@ -33,7 +35,10 @@ class PeerLease:
         return max(self._renewed + self._duration - now(), 0)
 
     def take(self, message: Message, *, whole: bool) -> None:
-        """`whole` is for the first of a stream. Raises RollcallError, having changed nothing."""
+        """Apply one message, and renew the lease.
+
+        `whole` is for the first message of a stream. Raises RollcallError, having changed nothing.
+        """
         beat, last = message.heartbeat, self._last
         self._check_sender(beat)
         continued = beat.session == last.session

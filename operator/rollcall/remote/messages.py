@@ -68,7 +68,7 @@ def decode(data: bytes) -> Message:
 def applied(
     message: Message, before: Mapping[SourceKey, Export], origin: Origin, *, whole: bool
 ) -> dict[SourceKey, Export]:
-    """The peer's exports once the message is taken into account. Raises RollcallError."""
+    """Return the peer's exports as they are after a message. Raises RollcallError."""
     after = {} if whole else {k: each for k, each in before.items() if k not in message.removed}
     for key, raw in message.contracts.items():
         contract, old = _contract(key, raw), after.get(key)
@@ -86,7 +86,10 @@ def applied(
 
 
 def _keys(part: str, names: Sequence[str]) -> Iterator[tuple[str, SourceKey]]:
-    """Other parts are passed over, so that a later version can add some."""
+    """Yield the resource names of one part, each with its key.
+
+    Other parts are passed over, so that a later version can add some.
+    """
     for name in (each for each in names if each.startswith(f"{part}/")):
         _, kind, *labels = name.split("/")
         if kind not in exportable_kinds() or len(labels) != 2 or not all(map(is_label, labels)):

@@ -38,6 +38,8 @@ _OPTIONS = {
 
 
 class Peers:
+    """Keeps a subscription to each peer."""
+
     def __init__(self, settings: Settings, cluster_name: str, cluster_set: ClusterSet) -> None:
         """Raises RollcallError if the flags do not fit together."""
         _check(settings, cluster_name)
@@ -59,6 +61,8 @@ class Peers:
 
 
 class _Link:
+    """The subscription to one peer, which reconnects for as long as it runs."""
+
     def __init__(
         self,
         peer: Peer,
@@ -121,8 +125,11 @@ class _Link:
         return sum(len(export.backends) for export in self._lease.published.values())
 
     async def _listen(self, channel: grpc.aio.Channel) -> str:
-        """Returns why it has hung up. After a refusal only a new stream, which starts with the
-        whole state, can be trusted."""
+        """Read one stream until it ends, and return why it did.
+
+        A refused message ends the stream too: only a new one, which starts with the whole state,
+        can then be trusted.
+        """
         call: Any = channel.stream_stream(f"/{peering.ADS}/DeltaAggregatedResources")()
         request = DeltaDiscoveryRequest(node={"id": self._node}, type_url=peering.TYPE_URL)
         while data := await self._exchange(call, request.SerializeToString()):

@@ -27,7 +27,7 @@ def note_listing(which: Hashable, *, under_way: bool) -> None:
 
 
 async def keep_trimming() -> None:
-    """Unless it is asked, glibc keeps the free pages that a burst leaves inside its heap."""
+    """Return free heap pages to the system periodically, which glibc does only if asked."""
     while trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         await asyncio.sleep(TRIM_PERIOD)
         trim(0)

@@ -11,7 +11,7 @@ from rollcall.runtime.values import Address
 
 @asynccontextmanager
 async def listening(app: web.Application, address: Address, flag: str) -> AsyncIterator[Address]:
-    """Yields the address that was bound, which tells what port 0 became."""
+    """Serve an application, and yield the bound address, which tells what port 0 became."""
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:

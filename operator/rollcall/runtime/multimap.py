@@ -10,7 +10,7 @@ _NONE: dict[Any, None] = {}
 
 
 class MultiMap(Generic[K, V]):
-    """Forgets a key with its last value, so that churn leaves nothing behind."""
+    """Maps each key to a set. A key goes with its last value, so churn leaves nothing behind."""
 
     def __init__(self) -> None:
         # Under churn a set's table grows to twice the size of a dict's.

@@ -259,7 +259,7 @@ class Settings:
 
     @classmethod
     def read(cls, written: Mapping[str, Any]) -> Self:
-        """Raises BadFlag. A flag that this version does not know is ignored."""
+        """Parse flags as they were written, ignoring unknown ones. Raises BadFlag."""
         if written.get("watch_namespace"):  # a table with some pods left out would mislead
             written = {**written, "identity": False}
         parsed = {}

@@ -11,7 +11,10 @@ log = logging.getLogger(__name__)
 
 
 class Signal(Generic[T]):
-    """Says what changed, never how: a subscriber notes the key and reads the state later."""
+    """Calls its subscribers when something changes.
+
+    It says what changed and never how: a subscriber notes the key, and reads the state later.
+    """
 
     def __init__(self) -> None:
         self._subscribers: list[Callable[[T], None]] = []

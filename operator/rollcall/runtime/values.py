@@ -27,7 +27,7 @@ class Address(NamedTuple):
 
     @property
     def ip(self) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
-        """None if the host is a name."""
+        """The host as an IP address, or None if it is a name."""
         try:
             return ipaddress.ip_address(self.host)
         except ValueError:
@@ -35,7 +35,7 @@ class Address(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """An empty host means every interface."""
+        """Parse HOST:PORT. An empty host means every interface."""
         host, colon, port = text.strip().rpartition(":")
         if not (colon and port.isdecimal() and int(port) <= 65535):
             raise ValueError("expected HOST:PORT, such as 127.0.0.1:8080 or [::1]:8080")
@@ -82,7 +82,7 @@ def duration(text: str) -> float:
 
 
 def period(text: str) -> float:
-    """A duration that something repeats at, which must not spin."""
+    """Parse a duration that something repeats at, which must be too long to spin."""
     seconds = duration(text)
     if seconds < 1:
         raise ValueError("expected at least 1s")

@@ -40,7 +40,7 @@ class Discovery:
             time.sleep(0.05)
 
     def instances(self, namespace: str, service: str, **options: object) -> dict[str, Body]:
-        """The attributes of each instance, by ID. A service that does not exist has none."""
+        """Return each instance's attributes, by ID. A missing service has no instances."""
         try:
             reply = self.client.discover_instances(
                 NamespaceName=namespace, ServiceName=service, MaxResults=1000, **options

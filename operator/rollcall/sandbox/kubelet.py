@@ -149,8 +149,11 @@ def _ignoring_conflicts(sync: Callable[[str], Awaitable[bool]]) -> Callable[[str
 
 
 def _is_vanishing(pod: Body) -> bool:
-    """The API server takes a write to such a pod as its cue to delete it. It does so by name,
-    which by then can be a successor's."""
+    """Whether a pod only awaits its removal, and so must not be written to.
+
+    The API server takes a write to such a pod as its cue to delete it. It does so by name, which by
+    then can be a successor's.
+    """
     metadata = pod["metadata"]
     return metadata.get("deletionGracePeriodSeconds") == 0 and not metadata.get("finalizers")
 

@@ -61,7 +61,7 @@ class Processes:
         return process.wait()
 
     def close(self) -> None:
-        """Nothing here has state worth a graceful stop."""
+        """Kill every child. None has state that is worth a graceful stop."""
         for name in reversed(list(self._running)):
             self.stop(name)
         self._reaper.communicate()

@@ -18,7 +18,7 @@ _TIME_TO_ASK = 0.002
 
 
 class WatchSpec(NamedTuple):
-    """Something to watch."""
+    """A kind to watch, and where its objects go."""
 
     kind: Kind
     put: Callable[[Body], None]
@@ -43,7 +43,7 @@ class WatchSpec(NamedTuple):
 
 
 class Informer:
-    """One watch: of a spec in one namespace, or in all."""
+    """Follows one WatchSpec in one namespace or in all, and knows how current its view is."""
 
     def __init__(self, spec: WatchSpec, namespace: str | None) -> None:
         self.spec = spec
@@ -98,7 +98,10 @@ class Informer:
         self._listing_began = time.monotonic()
 
     def take_listed(self, body: Body) -> None:
-        """It is read once the next page has been asked for, while the API server encodes that."""
+        """Queue a listed object, to be parsed once the next page has been asked for.
+
+        Parsing then overlaps with the API server's encoding of that page.
+        """
         self.uids.add(body["metadata"]["uid"])
         if not self._page:
             asyncio.get_running_loop().call_later(_TIME_TO_ASK, self._read_page)
@@ -131,6 +134,7 @@ class Informer:
             await self._listed.wait()
 
     def report(self, trouble: str | None) -> None:
+        """Record why the watch is broken, or with None that it works."""
         if trouble and not self.stale:
             log.warning("Cannot watch %s; keeping what is known. %s", self.kind.plural, trouble)
         elif self.stale and not trouble:

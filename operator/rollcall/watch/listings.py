@@ -26,7 +26,10 @@ _HEALTHY_AFTER = 30.0
 
 
 class NoMemories(inventory.ResourceMemories):
-    """Kopf's record of an object is larger than ours, and would outlive one that is swept."""
+    """Keeps Kopf from holding a record of each object.
+
+    Its record is larger than ours, and would outlive an object that a listing shows to be gone.
+    """
 
     async def recall(self, raw_body: Any, **options: Any) -> inventory.ResourceMemory:
         options["ephemeral"] = True
@@ -35,6 +38,7 @@ class NoMemories(inventory.ResourceMemories):
 
 @contextlib.contextmanager
 def exact_listings(informers: Iterable[Informer]) -> Iterator[None]:
+    """Patch Kopf, for the length of a block, to tell each informer of its listings."""
     _check_seam()
     original = watching.continuous_watch
     unwatched = {
@@ -74,8 +78,11 @@ def exact_listings(informers: Iterable[Informer]) -> Iterator[None]:
 
 
 def overlook_abandoned_watches(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    """Kopf leaves a watch's nested generators open if it is stopped in the middle of an event. The
-    loop then closes them all at once, and reports those that get in each other's way."""
+    """Handle the loop's exceptions, ignoring those of Kopf's abandoned generators.
+
+    Kopf leaves a watch's nested generators open if it is stopped in the middle of an event. The
+    loop then closes them all at once, and reports those that get in each other's way.
+    """
     if "asyncgen" not in context:
         loop.default_exception_handler(context)
 

@@ -8,7 +8,7 @@ from rollcall.watch.informer import WatchSpec
 
 
 class _NoDiffBase(kopf.DiffBaseStorage):
-    """Kopf would deep-copy every body for a diff that only change handlers use."""
+    """Stores nothing, or Kopf would copy every body for a diff that we never use."""
 
     def build(
         self, *, body: kopf.Body, extra_fields: Iterable[object] | None = None
@@ -23,6 +23,7 @@ class _NoDiffBase(kopf.DiffBaseStorage):
 
 
 def kopf_settings(specs: Iterable[WatchSpec]) -> kopf.OperatorSettings:
+    """Return Kopf's settings for an operator that only listens, to very many objects."""
     settings = kopf.OperatorSettings()
     settings.peering.standalone = True
     settings.posting.enabled = False

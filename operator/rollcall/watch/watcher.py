@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 
 
 class Watcher:
+    """Runs every informer, through Kopf."""
+
     def __init__(self, specs: Sequence[WatchSpec], namespaces: Collection[str], kube: Kube) -> None:
         """With no `namespaces`, all are watched."""
         self._specs = specs
@@ -40,7 +42,7 @@ class Watcher:
         return all(informer.synced for informer in self._informers.values())
 
     def staleness(self) -> float | None:
-        """For how long some kind that exports depend on has been out of sight, if one is."""
+        """Return for how long a kind that exports depend on has been unwatched, if one is."""
         times = (
             informer.stale_since
             for informer in self._informers.values()
@@ -50,7 +52,10 @@ class Watcher:
         return since and time.monotonic() - since
 
     async def check(self) -> None:
-        """Kopf only warns about a kind that is missing, which would read as "there are none"."""
+        """Raise if a required kind cannot be listed, and do without an optional one.
+
+        Kopf only warns about a kind that is missing, which would read as "there are none".
+        """
         for spec in list(self._specs):
             try:
                 await self._check(spec)
@@ -120,7 +125,10 @@ class Watcher:
     async def _observe(
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
-        """Kopf retries in silence, so its requests are where a broken watch shows."""
+        """Send one of Kopf's requests, and tell its informer how that went.
+
+        Kopf retries in silence, so its requests are where a broken watch shows.
+        """
         if (
             informer := self._informers.get(
                 str(request.url.with_query(None)).removeprefix(self._server)

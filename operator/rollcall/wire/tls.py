@@ -18,7 +18,10 @@ class Pems(NamedTuple):
 
 
 class Certificates:
-    """Raises RollcallError if the files are unusable at first. Later, the last good ones stay."""
+    """A certificate, its key and its authorities, read again when their files change.
+
+    Raises RollcallError if the files are unusable at first. Later, the last good ones stay.
+    """
 
     def __init__(
         self, chain: str, key: str, authorities: str | None, count: Callable[[str], None]
@@ -30,7 +33,7 @@ class Certificates:
         self.pems = self._validated(self._read())
 
     def refresh(self) -> bool:
-        """Returns whether `pems` has changed."""
+        """Read the files again, and return whether `pems` has changed."""
         try:
             if (found := self._read()) == self.pems:
                 return False

@@ -16,7 +16,7 @@ MAX_TABLE_BYTES = 1_000_000  # etcd refuses an object at 1.5 MiB
 
 
 class _Claim(NamedTuple):
-    """Everything about a pod that can change a table. Readiness is not here."""
+    """Everything about a pod that can change a table. Readiness cannot."""
 
     node: str
     ips: tuple[str, ...]
@@ -25,7 +25,10 @@ class _Claim(NamedTuple):
 
 
 class Holders:
-    """Claims are kept by pod UID, so a deletion that arrives late takes back only its own."""
+    """Tracks which pods have each IP, and picks one where there are several.
+
+    Pods are kept by UID, so a deletion that arrives late removes only its own addresses.
+    """
 
     def __init__(self, catalog: Catalog) -> None:
         self.contested: set[str] = set()
@@ -74,7 +77,10 @@ class Holders:
 
 
 def table_status(node: str, instances: Body, complete_before: Body, now: float) -> Body:
-    """All but the revision. A table that is too large is withheld whole, never cut."""
+    """Return a table's status, without its revision.
+
+    A table that is too large is withheld whole, and never cut.
+    """
     size = len(orjson.dumps(instances))
     fits = size <= MAX_TABLE_BYTES
     complete = {

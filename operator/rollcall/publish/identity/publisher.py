@@ -19,6 +19,8 @@ _ECHO_PATIENCE = 10.0
 
 
 class IdentityPublisher:
+    """Keeps each Node's LocalInstances object in step with its pods."""
+
     def __init__(self, catalog: Catalog, tables: Tables, kube: Kube) -> None:
         self._catalog = catalog
         self._tables = tables
@@ -87,7 +89,7 @@ class IdentityPublisher:
         return True
 
     async def _stored(self, name: str) -> Table | None:
-        """From the watch, unless that may be behind our own last write."""
+        """Return a Node's table: from the watch, unless that may lag our last write."""
         watched = self._tables.stored.current(name)
         if name not in self._unechoed:
             return watched

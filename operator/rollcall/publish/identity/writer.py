@@ -1,4 +1,4 @@
-"""The two things that can be done to a Node's table."""
+"""Reads, writes and deletes a Node's LocalInstances object."""
 
 from rollcall.clients.kube import Kube
 from rollcall.model.bodies import LOCAL_INSTANCES, NODE, Body
@@ -15,8 +15,11 @@ class TableWriter:
         return parse_table(body) if body else None
 
     async def update(self, node: Node, stored: Table | None, status: Body) -> Table:
-        """Replace the whole table. This fails with a conflict if it is no longer `stored`, so a
-        deposed writer cannot overwrite a newer one."""
+        """Replace the whole table.
+
+        This fails with a conflict if it is no longer `stored`, so a deposed writer cannot overwrite
+        a newer one.
+        """
         path = _path(node.name)
         owner = {
             "apiVersion": NODE.api_version,
@@ -37,7 +40,7 @@ class TableWriter:
         return parse_table(await self._kube.replace(f"{path}/status", body))
 
     async def delete(self, node: str) -> None:
-        """A table that is already gone is no error."""
+        """Delete a table. One that is already gone is no error."""
         await self._kube.delete(_path(node))
 
 

@@ -11,7 +11,10 @@ from rollcall.model.slices import NO_TARGET, Endpoint, Group, SlicePort
 
 
 def matched_ports(service: Service, contract: Contract) -> dict[ServicePort, ContractPort]:
-    """By name. Where each side has only one port, either may have none."""
+    """Match a Service's ports to a backend's, by name.
+
+    Where each side has only one port, either may be unnamed.
+    """
     lone = len(service.ports) == len(contract.ports) == 1
     return {
         port: offered

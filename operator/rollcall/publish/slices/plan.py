@@ -33,13 +33,15 @@ _UID = attrgetter("uid")
 
 
 class Desired(NamedTuple):
+    """The endpoints that a Service's slices should hold."""
+
     endpoints: Mapping[Group, Sequence[Endpoint]]
     refused: Sequence[str]
     """Addresses that the API server would reject a whole slice for."""
 
 
 class Write(NamedTuple):
-    """A creation has no `old`, and a deletion no `new`."""
+    """One change to a slice. A creation has no `old`, and a deletion has no `new`."""
 
     old: Slice | None
     new: Content | None
@@ -77,7 +79,10 @@ def desire(service: Service, members: Iterable[Member], outside: Iterable[Merged
 
 
 def plan(service: Service, desired: Desired, existing: Sequence[Slice]) -> list[Write]:
-    """Creations come first and deletions last, so that no endpoint is missing in between."""
+    """Return the writes that turn the existing slices into the desired ones.
+
+    Creations come first and deletions last, so that no endpoint is missing in between.
+    """
     labels = _labels(service)
     # A slice of an earlier Service with this name is never reused: it is about to be collected.
     owned = [each for each in existing if each.content.owner == service.uid]
@@ -100,8 +105,11 @@ def plan(service: Service, desired: Desired, existing: Sequence[Slice]) -> list[
 def amend(
     service: Service, changed: Set[str], members: Iterable[Member], existing: Sequence[Slice]
 ) -> list[Write] | None:
-    """The plan for slices that were right until the pods with these UIDs changed, of which
-    `members` are still selected. It reads only the slices concerned, or gives up with None."""
+    """Plan for a few changed pods, reading only the slices concerned.
+
+    The slices must have been right until the pods with the `changed` UIDs changed, and `members`
+    are those of them that are still selected. Returns None if the full plan is needed.
+    """
     fresh = desire(service, members)
     touched = [s for s in existing if not changed.isdisjoint(map(_UID, s.content.endpoints))]
     for group, endpoints in fresh.endpoints.items():

@@ -37,6 +37,8 @@ class _Settled(NamedTuple):
 
 
 class SlicePublisher:
+    """Keeps the EndpointSlices of each Service that names backends."""
+
     def __init__(self, state: ClusterState, statuses: StatusStore, kube: Kube) -> None:
         self._catalog = state.catalog
         self._watched = state.slices
@@ -91,7 +93,7 @@ class SlicePublisher:
         self._queue.add(key)
 
     def _fronting(self, key: SourceKey) -> Service | None:
-        """The Service, if it has backends or may have."""
+        """Return the Service with this key, if it has backends or may have."""
         entry = self._catalog.entries.get(key)
         source = entry.source if entry else None
         if isinstance(source, Service) and (source.backends or source.selector_invalid):
@@ -151,7 +153,7 @@ class SlicePublisher:
     def _amend(
         self, service: Service, changed: Mapping[str, str], existing: Sequence[Slice]
     ) -> _Plan | None:
-        """So that the cost of a change does not grow with its Service."""
+        """Plan for the changed pods alone, so that the cost does not grow with the Service."""
         members = list(filter(None, map(self._catalog.entries[service.key].members.get, changed)))
         writes = amend(service, changed.keys(), members, existing) if changed else []
         if writes is None:
@@ -198,7 +200,10 @@ class SlicePublisher:
             self._statuses.changed.emit(key)
 
     def _report(self, key: SourceKey) -> Condition | None:
-        """Pods come and go without a word here: each write to a Service wakes every kube-proxy."""
+        """Return a Service's EndpointSlicesSynced condition.
+
+        It says nothing of pods, because each write to a Service wakes every kube-proxy.
+        """
         service = self._fronting(key)
         if service is None or not service.backends:
             return None

@@ -23,6 +23,8 @@ class _Ahead:
 
 
 class View:
+    """Combines the watched slices with our own writes that the watch has yet to show."""
+
     def __init__(self, watched: Slices, kube: Kube) -> None:
         self._watched = watched
         self._kube = kube
@@ -42,10 +44,14 @@ class View:
         self.catch_up(key)
 
     def distrust(self, key: SourceKey) -> None:
-        """A write failed. It may have landed all the same, or been planned on a stale view."""
+        """Have the next reconcile list the slices, because a write failed.
+
+        The write may have landed all the same, or been planned on a stale view.
+        """
         self._ahead.setdefault(key, _Ahead()).since = -math.inf
 
     def catch_up(self, key: SourceKey) -> None:
+        """Forget the writes that the watch now shows."""
         if (ahead := self._ahead.get(key)) and ahead.since > -math.inf:
             watched = self._watched.of(key)
             ahead.slices = {u: s for u, s in ahead.slices.items() if not _shows(watched.get(u), s)}
@@ -53,6 +59,7 @@ class View:
                 del self._ahead[key]
 
     async def verify(self, key: SourceKey) -> None:
+        """List a Service's slices if a write failed, or if the watch is overdue with one."""
         if key not in self._ahead or now() - self._ahead[key].since < PATIENCE * 0.9:
             return
         bodies, _ = await self._kube.list(

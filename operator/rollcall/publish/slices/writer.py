@@ -12,7 +12,10 @@ from rollcall.publish.slices.plan import Write
 async def apply(
     kube: Kube, key: SourceKey, write: Write, trigger: float | None
 ) -> tuple[str, Slice | None]:
-    """The slice's UID, and what it is now. An old one that is out of date is a conflict."""
+    """Make one write, and return the slice's UID and its new state.
+
+    It fails with a conflict if the old slice is out of date.
+    """
     old, new = write
     if old is None:
         assert new

@@ -59,6 +59,6 @@ def _location(name: str, port_name: str, protocol: str, port: int, target: str) 
 
 
 def _label(ip: str) -> str:
-    """As CoreDNS names an endpoint that has no hostname."""
+    """Return the label that CoreDNS gives an endpoint which has no hostname."""
     dashed = ip.replace(".", "-").replace(":", "-")
     return dashed + "0" * dashed.endswith("-")

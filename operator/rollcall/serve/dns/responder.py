@@ -43,7 +43,10 @@ class Responder:
         self._nodes = zones.nodes
 
     def respond(self, query: bytes, *, tcp: bool = False) -> bytes | None:
-        """An ordinary query for records that have been asked for before is answered right here."""
+        """Return the reply to a query, or None if it must have none.
+
+        An ordinary query for records that have been asked for before takes the fast path here.
+        """
         end = query.find(0, 12) + 1  # only a well-formed name can be a known one
         node, head = self._nodes.get(query[12:end].lower()), _ORDINARY.get(query[2:12])
         if node and head and (ring := node.rings.get(query[end : end + 4])):
@@ -106,7 +109,7 @@ class Responder:
         return _AUTHORITATIVE | (wire.NOERROR if node else wire.NXDOMAIN), 0, 1, soa
 
     def _follow(self, start: Node, kind: int, room: int) -> _Answer:
-        """An alias answers every type, with what it leads to as far as that is in our zones."""
+        """Answer with an alias, and with what it leads to as far as that is in our zones."""
         zones, owner, records = self._zones, wire.QUESTION, []
         seen: set[Node] = set()
         node: Node | None = start

@@ -35,7 +35,7 @@ class DnsServer:
         self._config = config
 
     async def run(self, synced: Callable[[], Awaitable[None]]) -> NoReturn:
-        """Until `synced` returns, names in our zones get SERVFAIL."""
+        """Serve until cancelled. Until `synced` returns, names in our zones get SERVFAIL."""
         with _bound(self._address) as descriptors:
             process = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-Pm", worker.__name__, *map(str, descriptors)),
@@ -89,7 +89,7 @@ def _encode(snapshot: Snapshot) -> dict[str, list[Record]]:
 
 @contextlib.contextmanager
 def _bound(address: Address) -> Iterator[tuple[int, int]]:
-    """With no host, every address of both families."""
+    """Bind a UDP and a TCP socket. With no host, they take every address of both families."""
     both = address.host in ("", "::") and socket.has_dualstack_ipv6()
     family = socket.AF_INET6 if both or ":" in address.host else socket.AF_INET
     with contextlib.ExitStack() as stack:

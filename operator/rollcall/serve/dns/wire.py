@@ -37,12 +37,12 @@ def parent(encoded: bytes) -> bytes:
 
 
 def after_name(kind: int, ttl: int, data: bytes) -> bytes:
-    """All of a resource record but its owner."""
+    """Encode all of a resource record but its owner."""
     return struct.pack("!HHIH", kind, 1, ttl, len(data)) + data
 
 
 def name_end(packet: bytes, start: int) -> int:
-    """Where an uncompressed name ends, or -1 if it is malformed."""
+    """Return where an uncompressed name ends, or -1 if it is malformed."""
     at, limit = start, min(len(packet), start + MAX_NAME)
     while at < limit:
         if not (length := packet[at]):

@@ -26,13 +26,16 @@ LOADED = "loaded"
 
 
 def frame(message: object) -> bytes:
-    """Pickle is safe here: the pipe has only this process and its parent at its ends."""
+    """Encode a message for the worker's standard input.
+
+    Pickle is safe here, because the pipe has only this process and its parent at its ends.
+    """
     payload = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
     return len(payload).to_bytes(4) + payload
 
 
 def _drain(udp: socket.socket, responder: Responder) -> None:
-    """In three passes, each of which stays in the CPU's caches."""
+    """Answer a batch of UDP queries, in three passes that each stay in the CPU's caches."""
     receive, send, respond, queries = udp.recvfrom, udp.sendto, responder.respond, []
     with contextlib.suppress(OSError):  # nothing more to read
         for _ in range(_BATCH):

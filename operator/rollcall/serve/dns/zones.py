@@ -33,13 +33,13 @@ class Ring:
         self.span = self._offsets[self.size]
 
     def turn(self) -> bytes:
-        """All of the records, starting one further on than last time."""
+        """Return all of the records, starting one further on than last time."""
         self._turn = (self._turn + 1) % self.size
         start = self._offsets[self._turn]
         return self._bytes[start : start + self.span]
 
     def take(self, room: int) -> tuple[int, bytes]:
-        """As many records as fit, starting one further on than last time."""
+        """Return as many records as fit, starting one further on than last time."""
         first = self._turn = (self._turn + 1) % self.size
         offsets, last = self._offsets, first + self.size
         if offsets[last] - offsets[first] > room:
@@ -91,7 +91,7 @@ class Zones:
         self.loaded, self.unknown = True, tuple(map(wire.name, unknown))
 
     def zone_of(self, name: bytes) -> int:
-        """The length of the closest zone's name, or 0 if the name is in none."""
+        """Return the length of the closest zone's name, or 0 if the name is in none."""
         apexes = self._apexes
         while name not in apexes:
             if not name[0]:
@@ -136,7 +136,7 @@ class Zones:
                 del self.nodes[name]
 
     def _lineage(self, name: bytes) -> Iterable[bytes]:
-        """The name and its ancestors up to its zone, all of which exist because of it."""
+        """Yield a name and its ancestors up to its zone, all of which exist because of it."""
         while name not in self._apexes:
             yield name
             name = wire.parent(name)

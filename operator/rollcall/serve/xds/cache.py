@@ -17,7 +17,7 @@ Reader = Callable[[str], None]
 
 
 class Shelf:
-    """The resources of one type."""
+    """The present resources of one type, and their subscribers."""
 
     def __init__(self, kind: ResourceType) -> None:
         self.type = kind
@@ -51,10 +51,10 @@ class Shelf:
 
 
 class Cache:
-    """A type costs nothing until some client has asked for it."""
+    """Keeps a `TypeCache` for each type. A type costs nothing until some client asks for it."""
 
     def __init__(self, types: Sequence[ResourceType], *others: Shelf) -> None:
-        """`others` are stocked by their owners, and not from the catalog's names."""
+        """`others` are filled by their owners, and not from the catalog's names."""
         self._others = {shelf.type.url: shelf for shelf in others}
         self._unknown = Unknown()
         self._types = {kind.url: kind for kind in types}
@@ -62,7 +62,7 @@ class Cache:
         self._shelves: dict[str, Shelf] = {}
 
     def rank(self, url: str) -> int:
-        """Additions are sent in this order, and removals in the opposite one."""
+        """Return a type's place in the order of additions. Removals go in the opposite order."""
         return [*self._types, url].index(url)
 
     def shelf(self, url: str) -> Shelf:

@@ -64,7 +64,11 @@ def no_endpoints(name: str) -> ClusterLoadAssignment:
 
 
 def _localities(host: Host, port: ContractPort) -> dict[_Locality, list[tuple[list[str], int]]]:
-    """gRPC rejects a whole assignment for one repeated address, as two pods on a host's can be."""
+    """Group a port's addresses by locality, leaving out repeats.
+
+    Two pods on a host's network can share an address, and gRPC would reject the whole assignment
+    for it.
+    """
     localities = defaultdict(list)
     seen: set[tuple[str, int]] = set()
     for backend in sorted(host.backends, key=lambda each: each.remote):

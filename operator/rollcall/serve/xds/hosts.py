@@ -11,6 +11,8 @@ from rollcall.runtime.multimap import MultiMap
 
 
 class Host(NamedTuple):
+    """One name, with the ports and backends of every source behind it."""
+
     name: str
     namespaces: frozenset[str]
     ports: tuple[ContractPort, ...]
@@ -21,7 +23,7 @@ class Host(NamedTuple):
 
     @property
     def outline(self) -> object:
-        """All but the backends."""
+        """Every field but the backends."""
         return self[:-1]
 
     def name_of(self, port: ContractPort) -> str:
@@ -29,7 +31,10 @@ class Host(NamedTuple):
 
 
 def target_of(backend: Backend, port: ContractPort) -> int | None:
-    """By number, since two sources behind one name may describe a port differently."""
+    """Return the number on which a backend takes a port, if it does.
+
+    Ports are matched by number, since two sources behind one name may describe a port differently.
+    """
     alike = (number for each, number in backend.ports.items() if each.port == port.port)
     return backend.ports.get(port) or next(alike, None)
 
@@ -41,7 +46,7 @@ class Hosts:
         self._sources: MultiMap[str, SourceKey] = MultiMap()
 
     def update(self, changed: Mapping[SourceKey, Publication | None]) -> dict[str, Host | None]:
-        """Returns what each affected host was before."""
+        """Apply changed publications, and return what each affected host was before."""
         affected: set[str] = set()
         for key, new in changed.items():
             if old := self._publications.pop(key, None):

@@ -14,8 +14,11 @@ from rollcall.wire.istio_networking_pb2 import ServiceEntry, ServicePort, Worklo
 
 
 def service_entries(host: Host) -> Iterator[tuple[str, Message]]:
-    """Istio sends every port of an entry to all its endpoints. So if some backends lack a port,
-    they have an entry of their own, for the same host."""
+    """Yield a host's ServiceEntries.
+
+    Istio sends every port of an entry to all its endpoints. So backends that lack a port get an
+    entry of their own, for the same host.
+    """
     ports = tuple(port for port in host.ports if isinstance(port.port.port, int))
     valid = all(map(is_label, host.name.split(".")))  # Cloud Map also allows underscores
     if host.is_service or not ports or not valid:
@@ -57,5 +60,5 @@ def _workload(backend: Backend, ports: Sequence[ContractPort]) -> WorkloadEntry:
 
 
 def _name_of(port: ContractPort) -> str:
-    """A port's own name may be missing, or used by another source for another port."""
+    """Make up a port's name. Its own may be missing, or be another source's for another port."""
     return f"{port.protocol}-{port.port.port}"

@@ -11,7 +11,7 @@ MAX_TYPES = 64
 
 
 class Refusal(Exception):  # noqa: N818
-    """Ends one stream."""
+    """An error that ends one stream, with the status that its client is sent."""
 
     def __init__(self, code: StatusCode, reason: str, message: str) -> None:
         super().__init__(message)

@@ -27,7 +27,7 @@ _OPTIONS = {
 
 
 def certificates_for(settings: Settings, address: Address) -> Certificates | None:
-    """None means plaintext."""
+    """Load the server's certificates, or return None if it may serve plaintext."""
     if files := settings.tls_files:
         return Certificates(*files, metrics.count_tls_reload)
     if settings.xds_tls_cert or settings.xds_tls_key or settings.xds_tls_ca:

@@ -24,6 +24,8 @@ _MIN_INTERVAL = 0.02
 
 
 class Offers:
+    """Keeps the resources that peers subscribe to in step with the exports."""
+
     def __init__(
         self,
         exports: Exports,
@@ -53,7 +55,10 @@ class Offers:
             await asyncio.sleep(_MIN_INTERVAL)
 
     def restock(self) -> None:
-        """In one step with the heartbeat, so that no response has a change without it."""
+        """Rebuild the changed exports and the heartbeat.
+
+        They change in one step, so that no response has a change without a heartbeat.
+        """
         dirty, self._dirty = self._dirty, set()
         self._outdated.clear()
         for key in dirty:

@@ -12,7 +12,10 @@ from rollcall.serve.xds.hosts import Host
 
 
 class Resource(NamedTuple):
-    """Protobuf messages merge when they are joined, so a response is a header and some of these."""
+    """One resource, serialised for both variants of the protocol.
+
+    Protobuf messages merge when they are joined, so a response is a header and some of these.
+    """
 
     name: str
     fingerprint: int

@@ -53,7 +53,10 @@ class XdsServer:
         _zero_metrics()
 
     async def run(self, synced: Callable[[], Awaitable[None]]) -> None:
-        """Streams wait until `synced` returns, since an empty response would delete everything."""
+        """Serve until cancelled.
+
+        Streams wait until `synced` returns, since an empty response would delete everything.
+        """
         server = bound_server(self._address, self._certificates)
         handlers: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
             variant.method: grpc.stream_stream_rpc_method_handler(partial(self._serve, variant))
@@ -110,7 +113,7 @@ class XdsServer:
         return None if reading.cancelled() or reading.exception() else reading.result()
 
     def _clients(self, query: Mapping[str, str]) -> list[Body]:
-        """Given a node's ID, only its streams, with the resources that they hold."""
+        """Describe each stream. Given a node's ID, only its streams, with their resources."""
         node = query.get("node")
         return [
             stream.describe(resources=node is not None)
@@ -120,7 +123,7 @@ class XdsServer:
 
 
 def _zero_metrics() -> None:
-    """Prometheus sees no increase in a series that starts at 1."""
+    """Create each series at 0, because Prometheus sees no increase in one that starts at 1."""
     for kind in TYPES:
         metrics.XDS_RESPONSES.labels(kind.label)
         metrics.XDS_NACKS.labels(kind.label)
@@ -131,8 +134,11 @@ def _zero_metrics() -> None:
 
 
 async def _read(stream: Stream, call: _Call, patience: float) -> Refusal | None:
-    """A refusal is returned, since raising it would cancel a write. gRPC would still have that
-    pending, and so refuse to send the status."""
+    """Pass requests to the stream until the client ends it, or is refused.
+
+    A refusal is returned, since raising it would cancel a write. gRPC would still have that write
+    pending, and so refuse to send the status.
+    """
 
     async def receive() -> None:
         while isinstance(data := await call.read(), bytes):

@@ -36,7 +36,11 @@ class _Exchange:
 
     @property
     def may_send(self) -> bool:
-        """Changes wait for the answer to the last response, and so merge. Requests do not."""
+        """Whether a response may go now.
+
+        Changes wait for the answer to the last response, and so merge. Replies to requests do not
+        wait.
+        """
         answered = self.unanswered_since is None
         return (answered or self.subscription.owes_answer) and not self.subscription.withheld
 
@@ -62,13 +66,13 @@ class Stream:
         return f"{self.identity.id!r} at {self._address}" if self.identity else self._address
 
     def silence(self) -> float:
-        """For how long the client has owed us a request."""
+        """Return for how long the client has owed us a request."""
         owed = [each.unanswered_since for each in self._exchanges.values()] or [self._opened]
         now = time.monotonic()
         return now - min(filter(None, owed), default=now)
 
     def receive(self, data: bytes) -> None:
-        """Raises Refusal."""
+        """Take in one request. Raises Refusal."""
         try:
             request = self._variant.request_type.FromString(data)
         except DecodeError as error:
@@ -90,7 +94,10 @@ class Stream:
             self._wake()
 
     def responses(self) -> list[bytes]:
-        """Whatever is added goes before anything is removed, so nothing in use is ever missing."""
+        """Return the responses that are due.
+
+        Whatever is added goes before anything is removed, so nothing in use is ever missing.
+        """
         exchanges, responses, waiting = self._exchanges.values(), [], False
         for exchange in exchanges:
             if exchange.subscription.updates or exchange.subscription.owes_answer:

@@ -15,7 +15,10 @@ _ALL_KNOWN = Unknown()
 
 
 class Subscription(ABC):
-    """Holds the latest state of each name and never a queue, so a slow client costs no memory."""
+    """One client's subscription to one type.
+
+    It holds the latest state of each name and never a queue, so a slow client costs no memory.
+    """
 
     variant: ClassVar[str]
     method: ClassVar[str]
@@ -47,19 +50,19 @@ class Subscription(ABC):
 
     @property
     def withheld(self) -> bool:
-        """No response can be made that would not deny something unknown."""
+        """Whether any response would have to deny something that is unknown."""
         return False
 
     @property
     def expects_answer(self) -> bool:
-        """Envoy does not acknowledge a type of which it wants nothing."""
+        """Whether an ACK is due. Envoy sends none for a type that it wants none of."""
         return bool(self.held) or self.type.complete
 
     @abstractmethod
     def receive(self, request: Any, *, first: bool, stale: bool) -> None: ...
 
     def respond(self, nonce: str, *, remove: bool) -> tuple[bytes, Iterable[str]]:
-        """The response, and the names in it. From now on the client is taken to have it."""
+        """Return the next response and the names in it, and take the client to have it."""
         updates, self.updates, self.owes_answer = self.updates, {}, False
         removals = [name for name in self.removals if remove or name in self._owed]
         if self._owed:
@@ -110,7 +113,10 @@ class Subscription(ABC):
         """Whether a resource that does not exist is to be sent as an empty one."""
 
     def _must_wait(self, name: str) -> bool:
-        """A client that has nothing better is not kept waiting for unknown backends."""
+        """Whether nothing may be sent for a name yet.
+
+        A client that has nothing better is not kept waiting for unknown backends.
+        """
         inherited = name in self._inherited and self._shelf.lacks_backends(name)
         return inherited or self._shelf.doubts(name)
 
@@ -148,7 +154,7 @@ class Subscription(ABC):
             self.review(name)
 
     def _unsubscribe(self, names: Set[str]) -> None:
-        """The client drops these itself."""
+        """Stop following these names. No removal is sent: the client drops them itself."""
         self.names -= names
         for name in names:
             self._shelf.readers.discard(name, self.review)

@@ -92,7 +92,7 @@ class Delta(Subscription):
             self.review(name)
 
     def _stands_in_for(self, name: str) -> bool:
-        """Envoy keeps the endpoints of a removed assignment, so it is emptied first."""
+        """Empty a resource before removing it, or Envoy would keep its endpoints."""
         return name in self.held and not self.held[name].stands_in
 
     def _encode(self, nonce: str, updates: Iterable[Resource], removals: list[str]) -> bytes:
@@ -109,5 +109,5 @@ def _sotw_header(url: str, fingerprint: int) -> bytes:
 
 
 def _nonce_field(nonce: str) -> bytes:
-    """Field 5, which is a string of under 128 bytes."""
+    """Encode a nonce as field 5 of a response, which is a string of under 128 bytes."""
     return b"\x2a%c%s" % (len(nonce), nonce.encode())
