@@ -37,8 +37,10 @@ class ClusterSet:
             key, origin = set_key(source), (peer, source.kind)
             shards = self._remote.pop(key, {})
             old, new = shards.pop(origin, None), Shard(peer, export) if export else None
-            shards |= {origin: new} if new else {}
-            self._remote |= {key: shards} if shards else {}
+            if new:
+                shards[origin] = new
+            if shards:
+                self._remote[key] = shards
             if old != new:
                 self.changed.emit(key)
         if peer in self.unheard:

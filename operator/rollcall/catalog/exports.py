@@ -58,8 +58,11 @@ class Exports:
         marked = source is not None and source.exported
         if source and marked is None:  # an annotation that cannot be read changes nothing
             marked = was or math.isfinite(exported_since(self._catalog.stored(source).status))
+        if marked:
+            self._marked.add(key)
+        else:
+            self._marked.discard(key)
         if marked or was:
-            (self._marked.add if marked else self._marked.discard)(key)
             self._built.pop(key, None)
             self.changed.emit(key)
 

@@ -91,8 +91,10 @@ class Snapshots:
         changed = {key: new for key, new in built if new != self._entries.get(key)}
         for key, publication in changed.items():
             self._entries.pop(key, None)
-            self._entries.update({key: publication} if publication else {})
-        self.revision += bool(changed)
+            if publication:
+                self._entries[key] = publication
+        if changed:
+            self.revision += 1
         metrics.SNAPSHOT_REVISION.set(self.revision)
         self._published.emit(changed)
         return Snapshot(self.revision, changed, self._unknown())
@@ -143,8 +145,9 @@ class Snapshots:
             self._unremembered[key] = [claim.name for claim in granted if not claim.shared]
         if own and service and self._has_backends(service):
             backends[own] = in_order(self._behind(service, contract, entry))
-        addresses = (service.cluster_ips, service.external_name) if service else ((), None)
-        return Publication(contract, own, *addresses, backends)
+        if service:
+            return Publication(contract, own, service.cluster_ips, service.external_name, backends)
+        return Publication(contract, own, (), None, backends)
 
     def _build_outside(self, key: SourceKey) -> Publication | None:
         name, merged = self._names.rules.own_name(key), self._shards.merged(key)
@@ -158,7 +161,7 @@ class Snapshots:
         names = filter(None, map(self._names.rules.own_name, self._shards.imports.unknown))
         return Unknown(
             frozenset(names).union(*self._unremembered.values()),
-            (CLUSTER_SET_ZONE,) * bool(self._shards.cluster_set.unheard),
+            (CLUSTER_SET_ZONE,) if self._shards.cluster_set.unheard else (),
         )
 
     def _has_backends(self, service: Service) -> bool:

@@ -56,4 +56,4 @@ def diff(
         print_text(
             f"{count_of(len(differences), 'difference')} in {count_of(len(compared), 'service')}."
         )
-    raise typer.Exit(int(bool(differences)))
+    raise typer.Exit(1 if differences else 0)

@@ -28,4 +28,4 @@ def doctor(
         print_json([each._asdict() for each in findings])
     else:
         print_table([each.result, each.check, each.message] for each in findings)
-    raise typer.Exit(int(any(each.result == "failed" for each in findings)))
+    raise typer.Exit(1 if any(each.result == "failed" for each in findings) else 0)

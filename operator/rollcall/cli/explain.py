@@ -32,7 +32,11 @@ def explain(
         async with surveying(kube, home) as survey:
             return await explanation.explain(survey, home, name)
 
-    (print_json if output is Format.JSON else _render)(with_cluster(context, find))
+    found = with_cluster(context, find)
+    if output is Format.JSON:
+        print_json(found)
+    else:
+        _render(found)
 
 
 async def _home_of(kube: "Kube", name: str) -> str:
@@ -58,10 +62,9 @@ def _render(found: Body) -> None:
         [each["source"], f"wants {each['wants']}; the pod has {each['has'] or 'no such label'}"]
         for each in found["nearMisses"]
     ]
-    more = [["...", f"{len(misses) - _MOST_MISSES} more with -o json"]] * (
-        len(misses) > _MOST_MISSES
-    )
-    _section("One label away from", misses[:_MOST_MISSES] + more)
+    if len(misses) > _MOST_MISSES:
+        misses[_MOST_MISSES:] = [["...", f"{len(misses) - _MOST_MISSES} more with -o json"]]
+    _section("One label away from", misses)
     answers = {True: "yes", False: "no", None: "?"}
     places = (
         [

@@ -37,21 +37,20 @@ def migrate(
 
     What has no equivalent is listed on standard error.
     """
-    objects = (
-        [body for name in files for body in _read(name)]
-        if files
-        else with_cluster(
+    if files:
+        objects = [body for name in files for body in _read(name)]
+    else:
+        objects = with_cluster(
             context, lambda kube: _fetch(kube, chosen_namespace(kube, namespace, everywhere))
         )
-    )
     migration = Migration(objects, namespace or "default", mesh)
     converted = migration.convert()
     for note in dict.fromkeys(migration.notes):
         print(note, file=sys.stderr)
     if not converted:
-        where = (
-            ", ".join(files) if files else "the cluster" if everywhere else "this namespace; try -A"
-        )
+        where = "the cluster" if everywhere else "this namespace; try -A"
+        if files:
+            where = ", ".join(files)
         raise RollcallError("NothingToDo", f"There is no App Mesh VirtualNode in {where}.")
     print(write_manifests(converted), end="")
 

@@ -26,7 +26,8 @@ def print_json(value: object) -> None:
 
 
 def print_text(text: str, indent: int = 0, style: str = "", *, spaced: bool = False) -> None:
-    print(end="\n" * spaced)
+    if spaced:
+        print()
     _print(Padding.indent(Text(_printable(text), style), indent))
 
 

@@ -1,7 +1,6 @@
 import asyncio
 import sys
 from collections.abc import Iterable, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -44,15 +43,31 @@ def status(
                 if shown:
                     await asyncio.sleep(1)
                     survey.operator = await find_operator(kube, scope)
-                if (found := {**overview(survey), "peers": await peers(survey)}) != shown:
-                    if watch and output is Format.TABLE:
-                        print(
-                            "\x1b[H\x1b[2J" if sys.stdout.isatty() else "\n" * bool(shown), end=""
-                        )
-                    (print_json if output is Format.JSON else partial(_render, scope))(found)
+                found = {**overview(survey), "peers": await peers(survey)}
+                if found == shown:
+                    continue
+                if output is Format.JSON:
+                    print_json(found)
+                else:
+                    if watch:
+                        _start_over(first=shown is None)
+                    _render(scope, found)
                 shown = found
 
     with_cluster(context, show)
+
+
+def _start_over(*, first: bool) -> None:
+    """Clear the terminal. In a pipe, leave a blank line after the last rendering instead."""
+    if sys.stdout.isatty():
+        print("\x1b[H\x1b[2J", end="")
+    elif not first:
+        print()
+
+
+def _first_column(scope: str | None) -> int:
+    """Return where a row starts: past its namespace, if only one namespace is shown."""
+    return 1 if scope else 0
 
 
 def _render(scope: str | None, found: Body) -> None:
@@ -65,7 +80,8 @@ def _render(scope: str | None, found: Body) -> None:
     if imports := found["imports"]:
         keys = "namespace", "name", "service", "readyInstances", "unusableInstances", "reason"
         header = ["NAMESPACE", "IMPORT", "FROM", "READY", "UNUSABLE", "STATE"]
-        _render_list(imports, keys[bool(scope) :], header[bool(scope) :])
+        first = _first_column(scope)
+        _render_list(imports, keys[first:], header[first:])
         _remark(
             (f"{i['name']} in {i['namespace']}", i["message"])
             for i in imports
@@ -97,7 +113,8 @@ def _render_sources(scope: str | None, sources: list[Body]) -> None:
         )
         return
     header = ["NAMESPACE", "SOURCE", "READY", "UNREADY", "CLOUD MAP", "SLICES"]
-    print_table([_row(source)[bool(scope) :] for source in sources], header[bool(scope) :])
+    first = _first_column(scope)
+    print_table([_row(source)[first:] for source in sources], header[first:])
     for source in sources:
         if remarks := _remarks(source):
             print_text(

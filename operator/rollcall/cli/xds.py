@@ -133,7 +133,10 @@ def clients(
     found.sort(key=lambda client: (client["node"], client["connected"]))
     failures = [f"{a.replica}: {a.error or _OFF}" for a in answers if a.report is None]
     if len(failures) < len(answers):
-        (print_json if output is Format.JSON else _render)(found)
+        if output is Format.JSON:
+            print_json(found)
+        else:
+            _render(found)
     if failures:
         sys.exit("\n".join(f"rollcall: {failure}" for failure in failures))
 

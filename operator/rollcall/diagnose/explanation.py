@@ -136,7 +136,9 @@ async def _in_slices(survey: Survey, pod: Pod, entries: list[Entry]) -> list[_Pl
             )
             listed = [endpoint for endpoint in endpoints if endpoint.uid == pod.uid]
             ready = any(endpoint.ready is not False for endpoint in listed)
-            detail = "ready" if ready else "listed, but not ready" if listed else "not listed"
+            detail = "ready" if ready else "listed, but not ready"
+            if not listed:
+                detail = "not listed"
             yield _Place(_short(entry), ready, detail)
 
     return list(places())

@@ -59,14 +59,13 @@ def interpret(service: Service, last_valid: Annotations) -> Service:
     export = _read(["export"], written, last_valid, lambda a: parse_export(a["export"]))
     lost_cloud_map = None if cloud_map.value else cloud_map.spec_warning or unknown
     lost_backends = None if backends.value or service.selector else backends.spec_warning or unknown
+    # A replica that has not read the last valid annotations must not end an export.
+    export_unknown = export.value is None and (unknown or export.spec_warning)
     return replace(
         service,
         cloud_map=cloud_map.value,
         backends=backends.value or (),
-        # A replica that has not read the last valid annotations must not end an export.
-        exported=None
-        if export.value is None and (unknown or export.spec_warning)
-        else bool(export.value),
+        exported=None if export_unknown else bool(export.value),
         accepted={
             **cloud_map.accepted,
             **_last_port(cloud_map),
@@ -208,5 +207,5 @@ def _misplaced_backends(service: Service) -> Problem | None:
 
 
 def _joined(*spec_warnings: Problem | None) -> Problem | None:
-    found = [spec_warning for spec_warning in spec_warnings if spec_warning]
+    found = [warning for warning in spec_warnings if warning]
     return Problem(found[0].reason, " ".join(each.message for each in found)) if found else None

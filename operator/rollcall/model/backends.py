@@ -56,7 +56,8 @@ def service_pods(
     for member in members:
         if is_listed(member, service) and is_ready(member, service):
             ips = tuple(filter(None, map(member.pod.ip, service.families)))
-            yield from [_backend(member, ips, targets, service)] if ips else ()
+            if ips:
+                yield _backend(member, ips, targets, service)
 
 
 def ready_endpoints(

@@ -84,7 +84,8 @@ def unexported_ports(contract: Contract) -> str:
 def exported_since(status: Body) -> float:
     """Return when a source was exported. Until its status says so, it is the youngest."""
     condition = conditions_of({"status": status}).get(EXPORTED)
-    return (is_true(condition) and changed_at(condition)) or math.inf
+    since = changed_at(condition) if is_true(condition) else None
+    return since or math.inf
 
 
 def owner_of(shards: Iterable[Shard]) -> Shard:

@@ -30,7 +30,7 @@ class Requirement(NamedTuple):
     def __str__(self) -> str:
         """Return the requirement as `kubectl -l` takes it."""
         if self.values is None:
-            return "!" * self.negated + self.key
+            return f"!{self.key}" if self.negated else self.key
         values = ",".join(sorted(self.values))
         if len(self.values) == 1:
             return f"{self.key}{'!=' if self.negated else '='}{values}"

@@ -78,21 +78,15 @@ class StatusPublisher:
             return conflicts > 0
 
     async def _keep_finalizers(self, source: Source, ours: str) -> None:
-        stored, predecessor = self._stored(source), kind_of(source.key).predecessor
+        """Hold the source while an output has something to remove, and release it after that."""
+        stored = self._stored(source)
         waiting = [report for report in self._statuses.read(source.key) if report.needs_finalizer]
-        abandoned = bool(waiting) and ours in stored.finalizers and self._has_timed_out(source)
-        borrowed = predecessor is not None and source.deleted is None
-        released = {ours} if abandoned or not (waiting or borrowed) else set()
-        if predecessor and source.deleted is not None:
-            released |= predecessor.other_finalizers
-        finalizers = [name for name in stored.finalizers if name not in released]
-        if waiting and source.deleted is None and ours not in finalizers:
-            finalizers.append(ours)
-        if (
-            tuple(finalizers) != stored.finalizers
-            and await self._set(source, stored, finalizers)
-            and abandoned
-        ):
+        timed_out = bool(waiting) and ours in stored.finalizers and self._has_timed_out(source)
+        finalizers = _finalizers_for(source, stored, ours, needed=bool(waiting) and not timed_out)
+        if tuple(finalizers) == stored.finalizers:
+            return
+        written = await self._set(source, stored, finalizers)
+        if written and timed_out:
             message = f"Deleted before its cleanup ended, which goes on. {waiting[0].message}"
             await self._events.post(source, "FinalizerTimedOut", message, warning=True)
 
@@ -172,3 +166,18 @@ class StatusPublisher:
             return written
         self._written.pop(source.key, None)
         return watched
+
+
+def _finalizers_for(source: Source, stored: Stored, ours: str, *, needed: bool) -> list[str]:
+    """Return the finalizers that a source should have, given whether an output needs ours."""
+    predecessor = kind_of(source.key).predecessor
+    finalizers = list(stored.finalizers)
+    if source.deleted is None:
+        if needed:
+            return finalizers if ours in finalizers else [*finalizers, ours]
+        if predecessor:  # it may come back, and would expect to find its finalizer
+            return finalizers
+    released = set() if needed else {ours}
+    if predecessor:
+        released |= predecessor.other_finalizers
+    return [name for name in finalizers if name not in released]

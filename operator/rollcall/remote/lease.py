@@ -74,9 +74,8 @@ class PeerLease:
 
     def _publish(self, standing: Standing) -> None:
         old, new = self.published, {} if standing == "Expired" else self._exports
-        if (
-            standing == "Draining"
-        ):  # its contracts stay, or clusters would differ on who owns a name
+        # A draining peer's contracts stay, or clusters would differ on who owns a name.
+        if standing == "Draining":
             new = {key: export._replace(backends=()) for key, export in new.items()}
         changed = {key: new.get(key) for key in {*old, *new} if old.get(key) is not new.get(key)}
         self.published = new

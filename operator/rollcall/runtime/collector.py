@@ -22,7 +22,10 @@ def tune_collector() -> None:
 
 
 def note_listing(which: Hashable, *, under_way: bool) -> None:
-    (_listings.add if under_way else _listings.discard)(which)
+    if under_way:
+        _listings.add(which)
+    else:
+        _listings.discard(which)
     gc.set_threshold(*(_WHILE_LISTING if _listings else _USUAL))
 
 

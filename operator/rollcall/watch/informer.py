@@ -76,8 +76,11 @@ class Informer:
 
     def expect(self, event: Body) -> None:
         """Note an event on its way into Kopf, which will call `handle` from another task."""
-        note = self.uids.discard if event["type"] == "DELETED" else self.uids.add
-        note(event["object"]["metadata"]["uid"])
+        uid = event["object"]["metadata"]["uid"]
+        if event["type"] == "DELETED":
+            self.uids.discard(uid)
+        else:
+            self.uids.add(uid)
         self._unhandled += 1
         self._drained.clear()
 

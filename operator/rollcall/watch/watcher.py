@@ -67,7 +67,9 @@ class Watcher:
                 log.warning("Doing without %s until the next start. %s", spec.kind.plural, error)
                 spec.on_unavailable(error.problem)
                 self._specs = [each for each in self._specs if each is not spec]
-                self._informers = {p: f for p, f in self._informers.items() if f.spec is not spec}
+                self._informers = {
+                    path: each for path, each in self._informers.items() if each.spec is not spec
+                }
 
     async def _check(self, spec: WatchSpec) -> None:
         for path in (path for path, informer in self._informers.items() if informer.spec is spec):
@@ -111,7 +113,9 @@ class Watcher:
         registry = kopf.OperatorRegistry()
         kopf.on.login(registry=registry)(self._log_in)
         for spec in self._specs:
-            informers = {f.namespace: f for f in self._informers.values() if f.spec is spec}
+            informers = {
+                each.namespace: each for each in self._informers.values() if each.spec is spec
+            }
             _record_events(registry, spec, informers)
         return registry
 
@@ -129,11 +133,8 @@ class Watcher:
 
         Kopf retries in silence, so its requests are where a broken watch shows.
         """
-        if (
-            informer := self._informers.get(
-                str(request.url.with_query(None)).removeprefix(self._server)
-            )
-        ) is None:
+        path = str(request.url.with_query(None)).removeprefix(self._server)
+        if (informer := self._informers.get(path)) is None:
             return await send(request)
         try:
             response = await send(request)
@@ -154,10 +155,10 @@ def _record_events(
 ) -> None:
     kind, only = spec.kind, informers.get(spec.only_in)
     metrics.OBJECTS.labels(spec.label).set_function(
-        lambda: sum(len(f.uids) for f in informers.values())
+        lambda: sum(len(each.uids) for each in informers.values())
     )
     metrics.WATCH_STALE.labels(spec.label).set_function(
-        lambda: any(f.stale for f in informers.values())
+        lambda: any(each.stale for each in informers.values())
     )
 
     @kopf.on.event(kind.api_version, kind.plural, id=kind.path(), registry=registry)

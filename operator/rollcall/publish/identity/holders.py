@@ -44,11 +44,12 @@ class Holders:
             self._claims[uid] = new
         if old == new:
             return set()
-        for ip in old.ips if old else ():
+        old_ips, new_ips = old.ips if old else (), new.ips if new else ()
+        for ip in old_ips:
             self._claimants.discard(ip, uid)
-        for ip in new.ips if new else ():
+        for ip in new_ips:
             self._claimants.add(ip, uid)
-        ips = {ip for claim in (old, new) if claim for ip in claim.ips}
+        ips = {*old_ips, *new_ips}
         self.contested -= ips
         self.contested |= {ip for ip in ips if len(self._claimants[ip]) > 1}
         rivals = (self._claims[each] for ip in ips for each in self._claimants[ip])
@@ -83,18 +84,23 @@ def table_status(node: str, instances: Body, complete_before: Body, now: float) 
     """
     size = len(orjson.dumps(instances))
     fits = size <= MAX_TABLE_BYTES
+    if fits:
+        reason, message = "Published", "Every pod IP on the Node is listed."
+    else:
+        reason = "TooLarge"
+        message = (
+            f"Nothing is listed: the table of {count_of(len(instances), 'IP')} would take {size} "
+            f"bytes, and the limit is {MAX_TABLE_BYTES}. Run fewer pods here, or select them with "
+            "fewer Services and VirtualNodes."
+        )
+    unchanged = complete_before.get("status") == str(fits)
+    since = complete_before["lastTransitionTime"] if unchanged else format_time(now)
     complete = {
         "type": "Complete",
         "status": str(fits),
-        "reason": "Published" if fits else "TooLarge",
-        "message": "Every pod IP on the Node is listed."
-        if fits
-        else f"Nothing is listed: the table of {count_of(len(instances), 'IP')} would take {size} "
-        f"bytes, and the limit is {MAX_TABLE_BYTES}. Run fewer pods here, or select them with "
-        "fewer Services and VirtualNodes.",
-        "lastTransitionTime": complete_before["lastTransitionTime"]
-        if complete_before.get("status") == str(fits)
-        else format_time(now),
+        "reason": reason,
+        "message": message,
+        "lastTransitionTime": since,
     }
     status = {"nodeID": node, "instanceCount": len(instances), "conditions": [complete]}
     return status | ({"instances": instances} if fits else {})

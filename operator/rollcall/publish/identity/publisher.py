@@ -77,11 +77,8 @@ class IdentityPublisher:
         instances = self._holders.instances(name)
         status = table_status(name, instances, stored.complete if stored else {}, time.time())
         revision = self._tables.highest_revision(stored) if stored else 0
-        if stored and (stored.digest, stored.owner, stored.revision) == (
-            digest(status),
-            node.uid,
-            revision,
-        ):
+        wanted = digest(status), node.uid, revision
+        if stored and (stored.digest, stored.owner, stored.revision) == wanted:
             return False
         written = await self._writer.update(node, stored, {**status, "revision": revision + 1})
         self._unechoed[name] = written.version

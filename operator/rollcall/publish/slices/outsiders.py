@@ -36,19 +36,21 @@ def outside_endpoints(service: Service, merged: Merged) -> Iterator[tuple[Group,
             for port, offered in matched
             if offered.port in numbers
         )
+        if service.ports and not ports:
+            continue
         zone = backend.zone or None
-        for ip in backend.ips if ports or not service.ports else ():
+        for ip in backend.ips:
             if (family := family_of(ip)) in service.families:
                 endpoint = Endpoint(
-                    (ip,),
-                    None,
-                    NO_TARGET,
-                    "",
-                    True,
-                    True,
-                    False,
-                    None,
-                    zone,
-                    zone_hints(service, zone),
+                    addresses=(ip,),
+                    hostname=None,
+                    pod=NO_TARGET,
+                    uid="",
+                    ready=True,
+                    serving=True,
+                    terminating=False,
+                    node=None,
+                    zone=zone,
+                    for_zones=zone_hints(service, zone),
                 )
                 yield Group(family, ports), endpoint

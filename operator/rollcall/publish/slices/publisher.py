@@ -127,8 +127,9 @@ class SlicePublisher:
             self._conclude(key, service, troubles.unknown(doubt))
             return False
         versions = {each.uid: each.version for each in existing}
-        amendable = settled and settled.versions == versions
-        amended = self._amend(service, settled.changed, existing) if settled and amendable else None
+        amended = None
+        if settled and settled.versions == versions:
+            amended = self._amend(service, settled.changed, existing)
         writes, trigger, problem = amended or self._plan(service, outside, existing)
         if not (
             outside or problem or service.selector_invalid or service.selector or service.deleted
@@ -190,7 +191,8 @@ class SlicePublisher:
         self._view.wrote(key, uid, result)
         if settled := self._settled.get(key):
             settled.versions.pop(uid, None)
-            settled.versions.update({uid: result.version} if result else {})
+            if result:
+                settled.versions[uid] = result.version
 
     def _conclude(self, key: SourceKey, service: Service | None, problem: Problem | None) -> None:
         before = self._outcomes.pop(key, None)

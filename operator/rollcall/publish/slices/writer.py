@@ -33,7 +33,8 @@ async def apply(
 
 def _body(key: SourceKey, content: Content, trigger: float | None, **metadata: Any) -> Body:
     annotations = {k: v for k, v in metadata.get("annotations", {}).items() if k != TRIGGER_TIME}
-    annotations |= {} if trigger is None else {TRIGGER_TIME: format_time(trigger)}
+    if trigger is not None:
+        annotations[TRIGGER_TIME] = format_time(trigger)
     owner = {"apiVersion": SERVICE.api_version, "kind": SERVICE.name, "name": key.name}
     owner_flags = {"uid": content.owner, "controller": True, "blockOwnerDeletion": True}
     return ENDPOINT_SLICE.body(

@@ -25,8 +25,9 @@ def _for_service(name: str, service: Publication) -> Iterator[Record]:
         yield Record(wire.name(name), wire.CNAME, wire.name(service.alias))
     for ip in service.cluster_ips:
         yield from (_address(name, ip), _pointer(name, ip))
-    for each in service.contract.ports if service.cluster_ips else ():
-        yield from _location(name, each.name, each.port.protocol, int(each.port.port), name)
+    if service.cluster_ips:
+        for each in service.contract.ports:
+            yield from _location(name, each.name, each.port.protocol, int(each.port.port), name)
 
 
 def _for_backends(name: str, backends: Iterable[Backend], *, reverse: bool) -> Iterator[Record]:
@@ -61,4 +62,4 @@ def _location(name: str, port_name: str, protocol: str, port: int, target: str) 
 def _label(ip: str) -> str:
     """Return the label that CoreDNS gives an endpoint which has no hostname."""
     dashed = ip.replace(".", "-").replace(":", "-")
-    return dashed + "0" * dashed.endswith("-")
+    return f"{dashed}0" if dashed.endswith("-") else dashed

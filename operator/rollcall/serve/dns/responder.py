@@ -70,7 +70,8 @@ class Responder:
             self.counts[rcode] += 1
             return _header(identifier, _RESPONSE | flags & (_OPCODE | _ECHOED) | rcode, 0, 0, 0, 0)
 
-        size = MAX_TCP if tcp else min(max(opt[3] << 8 | opt[4], 512), MAX_UDP) if opt else 512
+        offered = opt[3] << 8 | opt[4] if opt else 512
+        size = MAX_TCP if tcp else min(max(offered, 512), MAX_UDP)
         if opt and opt[6]:
             outcome, answers, authorities, records = wire.BADVERS << 16, 0, 0, b""
         elif flags & _OPCODE:
@@ -97,7 +98,8 @@ class Responder:
             kind = min(node.data) if kind == wire.ANY else kind  # one set will do: RFC 8482
             ring = zones.ring(node, kind)
             count, records = ring.take(room)
-            return _AUTHORITATIVE | _TRUNCATED * (count < ring.size), count, 0, records
+            truncated = _TRUNCATED if count < ring.size else 0
+            return _AUTHORITATIVE | truncated, count, 0, records
         zone = zones.zone_of(name)
         if not zone or family not in (1, wire.ANY) or kind in (wire.AXFR, wire.IXFR):
             return wire.REFUSED, 0, 0, b""
@@ -124,6 +126,7 @@ class Responder:
         soa = owner[-zone:] + zones.soa if zone else b""
         count = sum(size <= room - len(soa) for size in itertools.accumulate(map(len, records)))
         rcode = wire.NXDOMAIN if zone and not node else wire.NOERROR
-        outcome = _AUTHORITATIVE | _TRUNCATED * (count < len(records)) | rcode
-        soa = soa if count == len(records) else b""
-        return outcome, count, bool(soa), b"".join(records[:count]) + soa
+        answers = b"".join(records[:count])
+        if count < len(records):
+            return _AUTHORITATIVE | _TRUNCATED | rcode, count, 0, answers
+        return _AUTHORITATIVE | rcode, count, 1 if soa else 0, answers + soa

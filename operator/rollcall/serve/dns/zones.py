@@ -87,7 +87,8 @@ class Zones:
                 self._add(record)
             for record in old - new:
                 self._remove(record)
-            self._owned.update({owner: new} if new else {})
+            if new:
+                self._owned[owner] = new
         self.loaded, self.unknown = True, tuple(map(wire.name, unknown))
 
     def zone_of(self, name: bytes) -> int:

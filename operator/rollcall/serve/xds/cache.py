@@ -44,10 +44,12 @@ class Shelf:
         for name in {*self._names.pop(owner, ()), *new}:
             if new.get(name) != self.resources.get(name):
                 self.resources.pop(name, None)
-                self.resources.update({name: new[name]} if name in new else {})
+                if name in new:
+                    self.resources[name] = new[name]
                 for reader in (*self.readers[name], *self.readers[WILDCARD]):
                     reader(name)
-        self._names.update({owner: tuple(new)} if new else {})
+        if new:
+            self._names[owner] = tuple(new)
 
 
 class Cache:

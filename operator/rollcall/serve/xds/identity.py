@@ -24,12 +24,9 @@ class Identity(NamedTuple):
 def identify(node: Any) -> Identity:
     if not node.id:
         raise invalid("The first request of a stream must have a node with an ID.")
-    built = node.user_agent_build_version.version
-    version = node.user_agent_version or ".".join(
-        map(
-            str, (built.major_number, built.minor_number, built.patch) if built.major_number else ()
-        )
-    )
+    version, built = node.user_agent_version, node.user_agent_build_version.version
+    if not version and built.major_number:
+        version = f"{built.major_number}.{built.minor_number}.{built.patch}"
     agent, parts = f"{node.user_agent_name} {version}".strip(), node.id.split("~")
     check_names([node.id])
     istio = IstioId(*parts) if len(parts) == len(IstioId._fields) else None
@@ -40,9 +37,9 @@ def _namespaces(metadata: Any) -> frozenset[str] | None:
     if NAMESPACES_KEY not in metadata:
         return None
     value = metadata.fields[NAMESPACES_KEY]
-    listed = [each.string_value for each in value.list_value.values] or value.string_value.split(
-        ","
-    )
+    listed = [each.string_value for each in value.list_value.values]
+    if not listed:
+        listed = value.string_value.split(",")
     namespaces = frozenset(each.strip() for each in listed)
     if "" in namespaces:  # a typo must not read as "none", and delete every cluster
         raise invalid(f"The node metadata {NAMESPACES_KEY} must be a list of namespaces.")

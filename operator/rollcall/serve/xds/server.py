@@ -46,7 +46,7 @@ class XdsServer:
         self._address = address
         self._settings = settings
         self._certificates = certificates_for(settings, address)
-        self._cache = Cache(TYPES, *([offers.shelf] if offers else []))
+        self._cache = Cache(TYPES, offers.shelf) if offers else Cache(TYPES)
         self._offers = offers
         self._synced = asyncio.Event()
         self._streams: set[Stream] = set()

@@ -105,7 +105,9 @@ class Stream:
                     responses.append(self._respond(exchange, remove=self._may_remove(exchange)))
                 else:
                     waiting |= not exchange.subscription.withheld
-        for exchange in () if waiting else reversed(exchanges):
+        if waiting:
+            return responses
+        for exchange in reversed(exchanges):
             if exchange.subscription.removals and exchange.may_send:
                 responses.append(self._respond(exchange, remove=True))
         return responses
@@ -177,7 +179,12 @@ def _has_news(subscription: Subscription) -> bool:
 
 def _described(exchange: _Exchange, resources: bool) -> Body:
     subscription = exchange.subscription
-    state = "Sent" if exchange.unanswered_since else "Rejected" if exchange.rejected else "Synced"
+    if exchange.unanswered_since:
+        state = "Sent"
+    elif exchange.rejected:
+        state = "Rejected"
+    else:
+        state = "Synced"
     versions = {name: each.version for name, each in subscription.held.items()} if resources else {}
     return {
         "type": subscription.type.label,

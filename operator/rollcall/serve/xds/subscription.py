@@ -149,7 +149,8 @@ class Subscription(ABC):
         self.names |= names
         for name in names:
             self._shelf.readers.add(name, self._reader)
-        self._owed |= names - {WILDCARD} if owed else set()
+        if owed:
+            self._owed |= names - {WILDCARD}
         for name in self._expanded(names):
             self.review(name)
 

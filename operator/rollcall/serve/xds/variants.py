@@ -62,9 +62,10 @@ class Delta(Subscription):
         if dropped := self.names.intersection(request.resource_names_unsubscribe):
             self._unsubscribe(dropped)
             # It cannot tell whether its wildcard covers these too.
-            for name in dropped if WILDCARD in self.names and self.type.wildcard else ():
-                self._owed.add(name)
-                self.review(name)
+            if WILDCARD in self.names and self.type.wildcard:
+                for name in dropped:
+                    self._owed.add(name)
+                    self.review(name)
         added = set(request.resource_names_subscribe)
         if first:
             self._resume(added or {WILDCARD}, request.initial_resource_versions)
