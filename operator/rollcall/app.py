@@ -24,7 +24,7 @@ from rollcall.remote.imports import Importer
 from rollcall.runtime import metrics
 from rollcall.runtime.collector import keep_trimming, tune_collector
 from rollcall.runtime.settings import Settings
-from rollcall.serve.admin import Reporter, serve_admin
+from rollcall.serve.admin import AdminRoute, serve_admin
 from rollcall.serve.dns.server import DnsServer
 from rollcall.serve.dns.zones import Config
 from rollcall.watch.handlers import watch_specs
@@ -35,13 +35,13 @@ log = logging.getLogger(__name__)
 _Part = Callable[[], Coroutine[None, None, object]]
 
 
-class _Service(Protocol):
+class _ReplicaService(Protocol):
     """A part that runs on every replica, whether or not it leads."""
 
     @property
     def ready(self) -> bool: ...
     @property
-    def reporters(self) -> Mapping[str, Reporter]: ...
+    def admin_routes(self) -> Mapping[str, AdminRoute]: ...
     async def run(self, synced: Callable[[], Awaitable[None]], /) -> None: ...
 
 
@@ -68,17 +68,17 @@ async def run(settings: Settings) -> None:
         if elector:
             parts.append(partial(elector.run, partial(_lead, watcher, leader, kube)))
         else:
-            parts.append(partial(_rehearse, watcher, leader, kube))
+            parts.append(partial(_run_dry, watcher, leader, kube))
         async with serve_admin(
             settings.admin_listen,
             lambda: watcher.synced and all(each.ready for each in services),
-            {path: reporter for each in services for path, reporter in each.reporters.items()},
+            {path: route for each in services for path, route in each.admin_routes.items()},
         ):
             log.info("Rollcall %s, in the cluster %s.", __version__, installation.cluster_name)
             await _supervise(parts, watcher, elector)
 
 
-def _optional_services(leader: Leader, watcher: Watcher) -> Iterator[_Service]:
+def _optional_services(leader: Leader, watcher: Watcher) -> Iterator[_ReplicaService]:
     """Yield the peers, DNS and xDS, as far as they are on.
 
     gRPC is large, so it is imported only if it is needed.
@@ -95,13 +95,18 @@ def _optional_services(leader: Leader, watcher: Watcher) -> Iterator[_Service]:
         config = Config(settings.cluster_domain, settings.dns_zone, settings.dns_ttl)
         yield DnsServer(snapshots, settings.dns_listen, config)
     if settings.xds_listen:
-        from rollcall.serve.xds.offers import Offers
+        from rollcall.serve.xds.exports import ExportResources
         from rollcall.serve.xds.server import XdsServer
 
         limit = settings.export_stale_limit
-        offers = Offers(state.shards.exports, installation.cluster_uid, watcher.staleness, limit)
+        exports = ExportResources(
+            state.shards.exports, installation.cluster_uid, watcher.staleness, limit
+        )
         yield XdsServer(
-            snapshots, settings.xds_listen, settings, None if settings.export_obstacle else offers
+            snapshots,
+            settings.xds_listen,
+            settings,
+            None if settings.exports_disabled_reason else exports,
         )
 
 
@@ -143,7 +148,7 @@ async def _lead(watcher: Watcher, leader: Leader, kube: Kube, term: Term) -> Non
     await leader.publish(kube.guarded(before_write), term.check)
 
 
-async def _rehearse(watcher: Watcher, leader: Leader, kube: Kube) -> None:
+async def _run_dry(watcher: Watcher, leader: Leader, kube: Kube) -> None:
     log.warning("This is a dry run: nothing is written anywhere, the Lease included.")
     await watcher.wait_for_sync(0)
     await leader.publish(DryRunKube(kube), lambda: None)

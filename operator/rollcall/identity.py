@@ -82,7 +82,7 @@ class Identities:
         self._grace = grace
         self._poll_interval = poll_interval
         self._tables: dict[str, list[str]] = {}
-        self._claims: dict[str, dict[str, Identity]] = {}  # by IP, then by Node
+        self._by_ip: dict[str, dict[str, Identity]] = {}  # by IP, then by Node
         self._changed = asyncio.Event()
         self._watched_until = self._polled_until = -math.inf
 
@@ -132,9 +132,9 @@ class Identities:
 
         Raises ValueError if `ip` is not an address.
         """
-        claims = self._claims.get(ip) or self._claims.get(canonical_ip(ip), {})
+        listed = self._by_ip.get(ip) or self._by_ip.get(canonical_ip(ip), {})
         # Two tables list an IP only for the moment that it is moving, and then neither is trusted.
-        return next(iter(claims.values())) if len(claims) == 1 else None
+        return next(iter(listed.values())) if len(listed) == 1 else None
 
     async def wait_for(self, ip: str, timeout: float = 2.0) -> Identity | None:  # noqa: ASYNC109
         """Like `lookup`, but waits: a new pod can connect before its IP has been published."""
@@ -172,12 +172,12 @@ class Identities:
 
     def _replace(self, node: str, body: Body) -> None:
         for ip in self._tables.pop(node, ()):
-            del self._claims[ip][node]
-            if not self._claims[ip]:
-                del self._claims[ip]
+            del self._by_ip[ip][node]
+            if not self._by_ip[ip]:
+                del self._by_ip[ip]
         if (instances := instances_of(body)) is not None:
             for ip, entry in instances.items():
-                self._claims.setdefault(ip, {})[node] = _identity(ip, node, entry)
+                self._by_ip.setdefault(ip, {})[node] = _identity(ip, node, entry)
             self._tables[node] = list(instances)
         self._changed.set()
         self._changed.clear()

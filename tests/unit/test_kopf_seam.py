@@ -4,7 +4,7 @@ import pytest
 from kopf._cogs.clients import watching
 
 from rollcall.model.problems import RollcallError
-from rollcall.watch.listings import NoMemories, exact_listings, overlook_abandoned_watches
+from rollcall.watch.listings import NoMemories, exact_listings, ignore_abandoned_watches
 
 
 def test_a_kopf_whose_seam_has_moved_is_refused(monkeypatch):
@@ -31,7 +31,7 @@ def test_only_the_complaints_about_abandoned_generators_are_overlooked(caplog):
 
     async def stop():
         loop = asyncio.get_running_loop()
-        loop.set_exception_handler(overlook_abandoned_watches)
+        loop.set_exception_handler(ignore_abandoned_watches)
         loop.call_exception_handler({"message": "a real fault"})
         await anext(generator)
 

@@ -7,7 +7,7 @@ import itertools
 import pytest
 from envoy.service.discovery.v3 import discovery_pb2
 
-from rollcall.catalog.imports import Polled
+from rollcall.catalog.imports import PollResult
 from rollcall.model.addresses import ANYWHERE, admitted
 from rollcall.model.bodies import format_time
 from rollcall.model.imports import parse_import
@@ -21,7 +21,7 @@ from rollcall.runtime.settings import Settings
 from rollcall.serve.dns import wire
 from rollcall.serve.dns.records import records_of
 from rollcall.serve.xds.cache import Cache
-from rollcall.serve.xds.offers import Offers
+from rollcall.serve.xds.exports import ExportResources
 from rollcall.serve.xds.stream import Stream
 from rollcall.serve.xds.variants import Delta, StateOfTheWorld
 from rollcall.wire import peering
@@ -42,14 +42,14 @@ class Replica:
     def __init__(self, world, uid=None):
         self.staleness = None
         exports = world.shards.exports
-        self.offers = Offers(exports, uid or exports.cluster, lambda: self.staleness, 60)
+        self.offers = ExportResources(exports, uid or exports.cluster, lambda: self.staleness, 60)
         self.reconnect()
 
     def reconnect(self):
-        self.stream, self.nonce = Stream(Cache([], self.offers.shelf), Delta, "", lambda: None), ""
+        self.stream, self.nonce = Stream(Cache([], self.offers.cache), Delta, "", lambda: None), ""
 
     def message(self):
-        self.offers.restock()
+        self.offers.rebuild()
         asked = {"node": {"id": "x"}, "type_url": peering.TYPE_URL, "response_nonce": self.nonce}
         self.stream.receive(discovery_pb2.DeltaDiscoveryRequest(**asked).SerializeToString())
         [data] = self.stream.responses()
@@ -58,7 +58,7 @@ class Replica:
 
     def tell(self, lease):
         whole = not self.nonce
-        lease.take(message := decode(self.message()), whole=whole)
+        lease.apply(message := decode(self.message()), whole=whole)
         return message
 
 
@@ -134,9 +134,9 @@ async def test_an_old_sequence_renews_nothing_and_a_new_session_replaces_everyth
     replica.tell(lease)
     await asyncio.sleep(10)
 
-    lease.take(old, whole=False)
+    lease.apply(old, whole=False)
     assert (ips(east), round(lease.remaining)) == (["10.1.0.1", "10.2.0.1"], 25)
-    lease.take(decode(Replica(cluster("west")).message()), whole=False)
+    lease.apply(decode(Replica(cluster("west")).message()), whole=False)
     assert (ips(east), round(lease.remaining)) == (["10.1.0.1"], 35)
 
 
@@ -148,7 +148,7 @@ async def test_a_heartbeat_restores_what_expiry_withdrew_and_draining_withdraws_
     assert ips(east) == ["10.1.0.1", "10.2.0.1"]
     west.shards.exports.set_draining(True)
     replica.tell(lease)
-    assert (ips(east), lease.standing, ips(west)) == (["10.1.0.1"], "Draining", ["10.2.0.1"])
+    assert (ips(east), lease.state, ips(west)) == (["10.1.0.1"], "Draining", ["10.2.0.1"])
 
 
 @pytest.mark.looptime
@@ -159,7 +159,7 @@ async def test_a_stale_replica_renews_up_to_its_limit_and_replaces_nothing_newer
         await asyncio.sleep(10)
         behind.reconnect()
         behind.tell(lease)
-        assert (lease.standing, round(lease.remaining)) == ("Stale", remaining)
+        assert (lease.state, round(lease.remaining)) == ("Stale", remaining)
         assert ips(east) == ["10.1.0.1", "10.2.0.1"]
 
 
@@ -201,7 +201,7 @@ async def test_a_bad_message_is_refused_whole_and_renews_nothing(name, edit, wor
     data = edited(Replica(cluster("west", "10.2.0.9")).message(), name, edit)
     await asyncio.sleep(10)
     with pytest.raises(RollcallError, match=words):
-        lease.take(decode(data), whole=True)
+        lease.apply(decode(data), whole=True)
     assert (ips(east), round(lease.remaining)) == (["10.1.0.1", "10.2.0.1"], 25)
 
 
@@ -243,7 +243,7 @@ async def test_the_local_cluster_comes_first_and_priorities_have_no_gap():
 
     def priorities():
         east.settle()
-        data = east.cache.shelf(EDS).resources[f"{NAME}:80"].sotw
+        data = east.cache.of_type(EDS).resources[f"{NAME}:80"].sotw
         groups = unpacked(discovery_pb2.DiscoveryResponse.FromString(data).resources[0]).endpoints
         return {each.locality.sub_zone: each.priority for each in groups}
 
@@ -337,10 +337,10 @@ async def test_a_stale_replica_ends_no_wait_early_but_can_drain():
     lease, replica = lease_on("west", east), Replica(west)
     replica.staleness = 1
     replica.tell(lease)
-    assert east.shards.doubt(WEB)
+    assert east.shards.unknown_reason(WEB)
     await asyncio.sleep(36)
     replica.tell(lease)
-    assert (ips(east), east.shards.doubt(WEB)) == (["10.2.0.1"], None)
+    assert (ips(east), east.shards.unknown_reason(WEB)) == (["10.2.0.1"], None)
     west.shards.exports.set_draining(True)
     (other := Replica(west)).staleness = 1
     other.tell(lease)
@@ -359,7 +359,7 @@ def test_an_import_s_listener_may_be_named_like_another_s_port():
     world, body = World(), records.served({"metadata": {"name": "ecs"}, "spec": spec})
     world.catalog.put_source(parse_import(body), parse_stored(body))
     world.settle()
-    assert list(world.cache.shelf(CDS).resources) == ["ecs.shop.import.cluster.local:80"]
+    assert list(world.cache.of_type(CDS).resources) == ["ecs.shop.import.cluster.local:80"]
 
 
 async def test_a_source_that_is_invalid_still_withdraws_its_last_pod():
@@ -381,7 +381,7 @@ def test_an_import_whose_new_service_cannot_be_read_says_whose_instances_it_keep
         spec = {"namespaceName": "a", "serviceName": service}
         body = records.served({"metadata": {"name": "ecs"}, "spec": spec})
         world.catalog.put_source(source := parse_import(body), parse_stored(body))
-        world.shards.imports.record(source.key, Polled(source.query, instances, problem))
+        world.shards.imports.record(source.key, PollResult(source.query, instances, problem))
         return on_import(world.state, source.key).message
 
     world, denial = World(), Problem("AccessDenied", "No.")

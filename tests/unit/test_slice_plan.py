@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from rollcall.model.members import resolve
 from rollcall.model.slices import Slice
-from rollcall.publish.slices.plan import amend, desire, plan
+from rollcall.publish.slices.plan import amend, desired_endpoints, plan
 from tests.harness.records import member, pod, service
 
 SERVICE = service(selector=None, ports=[{"name": "http", "port": 80, "targetPort": "http"}])[0]
@@ -24,7 +24,9 @@ def pods(numbers, port=8080, **options):
 def converge(slices, members, subject=SERVICE, writes=None):
     """Apply the plan to `slices`, and return its writes as (verb, size)."""
     done = []
-    for old, new in plan(subject, desire(subject, members), slices) if writes is None else writes:
+    for old, new in (
+        plan(subject, desired_endpoints(subject, members), slices) if writes is None else writes
+    ):
         done.append(
             (
                 "update" if old and new else "create" if new else "delete",
@@ -88,7 +90,7 @@ def test_a_duplicate_is_removed():
 
 
 def test_a_pod_whose_node_is_unknown_or_whose_address_is_refused_is_left_out():
-    desired = desire(
+    desired = desired_endpoints(
         SERVICE, [resolve(pod(), None), member(ips=["127.0.0.9"]), member(ips=["169.254.1.1"])]
     )
     assert desired == ({}, ["127.0.0.9", "169.254.1.1"])

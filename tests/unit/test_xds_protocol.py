@@ -359,7 +359,7 @@ def test_a_closed_stream_leaves_nothing_behind(client, world):
     client.follow(CDS)
     client.follow(EDS, WEB, LATE)
     client.stream.close()
-    assert [len(world.cache.shelf(url).readers) for url in (CDS, EDS)] == [0, 0]
+    assert [len(world.cache.of_type(url).readers) for url in (CDS, EDS)] == [0, 0]
 
 
 @pytest.mark.parametrize("seed", range(20))

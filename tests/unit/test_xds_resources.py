@@ -21,7 +21,7 @@ def world():
 
 def bodies(world, url):
     world.settle()
-    resources = world.cache.shelf(url).resources.items()
+    resources = world.cache.of_type(url).resources.items()
     return {name: DiscoveryResponse.FromString(r.sotw).resources[0] for name, r in resources}
 
 

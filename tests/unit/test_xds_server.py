@@ -141,7 +141,7 @@ def test_silent_and_stalled_clients_are_dropped_and_delay_nobody(serve):
         assert {each.receive().code() for each in (mute, unanswering)} == {
             StatusCode.DEADLINE_EXCEEDED
         }
-        eventually(lambda: not served.server.reporters["/xds/clients"]({}))
+        eventually(lambda: not served.server.admin_routes["/xds/clients"]({}))
 
 
 def test_a_client_that_is_dropped_in_the_middle_of_a_write_is_told(serve):

@@ -12,10 +12,10 @@ class ClusterSet:
     """Holds each cluster's shard of each exported name."""
 
     def __init__(self, exports: Exports, peers: Iterable[str]) -> None:
-        self.unheard = set(peers)
+        self.pending_peers = set(peers)
         """Peers whose shards are unknown, which is not the same as empty."""
         self.changed: Signal[SourceKey] = Signal()
-        self.all_heard: Signal[None] = Signal()
+        self.peers_synced: Signal[None] = Signal()
         self._exports = exports
         self._remote: dict[SourceKey, dict[tuple[str, str], Shard]] = {}
         exports.changed.subscribe(lambda key: self.changed.emit(set_key(key)))
@@ -43,7 +43,7 @@ class ClusterSet:
                 self._remote[key] = shards
             if old != new:
                 self.changed.emit(key)
-        if peer in self.unheard:
-            self.unheard.remove(peer)
-            if not self.unheard:
-                self.all_heard.emit(None)
+        if peer in self.pending_peers:
+            self.pending_peers.remove(peer)
+            if not self.pending_peers:
+                self.peers_synced.emit(None)

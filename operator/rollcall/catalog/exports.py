@@ -15,7 +15,7 @@ from rollcall.runtime.signals import Signal
 class Exports:
     """Tracks which sources are exported, and builds each export when it is first read."""
 
-    def __init__(self, catalog: Catalog, cluster: str, obstacle: Problem | None) -> None:
+    def __init__(self, catalog: Catalog, cluster: str, disabled_reason: Problem | None) -> None:
         """With a `disabled_reason`, nothing is exported."""
         self.cluster = cluster
         self.draining = False
@@ -23,7 +23,7 @@ class Exports:
         self.drained: Signal[None] = Signal()
         """`draining` has changed."""
         self._catalog = catalog
-        self._obstacle = obstacle
+        self._disabled_reason = disabled_reason
         self._marked: set[SourceKey] = set()
         self._built: dict[SourceKey, Export] = {}
         catalog.entry_changed.subscribe(self._on_entry)
@@ -35,16 +35,16 @@ class Exports:
     def is_marked(self, key: SourceKey) -> bool:
         return key in self._marked
 
-    def refusal(self, key: SourceKey) -> Problem | None:
+    def denied_reason(self, key: SourceKey) -> Problem | None:
         """Return why a source cannot be exported, if it cannot."""
         try:
             exported_contract(self._catalog.entries[key].source)
         except RollcallError as error:
-            return self._obstacle or error.problem
-        return self._obstacle
+            return self._disabled_reason or error.problem
+        return self._disabled_reason
 
     def get(self, key: SourceKey) -> Export | None:
-        if key in self._marked and key not in self._built and not self.refusal(key):
+        if key in self._marked and key not in self._built and not self.denied_reason(key):
             self._built[key] = self._build(key)
         return self._built.get(key)
 

@@ -14,7 +14,7 @@ from rollcall.model.sources import IMPORT, SourceKey
 from rollcall.runtime.signals import Signal
 
 
-class Polled(NamedTuple):
+class PollResult(NamedTuple):
     """The outcome of an import's last poll."""
 
     query: Query
@@ -34,7 +34,7 @@ class Imports:
         self.unknown: set[SourceKey] = set()
         self._catalog = catalog
         self._ranges = ranges
-        self._polled: dict[SourceKey, Polled] = {}
+        self._polled: dict[SourceKey, PollResult] = {}
         self._merged: dict[SourceKey, Merged] = {}
         catalog.entry_changed.subscribe(self._on_entry)
 
@@ -43,7 +43,7 @@ class Imports:
         source = entry.source if entry else None
         return source if isinstance(source, CloudMapImport) and source.is_served else None
 
-    def polled(self, key: SourceKey) -> Polled | None:
+    def polled(self, key: SourceKey) -> PollResult | None:
         return self._polled.get(key)
 
     def merged(self, key: SourceKey) -> Merged | None:
@@ -55,7 +55,7 @@ class Imports:
             self._merged[key] = Merged(contract, in_order(usable))
         return self._merged[key]
 
-    def record(self, key: SourceKey, polled: Polled) -> None:
+    def record(self, key: SourceKey, polled: PollResult) -> None:
         """Store a poll's outcome. If its instances are unknown, the last ones stay."""
         old = self._polled.get(key)
         if old and polled.instances is None:

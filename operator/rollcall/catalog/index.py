@@ -8,7 +8,7 @@ from rollcall.model.sources import SourceKey
 from rollcall.runtime.multimap import MultiMap
 
 # (namespace,) or (namespace, key) or (namespace, key, value): something true of a pod.
-Term = tuple[str, ...]
+IndexKey = tuple[str, ...]
 
 
 class LabelIndex:
@@ -18,59 +18,68 @@ class LabelIndex:
     """
 
     def __init__(self) -> None:
-        self._pods: MultiMap[Term, str] = MultiMap()
-        self._sources: MultiMap[Term, SourceKey] = MultiMap()
-        self._filed: dict[SourceKey, tuple[Sequence[Selector], Sequence[Term]]] = {}
+        self._pods: MultiMap[IndexKey, str] = MultiMap()
+        self._sources: MultiMap[IndexKey, SourceKey] = MultiMap()
+        self._indexed: dict[SourceKey, tuple[Sequence[Selector], Sequence[IndexKey]]] = {}
 
     def add_pod(self, pod: Pod) -> None:
-        for term in _shelves(pod):
-            self._pods.add(term, pod.uid)
+        for index_key in _stored_keys(pod):
+            self._pods.add(index_key, pod.uid)
 
     def remove_pod(self, pod: Pod) -> None:
-        for term in _shelves(pod):
-            self._pods.discard(term, pod.uid)
+        for index_key in _stored_keys(pod):
+            self._pods.discard(index_key, pod.uid)
 
     def set_selectors(self, key: SourceKey, selectors: Sequence[Selector]) -> None:
         """Make the source select every pod that any of these selectors matches."""
-        for term in self._filed.pop(key, ((), ()))[1]:
-            self._sources.discard(term, key)
-        terms = [term for each in selectors for term in self._rarest(key.namespace, each)]
-        for term in terms:
-            self._sources.add(term, key)
+        for index_key in self._indexed.pop(key, ((), ()))[1]:
+            self._sources.discard(index_key, key)
+        index_keys = [
+            index_key for each in selectors for index_key in self._rarest(key.namespace, each)
+        ]
+        for index_key in index_keys:
+            self._sources.add(index_key, key)
         if selectors:
-            self._filed[key] = selectors, terms
+            self._indexed[key] = selectors, index_keys
 
     def selectors(self, key: SourceKey) -> Sequence[Selector]:
-        return self._filed[key][0] if key in self._filed else ()
+        return self._indexed[key][0] if key in self._indexed else ()
 
     def selects(self, key: SourceKey, pod: Pod) -> bool:
         return any(selector.matches(pod.labels) for selector in self.selectors(key))
 
     def sources_selecting(self, pod: Pod) -> set[SourceKey]:
-        return {k for term in _terms(pod) for k in self._sources[term] if self.selects(k, pod)}
+        return {
+            k
+            for index_key in _matching_keys(pod)
+            for k in self._sources[index_key]
+            if self.selects(k, pod)
+        }
 
     def pods_in(self, namespace: str) -> Iterable[str]:
         return self._pods[(namespace,)]
 
     def candidate_pods(self, key: SourceKey) -> Iterable[str]:
-        terms = self._filed[key][1] if key in self._filed else ()
-        return (uid for term in terms for uid in self._candidates(term))
+        index_keys = self._indexed[key][1] if key in self._indexed else ()
+        return (uid for index_key in index_keys for uid in self._candidates(index_key))
 
-    def _candidates(self, term: Term) -> Set[str]:
-        return self._pods[term[:1] if len(term) == 2 else term]
+    def _candidates(self, index_key: IndexKey) -> Set[str]:
+        return self._pods[index_key[:1] if len(index_key) == 2 else index_key]
 
-    def _rarest(self, namespace: str, selector: Selector) -> list[Term]:
+    def _rarest(self, namespace: str, selector: Selector) -> list[IndexKey]:
         """Return the index keys of the selector's least crowded requirement.
 
         That avoids filing it under a label which every selector shares.
         """
         return min(
             _alternatives(namespace, selector),
-            key=lambda terms: sum(len(self._sources[t]) + len(self._candidates(t)) for t in terms),
+            key=lambda index_keys: sum(
+                len(self._sources[t]) + len(self._candidates(t)) for t in index_keys
+            ),
         )
 
 
-def _shelves(pod: Pod) -> Iterator[Term]:
+def _stored_keys(pod: Pod) -> Iterator[IndexKey]:
     """Yield the index keys under which a pod is stored.
 
     Bare label keys are left out: few selectors ask for one, and most pods of a namespace have the
@@ -81,16 +90,16 @@ def _shelves(pod: Pod) -> Iterator[Term]:
         yield pod.namespace, key, value
 
 
-def _terms(pod: Pod) -> Iterator[Term]:
+def _matching_keys(pod: Pod) -> Iterator[IndexKey]:
     """Yield every index key that is true of a pod."""
-    yield from _shelves(pod)
+    yield from _stored_keys(pod)
     for key in pod.labels:
         yield pod.namespace, key
 
 
-def _alternatives(namespace: str, selector: Selector) -> list[list[Term]]:
+def _alternatives(namespace: str, selector: Selector) -> list[list[IndexKey]]:
     """Return lists of index keys, such that a matching pod has exactly one key of each list."""
-    alternatives: list[list[Term]] = [
+    alternatives: list[list[IndexKey]] = [
         [(namespace, each.key)]
         if each.values is None
         else [(namespace, each.key, value) for value in each.values]

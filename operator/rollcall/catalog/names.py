@@ -30,9 +30,9 @@ class Names:
         """Return why a source lacks a name or a port that it asks for."""
         if key not in self._asked:
             return []
-        source, claims, objections = self._asked[key]
+        source, claims, denials = self._asked[key]
         lost = (_held(each, self._outranked[each]) for each in claims if each in self._outranked)
-        return [*objections, *lost, *_faults(source)]
+        return [*denials, *lost, *_faults(source)]
 
     def _on_entry(self, key: SourceKey) -> None:
         entry = self._catalog.entries.get(key)
@@ -51,9 +51,9 @@ class Names:
         for claim in new:
             self._families.add(self.rules.family(claim.name), claim)
         for family in {self.rules.family(claim.name) for claim in set(old) ^ set(new)}:
-            self._settle(family)
+            self._arbitrate(family)
 
-    def _settle(self, family: str) -> None:
+    def _arbitrate(self, family: str) -> None:
         """Grant the claims of one family in order of precedence, and announce what changed."""
         winners: list[NameClaim] = []
         for claim in sorted(self._families[family]):

@@ -22,10 +22,10 @@ class Shards:
         cluster: str,
         peers: Iterable[str] = (),
         import_ranges: Sequence[Network] = (),
-        export_obstacle: Problem | None = None,
+        exports_disabled_reason: Problem | None = None,
     ) -> None:
         self._catalog = catalog
-        self.exports = Exports(catalog, cluster, export_obstacle)
+        self.exports = Exports(catalog, cluster, exports_disabled_reason)
         self.cluster_set = ClusterSet(self.exports, peers)
         self.imports = Imports(catalog, import_ranges or ANYWHERE)
         self.changed: Signal[SourceKey] = Signal()
@@ -34,15 +34,15 @@ class Shards:
         """With a source whose reports may have changed."""
         self.imports.changed.subscribe(self._on_change)
         self.cluster_set.changed.subscribe(self._on_change)
-        self.cluster_set.all_heard.subscribe(self._on_all_heard)
+        self.cluster_set.peers_synced.subscribe(self._on_peers_synced)
 
     def merged(self, key: SourceKey) -> Merged | None:
         return (self.imports if key.kind == IMPORT else self.cluster_set).merged(key)
 
-    def doubt(self, key: SourceKey) -> Problem | None:
+    def unknown_reason(self, key: SourceKey) -> Problem | None:
         """Return why `merged` may lack some backends. Its reason is Pending if that will pass."""
-        if key.kind == CLUSTER_SET and self.cluster_set.unheard:
-            peers = some_of(sorted(self.cluster_set.unheard))
+        if key.kind == CLUSTER_SET and self.cluster_set.pending_peers:
+            peers = some_of(sorted(self.cluster_set.pending_peers))
             return Problem("Pending", f"Waiting to hear from {peers}.")
         if key in self.imports.unknown:
             polled = self.imports.polled(key)
@@ -54,7 +54,7 @@ class Shards:
         for source in [key] if key.kind == IMPORT else self._exporters(key):
             self.reported.emit(source)
 
-    def _on_all_heard(self, _: None) -> None:
+    def _on_peers_synced(self, _: None) -> None:
         for source in self.exports.marked():
             self.reported.emit(source)
 

@@ -72,7 +72,7 @@ class Snapshots:
         self._outdated: Signal[None] = Signal()
         self._published: Signal[Iterable[SourceKey]] = Signal()
         self._entries: dict[SourceKey, Publication] = {}
-        self._unremembered: dict[SourceKey, list[str]] = {}
+        self._members_unknown: dict[SourceKey, list[str]] = {}
         self._dirty = set(catalog.entries)
         self.entries = MappingProxyType(self._entries)
         for signal in (
@@ -82,7 +82,7 @@ class Snapshots:
             names.changed,
         ):
             signal.subscribe(self._touch)
-        state.shards.cluster_set.all_heard.subscribe(self._outdated.emit)
+        state.shards.cluster_set.peers_synced.subscribe(self._outdated.emit)
 
     def publish(self) -> Snapshot:
         """Rebuild the entries that have changed, and return them as the next snapshot."""
@@ -129,9 +129,9 @@ class Snapshots:
             return self._entries.get(key)
 
     def _build(self, key: SourceKey) -> Publication | None:
-        if key.is_outside:
-            return self._build_outside(key)
-        self._unremembered.pop(key, None)
+        if key.is_external:
+            return self._build_external(key)
+        self._members_unknown.pop(key, None)
         if not (granted := self._names.granted(key)):
             return None
         entry = self._catalog.entries[key]
@@ -142,14 +142,14 @@ class Snapshots:
         pods = ready_pods(source, contract, self._catalog.members_of(key)) if direct else ()
         backends = dict.fromkeys(direct, in_order(pods))
         if not service and self._catalog.members_unknown(key):
-            self._unremembered[key] = [claim.name for claim in granted if not claim.shared]
+            self._members_unknown[key] = [claim.name for claim in granted if not claim.shared]
         if own and service and self._has_backends(service):
             backends[own] = in_order(self._behind(service, contract, entry))
         if service:
             return Publication(contract, own, service.cluster_ips, service.external_name, backends)
         return Publication(contract, own, (), None, backends)
 
-    def _build_outside(self, key: SourceKey) -> Publication | None:
+    def _build_external(self, key: SourceKey) -> Publication | None:
         name, merged = self._names.rules.own_name(key), self._shards.merged(key)
         if not (name and merged):
             return None
@@ -160,8 +160,8 @@ class Snapshots:
     def _unknown(self) -> Unknown:
         names = filter(None, map(self._names.rules.own_name, self._shards.imports.unknown))
         return Unknown(
-            frozenset(names).union(*self._unremembered.values()),
-            (CLUSTER_SET_ZONE,) if self._shards.cluster_set.unheard else (),
+            frozenset(names).union(*self._members_unknown.values()),
+            (CLUSTER_SET_ZONE,) if self._shards.cluster_set.pending_peers else (),
         )
 
     def _has_backends(self, service: Service) -> bool:

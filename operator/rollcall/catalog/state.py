@@ -19,5 +19,5 @@ class ClusterState:
             cluster_name,
             (peer.name for peer in settings.peer),
             settings.import_cidr,
-            settings.export_obstacle,
+            settings.exports_disabled_reason,
         )

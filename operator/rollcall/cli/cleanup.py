@@ -45,10 +45,10 @@ def cleanup(
             "needs a UID, and excludes --keep-instances", param_hint="--cluster-uid"
         )
     else:
-        asyncio.run(_bury(cluster_uid.strip(), yes))
+        asyncio.run(_cleanup_dead_cluster(cluster_uid.strip(), yes))
 
 
-async def _bury(cluster_uid: str, yes: bool) -> None:
+async def _cleanup_dead_cluster(cluster_uid: str, yes: bool) -> None:
     from rollcall.diagnose.cleanup import plan_for_dead_cluster
     from rollcall.diagnose.cloudmap import cloud_map_of
 

@@ -16,7 +16,7 @@ from rollcall.model.sources import Source
 from rollcall.publish.cloudmap.attributes import CLUSTER_UID
 from rollcall.publish.conditions import PASSING_REASONS
 
-Verdict = tuple[Literal["ok", "warning", "failed"], str]
+CheckResult = tuple[Literal["ok", "warning", "failed"], str]
 
 
 class Finding(NamedTuple):
@@ -48,14 +48,14 @@ async def examine(kube: Kube, namespace: str | None) -> list[Finding]:
     return findings
 
 
-async def _attempt(name: str, check: Awaitable[Verdict]) -> Finding:
+async def _attempt(name: str, check: Awaitable[CheckResult]) -> Finding:
     try:
         return Finding(name, *await check)
     except RollcallError as error:
         return Finding(name, "warning", f"Could not be checked. {error}")
 
 
-def _operator(operator: Operator) -> Verdict:
+def _operator(operator: Operator) -> CheckResult:
     home = operator.installation.state_namespace
     if operator.leader:
         return "ok", f"{operator.leader} leads, in {home}."
@@ -68,7 +68,7 @@ def _operator(operator: Operator) -> Verdict:
     return "failed", "Rollcall has never run here. Install the Helm chart, or read its pods' logs."
 
 
-async def _crds(kube: Kube, operator: Operator) -> Verdict:
+async def _crds(kube: Kube, operator: Operator) -> CheckResult:
     apis = [kind.api for kind in operator.settings.source_kinds]
     apis += [output.owns.api for output in operator.settings.outputs if output.owns]
     for kind in (api for api in apis if api.is_ours):
@@ -78,7 +78,7 @@ async def _crds(kube: Kube, operator: Operator) -> Verdict:
     return "ok", "Installed."
 
 
-async def _rbac(kube: Kube, operator: Operator) -> Verdict:
+async def _rbac(kube: Kube, operator: Operator) -> CheckResult:
     user, missing = await missing_permissions(kube, operator)
     who = user or "No chart is installed; your own account"
     if missing:
@@ -90,7 +90,7 @@ async def _rbac(kube: Kube, operator: Operator) -> Verdict:
     return "ok", f"{who} has what it needs."
 
 
-async def _webhooks(kube: Kube) -> Verdict:
+async def _webhooks(kube: Kube) -> CheckResult:
     if not (found := await leftovers.webhooks(kube)):
         return "ok", "None."
     if await leftovers.controller_is_live(kube):
@@ -101,7 +101,7 @@ async def _webhooks(kube: Kube) -> Verdict:
     )
 
 
-async def _finalizers(kube: Kube, operator: Operator) -> Verdict:
+async def _finalizers(kube: Kube, operator: Operator) -> CheckResult:
     found = await leftovers.unattended_finalizers(kube, serving=operator.settings.app_mesh)
     if not found or await leftovers.controller_is_live(kube):
         return "ok", "None is unattended."
@@ -111,7 +111,7 @@ async def _finalizers(kube: Kube, operator: Operator) -> Verdict:
     )
 
 
-def _sources(survey: Survey) -> Verdict:
+def _sources(survey: Survey) -> CheckResult:
     """Report the sources of any kind that are in trouble.
 
     These are the operator's own findings, made with its credentials and not ours.
@@ -134,7 +134,7 @@ def _fault_of(survey: Survey, source: Source) -> str | None:
     return None
 
 
-def _gates(survey: Survey) -> Verdict:
+def _gates(survey: Survey) -> CheckResult:
     ungated = [
         str(entry.source.key)
         for entry in survey.sources()
@@ -165,10 +165,12 @@ async def _aws(survey: Survey) -> AsyncIterator[Finding]:
     yield Finding(
         "Cloud Map access", "failed" if problems else "ok", problems[0] if problems else readable
     )
-    yield Finding("Other clusters", *_strangers(compared, survey.operator.installation.cluster_uid))
+    yield Finding(
+        "Other clusters", *_other_clusters(compared, survey.operator.installation.cluster_uid)
+    )
 
 
-def _strangers(compared: list[Comparison], ours: str) -> Verdict:
+def _other_clusters(compared: list[Comparison], ours: str) -> CheckResult:
     """Report the other clusters that have instances in our services."""
     marks = Counter(
         found.get(CLUSTER_UID, ours) for each in compared for found in each.instances.values()

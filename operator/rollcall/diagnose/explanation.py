@@ -104,10 +104,10 @@ async def _in_cloud_map(survey: Survey, pod: Pod, entries: list[Entry]) -> list[
             compared = await compare(survey, cloud_map, {source.key for source in asking})
     except RollcallError as error:
         return [*refused, _Place("", None, str(error))]
-    return [*refused, *(_Place(str(c.target), *_standing(pod, c)) for c in compared)]
+    return [*refused, *(_Place(str(c.target), *_registration(pod, c)) for c in compared)]
 
 
-def _standing(pod: Pod, found: Comparison) -> tuple[bool | None, str]:
+def _registration(pod: Pod, found: Comparison) -> tuple[bool | None, str]:
     ip = pod.ips[0]
     if found.problem:
         return False if found.problem.reason == "NamespaceNotFound" else None, found.problem.message

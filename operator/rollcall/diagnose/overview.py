@@ -89,7 +89,7 @@ def _source(survey: Survey, entry: Entry) -> Body:
         **source.key._asdict(),
         "readyPods": pods(PodState.REGISTRABLE),
         "notReadyPods": pods(PodState.UNREADY, PodState.NODE_LOST),
-        "outsideBackends": [f"{b.kind}/{b.name}" for b in source.backends if b.is_outside],
+        "outsideBackends": [f"{b.kind}/{b.name}" for b in source.backends if b.is_external],
         "outputs": output_states(survey, source),
         "problem": problem.message if problem else None,
     }

@@ -34,7 +34,7 @@ _OBJECT_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 _MOST_BACKENDS = 64
 
 
-class _Reading(NamedTuple, Generic[T]):
+class _Parsed(NamedTuple, Generic[T]):
     """The result of parsing one group of annotations."""
 
     value: T | None
@@ -85,19 +85,19 @@ def _read(
     written: Annotations,
     last_valid: Annotations,
     parse: Callable[[Annotations], T],
-) -> _Reading[T]:
+) -> _Parsed[T]:
     """Parse one group of annotations, or its last valid version if it has a mistake.
 
     The first of `keys` turns the group on. Without it, the others mean nothing.
     """
     group = {key: written[key] for key in keys if key in written}
     if keys[0] not in group:
-        return _Reading(None, {}, None)
+        return _Parsed(None, {}, None)
     try:
-        return _Reading(parse(group), group, None)
+        return _Parsed(parse(group), group, None)
     except RollcallError as error:
         kept = {key: last_valid[key] for key in keys if key in last_valid}
-        return _Reading(
+        return _Parsed(
             _read(keys, kept, {}, parse).value, kept, invalid_annotation(str(error)).problem
         )
 
@@ -144,8 +144,8 @@ def _target(text: str, service: Service) -> Target:
     return Target(parts[0], parts[1] if len(parts) == 2 else service.key.name)
 
 
-def _last_port(reading: _Reading[CloudMapSpec]) -> Annotations:
-    port = reading.value.port if reading.value and "cloud-map-port" in reading.accepted else None
+def _last_port(parsed: _Parsed[CloudMapSpec]) -> Annotations:
+    port = parsed.value.port if parsed.value and "cloud-map-port" in parsed.accepted else None
     return {_LAST_PORT: f"{port.port}/{port.protocol}"} if port else {}
 
 

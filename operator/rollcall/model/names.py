@@ -33,9 +33,9 @@ class NameClaim(NamedTuple):
         if self.name == other.name:
             return not (self.key == other.key or (self.shared and other.shared))
         nested = is_under(self.name, other.name) or is_under(other.name, self.name)
-        # Each pod has a name under its source's, which a stranger must not be able to answer for.
-        strangers = self.key.namespace != other.key.namespace or not self.extra
-        return nested and strangers and not (self.shared and other.shared)
+        # Each pod has a name under its source's, which another must not be able to answer for.
+        protected = self.key.namespace != other.key.namespace or not self.extra
+        return nested and protected and not (self.shared and other.shared)
 
 
 class NameRules(NamedTuple):
@@ -60,12 +60,12 @@ class NameRules(NamedTuple):
             yield claim(own, extra=False)
         for hostname in source.hostnames:
             forbidden = hostname_denied_reason(self.allow, source.key.namespace, hostname)
-            yield self._objection(source.key, hostname) or forbidden or claim(hostname)
+            yield self._zone_problem(source.key, hostname) or forbidden or claim(hostname)
         if spec := source.cloud_map:
             name = f"{spec.target.service}.{spec.target.namespace}".lower()
             if self.zone_of(name) and is_name(name):
-                objection = denied_reason(self.allow, source.key.namespace, spec.target)
-                yield objection or self._objection(source.key, name) or claim(name, shared=True)
+                forbidden = denied_reason(self.allow, source.key.namespace, spec.target)
+                yield forbidden or self._zone_problem(source.key, name) or claim(name, shared=True)
 
     def zone_of(self, name: str) -> str | None:
         return max((zone for zone in self.zones if is_under(name, zone)), key=len, default=None)
@@ -78,7 +78,7 @@ class NameRules(NamedTuple):
             zone, depth = min((z for z in self.zones if is_under(name, z)), key=len), 1
         return ".".join(name.split(".")[-(zone.count(".") + 1 + depth) :])
 
-    def _objection(self, key: SourceKey, name: str) -> Problem | None:
+    def _zone_problem(self, key: SourceKey, name: str) -> Problem | None:
         if self.zone_of(name) is None or name.endswith(".arpa") or name in self.zones:
             return refused(name, "it is not inside a zone that --dns-zone names")
         if is_under(f"x.{name}", CLUSTER_SET_ZONE):

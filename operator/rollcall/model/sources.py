@@ -34,7 +34,7 @@ class SourceKey(NamedTuple):
         return cls(kind, namespace, name)
 
     @property
-    def is_outside(self) -> bool:
+    def is_external(self) -> bool:
         """Whether its endpoints are something other than pods of this cluster."""
         return self.kind in (IMPORT, CLUSTER_SET)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from rollcall.catalog.imports import Polled
+from rollcall.catalog.imports import PollResult
 from rollcall.catalog.names import Names
 from rollcall.catalog.state import ClusterState
 from rollcall.catalog.status import Condition, Reporter
@@ -43,8 +43,8 @@ def on_names(names: Names, key: SourceKey) -> Condition | None:
 def on_export(state: ClusterState, key: SourceKey) -> Condition | None:
     if not state.shards.exports.is_marked(key):
         return None
-    if refusal := state.shards.exports.refusal(key):
-        return Condition(conditions.EXPORTED, False, *refusal)
+    if denied := state.shards.exports.denied_reason(key):
+        return Condition(conditions.EXPORTED, False, *denied)
     return Condition(conditions.EXPORTED, True, "Synced", "It is offered to peers.")
 
 
@@ -52,8 +52,8 @@ def on_merge(state: ClusterState, key: SourceKey) -> Condition | None:
     report = partial(Condition, conditions.EXPORT_MERGED)
     if (export := state.shards.exports.get(key)) is None:
         return None
-    if doubt := state.shards.doubt(set_key(key)):
-        return report(None, *doubt)
+    if unknown := state.shards.unknown_reason(set_key(key)):
+        return report(None, *unknown)
     shards = state.shards.cluster_set.shards(set_key(key))
     own, owner = next(each for each in shards if each.export is export), owner_of(shards)
     if own.ports != owner.ports:
@@ -86,7 +86,7 @@ def on_import(state: ClusterState, key: SourceKey) -> Condition | None:
     return report(True, "Synced", f"{count_of(ready, 'instance')}.{left_out}", counts)
 
 
-def _as_stale(problem: Problem, polled: Polled, kept: int) -> Problem:
+def _as_stale(problem: Problem, polled: PollResult, kept: int) -> Problem:
     what = count_of(kept, "instance")
     if polled.origin and polled.origin != polled.query:
         what += f", which an earlier spec found in {polled.origin.target}"

@@ -15,8 +15,8 @@ from rollcall.runtime import metrics
 from rollcall.runtime.pacing import backoff, now
 from rollcall.runtime.queue import WorkQueue
 
-_PATIENCE = 0.7
-_DEFERENCE = 0.02  # the writes that move traffic go first
+_FIRST_STATUS_DELAY = 0.7
+_WRITE_DELAY = 0.02  # the writes that move traffic go first
 
 
 class StatusPublisher:
@@ -32,7 +32,7 @@ class StatusPublisher:
         self._finalizer_timeout = finalizer_timeout
         self._queue = WorkQueue("status", self._reconcile, workers=8, min_interval=1.0)
         self._deferred: set[SourceKey] = set()
-        self._first_look: dict[SourceKey, float] = {}
+        self._first_seen: dict[SourceKey, float] = {}
         self._conflicts: dict[SourceKey, int] = {}  # how many in a row
         self._counted: dict[SourceKey, tuple[str, str]] = {}
         self._written: dict[SourceKey, Stored] = {}  # until the watch has caught up with it
@@ -52,7 +52,7 @@ class StatusPublisher:
 
     def _add_soon(self, key: SourceKey) -> None:
         if not self._deferred:
-            asyncio.get_running_loop().call_later(_DEFERENCE, self._add_deferred)
+            asyncio.get_running_loop().call_later(_WRITE_DELAY, self._add_deferred)
         self._deferred.add(key)
 
     def _add_deferred(self) -> None:
@@ -65,8 +65,8 @@ class StatusPublisher:
         conflicts = self._conflicts.pop(key, 0)
         try:
             if entry and (finalizer := kind_of(key).finalizer):
-                await self._keep_finalizers(entry.source, finalizer)
-            return await self._keep_status(key)
+                await self._sync_finalizers(entry.source, finalizer)
+            return await self._sync_status(key)
         except KubeError as error:
             if error.status != 409:
                 raise
@@ -77,7 +77,7 @@ class StatusPublisher:
             # A repeat counts as a write, so that pod churn cannot outrun the queue's interval.
             return conflicts > 0
 
-    async def _keep_finalizers(self, source: Source, ours: str) -> None:
+    async def _sync_finalizers(self, source: Source, ours: str) -> None:
         """Hold the source while an output has something to remove, and release it after that."""
         stored = self._stored(source)
         waiting = [report for report in self._statuses.read(source.key) if report.needs_finalizer]
@@ -85,12 +85,14 @@ class StatusPublisher:
         finalizers = _finalizers_for(source, stored, ours, needed=bool(waiting) and not timed_out)
         if tuple(finalizers) == stored.finalizers:
             return
-        written = await self._set(source, stored, finalizers)
+        written = await self._write_finalizers(source, stored, finalizers)
         if written and timed_out:
             message = f"Deleted before its cleanup ended, which goes on. {waiting[0].message}"
             await self._events.post(source, "FinalizerTimedOut", message, warning=True)
 
-    async def _set(self, source: Source, stored: Stored, finalizers: list[str]) -> bool:
+    async def _write_finalizers(
+        self, source: Source, stored: Stored, finalizers: list[str]
+    ) -> bool:
         try:
             await self._patch(source, stored, metadata={"finalizers": finalizers})
         except KubeError as error:
@@ -110,10 +112,10 @@ class StatusPublisher:
             self._queue.add_after(source.key, remaining)
         return remaining <= 0
 
-    async def _keep_status(self, key: SourceKey) -> bool:
+    async def _sync_status(self, key: SourceKey) -> bool:
         if (entry := self._catalog.entries.get(key)) is None:
             self._written.pop(key, None)
-            self._first_look.pop(key, None)
+            self._first_seen.pop(key, None)
             self._count(key, None)
             return False
         source, stored = entry.source, self._stored(entry.source)
@@ -123,7 +125,7 @@ class StatusPublisher:
         self._count(key, conditions.summary_of(source, status))
         if status == stored.status or self._may_wait(source, stored.status, status):
             return False
-        self._first_look.pop(key, None)
+        self._first_seen.pop(key, None)
         cleared = dict.fromkeys(stored.status.keys() - status.keys())
         await self._patch(source, stored, "/status", status={**status, **cleared})
         if news := conditions.transition(source, stored.status, status):
@@ -142,7 +144,7 @@ class StatusPublisher:
             return False
         if not new or new["status"] == "True" or new["reason"] not in conditions.PASSING_REASONS:
             return False
-        remaining = self._first_look.setdefault(source.key, now()) + _PATIENCE - now()
+        remaining = self._first_seen.setdefault(source.key, now()) + _FIRST_STATUS_DELAY - now()
         if remaining > 0:
             self._queue.add_after(source.key, remaining)
         return remaining > 0

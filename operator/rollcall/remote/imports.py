@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Awaitable, Callable, Mapping
 from typing import NoReturn
 
-from rollcall.catalog.imports import Imports, Polled
+from rollcall.catalog.imports import Imports, PollResult
 from rollcall.clients.aws import Aws, AwsError
 from rollcall.clients.cloudmap import CloudMap
 from rollcall.clients.directory import Directory
@@ -21,7 +21,7 @@ from rollcall.runtime.settings import Settings
 _DISABLED = Problem(
     "Disabled", "Rollcall runs with --no-cloud-map (cloudMap.enabled in the chart)."
 )
-_FIRST_POLLS = 10.0
+_FIRST_POLLS_TIMEOUT = 10.0
 
 
 class Importer:
@@ -32,7 +32,7 @@ class Importer:
 
     def __init__(self, imports: Imports, settings: Settings, region: str | None) -> None:
         self.ready = True
-        self.reporters: Mapping[str, Callable[[Mapping[str, str]], object]] = {}
+        self.admin_routes: Mapping[str, Callable[[Mapping[str, str]], object]] = {}
         self._imports = imports
         self._settings = settings
         self._aws = Aws(region or "", settings.rates)
@@ -53,7 +53,7 @@ class Importer:
     async def first_polls(self) -> None:
         """Return once each import has been tried, or AWS has been given long enough."""
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_FIRST_POLLS):
+            async with asyncio.timeout(_FIRST_POLLS_TIMEOUT):
                 while not all(map(self._imports.polled, self._asked)):
                     self._polled.clear()
                     await self._polled.wait()
@@ -72,19 +72,21 @@ class Importer:
         try:
             polled = await self._ask(key.namespace, query)
         except RollcallError as error:
-            polled = Polled(query, None, error.problem)
+            polled = PollResult(query, None, error.problem)
         if query == self._asked.get(key):
             self._imports.record(key, polled)
         self._queue.add_after(key, jittered(self._settings.import_interval))
         return False
 
-    async def _ask(self, home: str, query: Query) -> Polled:
+    async def _ask(self, home_namespace: str, query: Query) -> PollResult:
         """Poll once. Raises RollcallError if the instances are unknown, as opposed to none."""
         target = query.target
         if not self._settings.cloud_map:
             raise RollcallError(*_DISABLED)
-        if forbidden := denied_reason(self._settings.cloud_map_allow, home, target, "import from"):
-            return Polled(query, {}, forbidden)
+        if forbidden := denied_reason(
+            self._settings.cloud_map_allow, home_namespace, target, "import from"
+        ):
+            return PollResult(query, {}, forbidden)
         # A namespace also seems to be gone when the credentials are another account's.
         if (namespace := await self._directory.namespace(target.namespace, None)) is None:
             cause = f"There is no Cloud Map namespace {target.namespace} in {self._aws.region}."
@@ -96,10 +98,10 @@ class Importer:
         except AwsError as error:
             if error.code != "ServiceNotFound":
                 raise
-            return Polled(
+            return PollResult(
                 query, {}, Problem(error.code, f"There is no Cloud Map service {target}.")
             )
-        return Polled(query, found, None)
+        return PollResult(query, found, None)
 
     def _stale(self) -> int:
         polls = filter(None, map(self._imports.polled, self._asked))

@@ -14,14 +14,14 @@ from rollcall.wire.peering_pb2 import Heartbeat
 
 log = logging.getLogger(__name__)
 
-Standing = Literal["Unknown", "Live", "Stale", "Draining", "Expired"]
+PeerState = Literal["Unknown", "Live", "Stale", "Draining", "Expired"]
 
 
 class PeerLease:
     """Applies a peer's messages to the cluster set, and withdraws them when they stop."""
 
     def __init__(self, origin: Origin, duration: float, cluster_set: ClusterSet) -> None:
-        self.standing: Standing = "Unknown"
+        self.state: PeerState = "Unknown"
         self.published: Mapping[SourceKey, Export] = {}
         self._origin = origin
         self._duration = duration
@@ -34,7 +34,7 @@ class PeerLease:
     def remaining(self) -> float:
         return max(self._renewed + self._duration - now(), 0)
 
-    def take(self, message: Message, *, whole: bool) -> None:
+    def apply(self, message: Message, *, whole: bool) -> None:
         """Apply one message, and renew the lease.
 
         `whole` is for the first message of a stream. Raises RollcallError, having changed nothing.
@@ -55,14 +55,14 @@ class PeerLease:
         elif current:
             self._publish("Live")
         # And so is what was published before this process started.
-        elif self.standing != "Unknown" or now() - self._began >= self._duration:
+        elif self.state != "Unknown" or now() - self._began >= self._duration:
             self._publish("Stale")
 
     def expire(self) -> None:
         self._publish("Expired")
 
     def _is_held(self) -> bool:
-        return self.standing not in ("Unknown", "Expired")
+        return self.state not in ("Unknown", "Expired")
 
     def _check_sender(self, beat: Heartbeat) -> None:
         name = self._origin.cluster
@@ -72,15 +72,15 @@ class PeerLease:
         if self._is_held() and beat.cluster_uid != self._last.cluster_uid:
             raise RollcallError("WrongCluster", f"A second cluster answers to the name {name}.")
 
-    def _publish(self, standing: Standing) -> None:
-        old, new = self.published, {} if standing == "Expired" else self._exports
+    def _publish(self, state: PeerState) -> None:
+        old, new = self.published, {} if state == "Expired" else self._exports
         # A draining peer's contracts stay, or clusters would differ on who owns a name.
-        if standing == "Draining":
+        if state == "Draining":
             new = {key: export._replace(backends=()) for key, export in new.items()}
         changed = {key: new.get(key) for key in {*old, *new} if old.get(key) is not new.get(key)}
         self.published = new
         self._cluster_set.update(self._origin.cluster, changed)
-        if standing != self.standing:
-            level = logging.WARNING if standing in ("Stale", "Expired") else logging.INFO
-            log.log(level, "The peer %s is %s.", self._origin.cluster, standing.lower())
-            self.standing = standing
+        if state != self.state:
+            level = logging.WARNING if state in ("Stale", "Expired") else logging.INFO
+            log.log(level, "The peer %s is %s.", self._origin.cluster, state.lower())
+            self.state = state

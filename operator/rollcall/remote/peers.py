@@ -44,7 +44,7 @@ class Peers:
         """Raises RollcallError if the flags do not fit together."""
         _check(settings, cluster_name)
         self.ready = True  # two clusters that each waited for the other would never start
-        self.reporters = {"/peers": self._describe}
+        self.admin_routes = {"/peers": self._describe}
         files = settings.tls_files if settings.has_mutual_tls else None
         certificates = Certificates(*files, metrics.count_tls_reload) if files else None
         node = f"{cluster_name}/{socket.gethostname()}"
@@ -54,7 +54,7 @@ class Peers:
         async with asyncio.TaskGroup() as tasks:
             for link in self._links:
                 tasks.create_task(link.subscribe())
-                tasks.create_task(link.time())
+                tasks.create_task(link.expire_when_silent())
 
     def _describe(self, _: Mapping[str, str]) -> list[Body]:
         return [link.describe() for link in self._links]
@@ -76,16 +76,16 @@ class _Link:
         self._peer = peer
         self._node = node
         self._certificates = certificates
-        self._patience = max(settings.peer_lease / 3, peering.HEARTBEAT_PERIOD * 2)
+        self._timeout = max(settings.peer_lease / 3, peering.HEARTBEAT_PERIOD * 2)
         self._failures = 0
-        self._trouble: str | None = None
+        self._last_error: str | None = None
         metrics.PEER_LEASE.labels(peer.name).set_function(lambda: lease.remaining)
-        metrics.PEER_STALE.labels(peer.name).set_function(lambda: lease.standing == "Stale")
+        metrics.PEER_STALE.labels(peer.name).set_function(lambda: lease.state == "Stale")
         metrics.PEER_ENDPOINTS.labels(peer.name).set_function(self._endpoints)
         for reason in _REFUSALS:
             metrics.PEER_REFUSALS.labels(peer.name, reason)
 
-    async def time(self) -> NoReturn:
+    async def expire_when_silent(self) -> NoReturn:
         while True:
             await asyncio.sleep(self._lease.remaining or peering.HEARTBEAT_PERIOD)
             if not self._lease.remaining:
@@ -95,30 +95,30 @@ class _Link:
         while True:
             try:
                 async with self._channel() as channel:
-                    trouble = await self._listen(channel)
+                    failure = await self._listen(channel)
             except RollcallError as error:
                 metrics.PEER_REFUSALS.labels(self._peer.name, error.problem.reason).inc()
-                trouble = f"Its message is refused. {error}"
+                failure = f"Its message is refused. {error}"
             except (TimeoutError, asyncio.InvalidStateError):
-                trouble = "It has stopped answering."
+                failure = "It has stopped answering."
             except grpc.aio.AioRpcError as error:
-                trouble = f"Cannot subscribe: {(error.details() or error.code().name)[:500]}"
-            if trouble != self._trouble:
-                log.warning("The peer %s at %s: %r", self._peer.name, self._peer.address, trouble)
-            self._trouble, self._failures = trouble, self._failures + 1
+                failure = f"Cannot subscribe: {(error.details() or error.code().name)[:500]}"
+            if failure != self._last_error:
+                log.warning("The peer %s at %s: %r", self._peer.name, self._peer.address, failure)
+            self._last_error, self._failures = failure, self._failures + 1
             await asyncio.sleep(
-                backoff(self._failures, first=0.05, limit=min(self._patience / 4, 3))
+                backoff(self._failures, first=0.05, limit=min(self._timeout / 4, 3))
             )
 
     def describe(self) -> Body:
         return {
             "name": self._peer.name,
             "address": str(self._peer.address),
-            "state": self._lease.standing,
+            "state": self._lease.state,
             "leaseSeconds": round(self._lease.remaining),
             "exports": len(self._lease.published),
             "endpoints": self._endpoints(),
-            "problem": self._trouble,
+            "problem": self._last_error,
         }
 
     def _endpoints(self) -> int:
@@ -134,16 +134,16 @@ class _Link:
         request = DeltaDiscoveryRequest(node={"id": self._node}, type_url=peering.TYPE_URL)
         while data := await self._exchange(call, request.SerializeToString()):
             message = decode(data)
-            self._lease.take(message, whole=request.HasField("node"))
+            self._lease.apply(message, whole=request.HasField("node"))
             if message.heartbeat.view != Heartbeat.CURRENT:
                 return "Its replica cannot watch its cluster, so another is being looked for."
-            self._trouble, self._failures = None, 0
+            self._last_error, self._failures = None, 0
             request = DeltaDiscoveryRequest(type_url=peering.TYPE_URL, response_nonce=message.nonce)
         return "It has ended the stream."
 
     async def _exchange(self, call: Any, request: bytes) -> bytes | None:
         try:
-            async with asyncio.timeout(self._patience):
+            async with asyncio.timeout(self._timeout):
                 await call.write(request)
                 data = await call.read()
         except grpc.aio.AioRpcError as error:

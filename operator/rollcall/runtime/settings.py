@@ -230,7 +230,7 @@ class Settings:
 
     @property
     def serves_exports(self) -> bool:
-        return self.export_obstacle is None
+        return self.exports_disabled_reason is None
 
     @property
     def serves_names(self) -> bool:
@@ -251,7 +251,7 @@ class Settings:
         return bool(self.tls_files and self.xds_tls_ca)
 
     @property
-    def export_obstacle(self) -> Problem | None:
+    def exports_disabled_reason(self) -> Problem | None:
         if self.xds_listen and (self.xds_listen.is_loopback or self.has_mutual_tls):
             return None
         needs = "mutual TLS (xds.tlsSecret" if self.xds_listen else "--xds-listen (xds.listen"

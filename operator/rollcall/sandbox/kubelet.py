@@ -159,10 +159,12 @@ def _is_vanishing(pod: Body) -> bool:
 
 
 def _pod_ips(pod: Body, serial: int) -> list[str]:
-    wishes = (wish.strip() for wish in (instruction(pod, "ips") or "IPv4").split(","))
+    requests = (request.strip() for request in (instruction(pod, "ips") or "IPv4").split(","))
     return [
-        str(ipaddress.ip_address(_POOLS[wish.lower()]) + serial) if wish.lower() in _POOLS else wish
-        for wish in wishes
+        str(ipaddress.ip_address(_POOLS[request.lower()]) + serial)
+        if request.lower() in _POOLS
+        else request
+        for request in requests
     ]
 
 

@@ -59,18 +59,18 @@ def _conditions(pod: Body, phase: str, now: str, *, containers_ready: bool) -> l
     finished = {"Succeeded": "PodCompleted", "Failed": "PodFailed"}.get(phase)
     containers = finished or (None if containers_ready else "ContainersNotReady")
     gated = None if all(is_true(before.get(gate)) for gate in gates) else "ReadinessGatesNotReady"
-    obstacles = {
+    unmet = {
         "PodScheduled": None,
         "Initialized": None,
         "ContainersReady": containers,
         "Ready": containers or gated,
     }
-    ours = {kind: _condition(kind, why, before.get(kind), now) for kind, why in obstacles.items()}
+    ours = {kind: _condition(kind, why, before.get(kind), now) for kind, why in unmet.items()}
     return list((before | ours).values())
 
 
-def _condition(kind: str, obstacle: str | None, before: Body | None, now: str) -> Body:
-    status = "False" if obstacle else "True"
+def _condition(kind: str, reason: str | None, before: Body | None, now: str) -> Body:
+    status = "False" if reason else "True"
     same = before is not None and before["status"] == status
     moment = before.get("lastTransitionTime") if before and same else now
     condition = {
@@ -79,7 +79,7 @@ def _condition(kind: str, obstacle: str | None, before: Body | None, now: str) -
         "lastProbeTime": None,
         "lastTransitionTime": moment,
     }
-    return condition | ({"reason": obstacle} if obstacle else {})
+    return condition | ({"reason": reason} if reason else {})
 
 
 def _container(spec: Body, phase: str, start: str, ready: bool) -> Body:

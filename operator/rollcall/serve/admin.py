@@ -9,13 +9,13 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from rollcall.runtime.http import listening
 from rollcall.runtime.values import Address
 
-Reporter = Callable[[Mapping[str, str]], object]
+AdminRoute = Callable[[Mapping[str, str]], object]
 """From a request's query to what is sent as JSON."""
 
 
 @asynccontextmanager
 async def serve_admin(
-    address: Address, synced: Callable[[], bool], reporters: Mapping[str, Reporter]
+    address: Address, synced: Callable[[], bool], admin_routes: Mapping[str, AdminRoute]
 ) -> AsyncIterator[None]:
     async def healthz(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")
@@ -31,10 +31,10 @@ async def serve_admin(
         return web.Response(body=generate_latest(), headers=headers)
 
     async def report(request: web.Request) -> web.Response:
-        return web.json_response(reporters[request.path](request.query))
+        return web.json_response(admin_routes[request.path](request.query))
 
     app = web.Application()
-    app.add_routes(web.get(path, report) for path in reporters)
+    app.add_routes(web.get(path, report) for path in admin_routes)
     app.add_routes(web.get(f"/{each.__name__}", each) for each in (healthz, readyz, metrics))
     async with listening(app, address, "--admin-listen"):
         yield

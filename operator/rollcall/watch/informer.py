@@ -14,7 +14,7 @@ from rollcall.runtime.signals import Signal
 
 log = logging.getLogger(__name__)
 
-_TIME_TO_ASK = 0.002
+_NEXT_PAGE_DELAY = 0.002
 
 
 class WatchSpec(NamedTuple):
@@ -107,7 +107,7 @@ class Informer:
         """
         self.uids.add(body["metadata"]["uid"])
         if not self._page:
-            asyncio.get_running_loop().call_later(_TIME_TO_ASK, self._read_page)
+            asyncio.get_running_loop().call_later(_NEXT_PAGE_DELAY, self._read_page)
         self._page.append(body)
 
     def _read_page(self) -> None:
@@ -136,10 +136,10 @@ class Informer:
                 self.interrupt()
             await self._listed.wait()
 
-    def report(self, trouble: str | None) -> None:
+    def report(self, error: str | None) -> None:
         """Record why the watch is broken, or with None that it works."""
-        if trouble and not self.stale:
-            log.warning("Cannot watch %s; keeping what is known. %s", self.kind.plural, trouble)
-        elif self.stale and not trouble:
+        if error and not self.stale:
+            log.warning("Cannot watch %s; keeping what is known. %s", self.kind.plural, error)
+        elif self.stale and not error:
             log.info("Watching %s again.", self.kind.plural)
-        self.stale_since = (self.stale_since or time.monotonic()) if trouble else None
+        self.stale_since = (self.stale_since or time.monotonic()) if error else None

@@ -59,7 +59,9 @@ def exact_listings(informers: Iterable[Informer]) -> Iterator[None]:
         while True:
             began = now()
             try:
-                async for event in _swept(informer, _interruptible(informer, original(**kwargs))):
+                async for event in _list_then_watch(
+                    informer, _interruptible(informer, original(**kwargs))
+                ):
                     informer.expect(event)
                     yield event
             except _Interrupted:
@@ -77,7 +79,7 @@ def exact_listings(informers: Iterable[Informer]) -> Iterator[None]:
         watching.continuous_watch = original
 
 
-def overlook_abandoned_watches(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+def ignore_abandoned_watches(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
     """Handle the loop's exceptions, ignoring those of Kopf's abandoned generators.
 
     Kopf leaves a watch's nested generators open if it is stopped in the middle of an event. The
@@ -87,7 +89,7 @@ def overlook_abandoned_watches(loop: asyncio.AbstractEventLoop, context: dict[st
         loop.default_exception_handler(context)
 
 
-async def _swept(informer: Informer, stream: AsyncIterator[Any]) -> AsyncIterator[Body]:
+async def _list_then_watch(informer: Informer, stream: AsyncIterator[Any]) -> AsyncIterator[Body]:
     """Take in one listing, deleting whatever it lacks, and pass the watch after it on.
 
     Kopf would start a task for each listed object, which costs more than all that we do with it.

@@ -15,7 +15,7 @@ from rollcall.clients.kube import Kube, KubeError
 from rollcall.model.problems import RollcallError
 from rollcall.runtime import metrics
 from rollcall.watch.informer import Informer, WatchSpec
-from rollcall.watch.listings import NoMemories, exact_listings, overlook_abandoned_watches
+from rollcall.watch.listings import NoMemories, exact_listings, ignore_abandoned_watches
 from rollcall.watch.tuning import kopf_settings
 
 log = logging.getLogger(__name__)
@@ -102,7 +102,7 @@ class Watcher:
             try:
                 await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             finally:
-                asyncio.get_running_loop().set_exception_handler(overlook_abandoned_watches)
+                asyncio.get_running_loop().set_exception_handler(ignore_abandoned_watches)
                 for task in tasks:
                     task.cancel()
                 outcomes = await asyncio.gather(*tasks, return_exceptions=True)

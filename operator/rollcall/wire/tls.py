@@ -29,7 +29,7 @@ class Certificates:
         """`count` is told of each change, as "success" or "error"."""
         self._paths = chain, key, authorities
         self._count = count
-        self._complaint = ""
+        self._last_error = ""
         self.pems = self._validated(self._read())
 
     def refresh(self) -> bool:
@@ -37,11 +37,11 @@ class Certificates:
         try:
             if (found := self._read()) == self.pems:
                 return False
-            self.pems, self._complaint = self._validated(found), ""
+            self.pems, self._last_error = self._validated(found), ""
         except RollcallError as error:
-            if str(error) != self._complaint:
+            if str(error) != self._last_error:
                 log.warning("Keeping the certificate that is in use. %s", error)
-                self._complaint = str(error)
+                self._last_error = str(error)
                 self._count("error")
             return False
         log.info("Loaded the certificate %s again.", self._paths[0])

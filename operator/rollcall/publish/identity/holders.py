@@ -15,7 +15,7 @@ from rollcall.runtime.multimap import MultiMap
 MAX_TABLE_BYTES = 1_000_000  # etcd refuses an object at 1.5 MiB
 
 
-class _Claim(NamedTuple):
+class _PodEntry(NamedTuple):
     """Everything about a pod that can change a table. Readiness cannot."""
 
     node: str
@@ -32,48 +32,48 @@ class Holders:
 
     def __init__(self, catalog: Catalog) -> None:
         self.contested: set[str] = set()
-        """The IPs that more than one live pod claims."""
+        """The IPs that more than one live pod has."""
         self._catalog = catalog
-        self._claims: dict[str, _Claim] = {}
-        self._claimants: MultiMap[str, str] = MultiMap()
+        self._entries: dict[str, _PodEntry] = {}
+        self._pods_by_ip: MultiMap[str, str] = MultiMap()
 
     def update(self, uid: str) -> set[str]:
         """Take in a change to a pod, and return the Nodes whose tables it may change."""
-        old, new = self._claims.pop(uid, None), self._claim(self._catalog.pods.get(uid))
+        old, new = self._entries.pop(uid, None), self._entry_of(self._catalog.pods.get(uid))
         if new:
-            self._claims[uid] = new
+            self._entries[uid] = new
         if old == new:
             return set()
         old_ips, new_ips = old.ips if old else (), new.ips if new else ()
         for ip in old_ips:
-            self._claimants.discard(ip, uid)
+            self._pods_by_ip.discard(ip, uid)
         for ip in new_ips:
-            self._claimants.add(ip, uid)
+            self._pods_by_ip.add(ip, uid)
         ips = {*old_ips, *new_ips}
         self.contested -= ips
-        self.contested |= {ip for ip in ips if len(self._claimants[ip]) > 1}
-        rivals = (self._claims[each] for ip in ips for each in self._claimants[ip])
-        return {claim.node for claim in (old, *rivals) if claim}
+        self.contested |= {ip for ip in ips if len(self._pods_by_ip[ip]) > 1}
+        rivals = (self._entries[each] for ip in ips for each in self._pods_by_ip[ip])
+        return {entry.node for entry in (old, *rivals) if entry}
 
     def instances(self, node: str) -> dict[str, Body]:
         return {
-            ip: _entry(pod, claim)
+            ip: _to_body(pod, entry)
             for pod in self._catalog.pods_on(node)
-            if (claim := self._claims.get(pod.uid))
-            for ip in claim.ips
+            if (entry := self._entries.get(pod.uid))
+            for ip in entry.ips
             if ip not in self.contested or self._winner(ip) == pod.uid
         }
 
-    def _claim(self, pod: Pod | None) -> _Claim | None:
+    def _entry_of(self, pod: Pod | None) -> _PodEntry | None:
         if pod is None or pod.finished or pod.host_network or not (pod.node and pod.ips):
             return None
-        return _Claim(
+        return _PodEntry(
             pod.node, pod.ips, pod.terminating, tuple(sorted(self._catalog.selected_by(pod)))
         )
 
     def _winner(self, ip: str) -> str:
         # Across the cluster, since an IP often moves on while its lost Node's pod is still listed.
-        pods = (self._catalog.pods[uid] for uid in self._claimants[ip])
+        pods = (self._catalog.pods[uid] for uid in self._pods_by_ip[ip])
         return min(pods, key=lambda pod: (pod.terminating, -pod.created, pod.uid)).uid
 
 
@@ -106,14 +106,14 @@ def table_status(node: str, instances: Body, complete_before: Body, now: float) 
     return status | ({"instances": instances} if fits else {})
 
 
-def _entry(pod: Pod, claim: _Claim) -> Body:
+def _to_body(pod: Pod, entry: _PodEntry) -> Body:
     return {
         "instanceID": pod.uid,
         "pod": pod.name,
         "namespace": pod.namespace,
         "serviceAccount": pod.service_account,
         **{
-            kind.identity_field: [key.name for key in claim.sources if key.kind == kind.name]
+            kind.identity_field: [key.name for key in entry.sources if key.kind == kind.name]
             for kind in SOURCE_KINDS.values()
             if kind.identity_field
         },

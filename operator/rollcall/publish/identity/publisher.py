@@ -15,7 +15,7 @@ from rollcall.publish.latency import Latency
 from rollcall.runtime import metrics
 from rollcall.runtime.queue import WorkQueue
 
-_ECHO_PATIENCE = 10.0
+_WATCH_TIMEOUT = 10.0
 
 
 class IdentityPublisher:
@@ -29,7 +29,7 @@ class IdentityPublisher:
         self._queue = WorkQueue("identity", self._reconcile, workers=8, min_interval=1.0)
         self._latency = Latency("identity")
         self._unpublished: dict[str, Change] = {}
-        self._unechoed: dict[str, int | None] = {}
+        self._awaited_versions: dict[str, int | None] = {}
         """The version of our last write, until the watch shows it. None if the write failed."""
 
     async def run(self) -> None:
@@ -63,7 +63,7 @@ class IdentityPublisher:
             change = self._unpublished.pop(name, Change())
             wrote = await self._converge(name, stored)
         except RollcallError:
-            self._unechoed[name] = None
+            self._awaited_versions[name] = None
             raise
         if wrote:
             self._latency.published(change)
@@ -81,18 +81,18 @@ class IdentityPublisher:
         if stored and (stored.digest, stored.owner, stored.revision) == wanted:
             return False
         written = await self._writer.update(node, stored, {**status, "revision": revision + 1})
-        self._unechoed[name] = written.version
-        self._queue.add_after(name, _ECHO_PATIENCE)
+        self._awaited_versions[name] = written.version
+        self._queue.add_after(name, _WATCH_TIMEOUT)
         return True
 
     async def _stored(self, name: str) -> Table | None:
         """Return a Node's table: from the watch, unless that may lag our last write."""
         watched = self._tables.stored.current(name)
-        if name not in self._unechoed:
+        if name not in self._awaited_versions:
             return watched
-        version = self._unechoed.pop(name)
+        version = self._awaited_versions.pop(name)
         if watched and version and watched.version >= version:
             return watched
         if stored := await self._writer.read(name):
-            self._unechoed[name] = stored.version
+            self._awaited_versions[name] = stored.version
         return stored

@@ -25,14 +25,14 @@ from rollcall.model.slices import (
     Group,
     Slice,
 )
-from rollcall.publish.slices.outsiders import outside_endpoints
+from rollcall.publish.slices.external import external_endpoints
 
 MAX_ENDPOINTS = 100
 
 _UID = attrgetter("uid")
 
 
-class Desired(NamedTuple):
+class DesiredEndpoints(NamedTuple):
     """The endpoints that a Service's slices should hold."""
 
     endpoints: Mapping[Group, Sequence[Endpoint]]
@@ -63,22 +63,24 @@ class _Draft:
         del waiting[:room]
 
 
-def desire(service: Service, members: Iterable[Member], outside: Iterable[Merged] = ()) -> Desired:
+def desired_endpoints(
+    service: Service, members: Iterable[Member], external: Iterable[Merged] = ()
+) -> DesiredEndpoints:
     pairs = [pair for member in members for pair in endpoints_of(member, service)]
-    if outsiders := [pair for merged in outside for pair in outside_endpoints(service, merged)]:
+    if imported := [pair for merged in external for pair in external_endpoints(service, merged)]:
         # A pod of ours can come back from outside, with older news of itself.
         own = {endpoint.addresses for _, endpoint in pairs}
-        pairs += {(g, e.addresses): (g, e) for g, e in outsiders if e.addresses not in own}.values()
+        pairs += {(g, e.addresses): (g, e) for g, e in imported if e.addresses not in own}.values()
     endpoints, refused = defaultdict(list), []
     for group, endpoint in pairs:
         if _is_allowed(endpoint.addresses[0]):
             endpoints[group].append(endpoint)
         else:
             refused.append(endpoint.addresses[0])
-    return Desired(endpoints, sorted(refused))
+    return DesiredEndpoints(endpoints, sorted(refused))
 
 
-def plan(service: Service, desired: Desired, existing: Sequence[Slice]) -> list[Write]:
+def plan(service: Service, desired: DesiredEndpoints, existing: Sequence[Slice]) -> list[Write]:
     """Return the writes that turn the existing slices into the desired ones.
 
     Creations come first and deletions last, so that no endpoint is missing in between.
@@ -110,22 +112,22 @@ def amend(
     The slices must have been right until the pods with the `changed` UIDs changed, and `members`
     are those of them that are still selected. Returns None if the full plan is needed.
     """
-    fresh = desire(service, members)
+    fresh = desired_endpoints(service, members)
     touched = [s for s in existing if not changed.isdisjoint(map(_UID, s.content.endpoints))]
     for group, endpoints in fresh.endpoints.items():
-        kin = [each for each in existing if each.content.group == group]
-        if not kin:
+        in_group = [each for each in existing if each.content.group == group]
+        if not in_group:
             return None
         room = sum(_room(each, changed) for each in touched if each.content.group == group)
         if room < len(endpoints):
-            touched += [each for each in kin if each not in touched and _room(each, changed)]
+            touched += [each for each in in_group if each not in touched and _room(each, changed)]
     wanted = defaultdict(list, {group: list(each) for group, each in fresh.endpoints.items()})
     for each in touched:
         wanted[each.content.group] += (e for e in each.content.endpoints if e.uid not in changed)
     if fresh.refused or not all(wanted.values()):  # a family may now need its placeholder
         return None
     families = tuple(each for each in service.families if any(g.family == each for g in wanted))
-    return plan(replace(service, families=families), Desired(wanted, ()), touched)
+    return plan(replace(service, families=families), DesiredEndpoints(wanted, ()), touched)
 
 
 def _room(old: Slice, leaving: Set[str]) -> int:

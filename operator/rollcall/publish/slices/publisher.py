@@ -15,9 +15,9 @@ from rollcall.model.services import Service
 from rollcall.model.slices import Slice
 from rollcall.model.sources import SourceKey
 from rollcall.publish.latency import Latency
-from rollcall.publish.slices import troubles
-from rollcall.publish.slices.plan import Write, amend, desire, plan
-from rollcall.publish.slices.view import PATIENCE, View
+from rollcall.publish.slices import problems
+from rollcall.publish.slices.plan import Write, amend, desired_endpoints, plan
+from rollcall.publish.slices.tracker import WATCH_TIMEOUT, SliceTracker
 from rollcall.publish.slices.writer import apply
 from rollcall.runtime.queue import WorkQueue
 
@@ -45,7 +45,7 @@ class SlicePublisher:
         self._shards = state.shards
         self._statuses = statuses
         self._kube = kube
-        self._view = View(state.slices, kube)
+        self._tracker = SliceTracker(state.slices, kube)
         self._queue = WorkQueue("endpoint-slices", self._reconcile, workers=16, min_interval=0.05)
         self._triggers = TriggerTracker()
         self._latency = Latency("endpoint-slices")
@@ -55,7 +55,9 @@ class SlicePublisher:
         statuses.attach(self._report)
 
     async def run(self) -> None:
-        for key in self._watched.services().union(filter(self._fronting, self._catalog.entries)):
+        for key in self._watched.services().union(
+            filter(self._service_with_backends, self._catalog.entries)
+        ):
             self._queue.add_routine(key)
         with (
             self._catalog.entry_changed.subscribed(self._on_entry),
@@ -63,12 +65,12 @@ class SlicePublisher:
             self._catalog.redefined.subscribed(self._unsettle),
             self._watched.changed.subscribed(self._on_slice),
             self._shards.changed.subscribed(self._on_shard),
-            self._shards.cluster_set.all_heard.subscribed(self._on_all_heard),
+            self._shards.cluster_set.peers_synced.subscribed(self._on_peers_synced),
         ):
             await self._queue.run()
 
     def _on_entry(self, key: SourceKey) -> None:
-        if self._fronting(key) or key in self._outcomes:
+        if self._service_with_backends(key) or key in self._outcomes:
             self._unpublished.setdefault(key, Change.heard_now())
             self._queue.add(key)
 
@@ -84,15 +86,15 @@ class SlicePublisher:
         for key in self._catalog.services_using(backend):
             self._on_entry(key)
 
-    def _on_all_heard(self, _: None) -> None:
+    def _on_peers_synced(self, _: None) -> None:
         for key in self._outcomes:
             self._queue.add(key)
 
     def _on_slice(self, key: SourceKey) -> None:
-        self._view.catch_up(key)
+        self._tracker.forget_observed(key)
         self._queue.add(key)
 
-    def _fronting(self, key: SourceKey) -> Service | None:
+    def _service_with_backends(self, key: SourceKey) -> Service | None:
         """Return the Service with this key, if it has backends or may have."""
         entry = self._catalog.entries.get(key)
         source = entry.source if entry else None
@@ -102,51 +104,51 @@ class SlicePublisher:
 
     async def _reconcile(self, key: SourceKey) -> bool:
         try:
-            await self._view.verify(key)
+            await self._tracker.verify(key)
             wrote = await self._converge(key)
         except RollcallError as error:
-            self._view.distrust(key)
+            self._tracker.invalidate(key)
             self._unsettle(key)
             # A conflict says only that our view was stale, and the retry will look afresh.
             if not (isinstance(error, KubeError) and error.status in (404, 409)):
-                self._conclude(key, self._fronting(key), error.problem)
+                self._record_outcome(key, self._service_with_backends(key), error.problem)
             raise
-        if self._view.is_ahead(key):
-            self._queue.add_after(key, PATIENCE)
+        if self._tracker.has_unobserved(key):
+            self._queue.add_after(key, WATCH_TIMEOUT)
         return wrote
 
     async def _converge(self, key: SourceKey) -> bool:
-        service, existing = self._fronting(key), self._view.current(key)
+        service, existing = self._service_with_backends(key), self._tracker.current(key)
         change, settled = self._unpublished.pop(key, Change()), self._settled.pop(key, None)
         if service is None or not (service.backends or existing):
             self._triggers.forget(key)
-            self._conclude(key, None, None)
+            self._record_outcome(key, None, None)
             return await self._publish(key, [Write(each, None) for each in existing], change)
-        outside = [backend for backend in service.backends if backend.is_outside]
-        if doubt := next(filter(None, map(self._shards.doubt, outside)), None):
-            self._conclude(key, service, troubles.unknown(doubt))
+        external = [backend for backend in service.backends if backend.is_external]
+        if unknown := next(filter(None, map(self._shards.unknown_reason, external)), None):
+            self._record_outcome(key, service, problems.backend_unknown(unknown))
             return False
         versions = {each.uid: each.version for each in existing}
         amended = None
         if settled and settled.versions == versions:
             amended = self._amend(service, settled.changed, existing)
-        writes, trigger, problem = amended or self._plan(service, outside, existing)
+        writes, trigger, problem = amended or self._plan(service, external, existing)
         if not (
-            outside or problem or service.selector_invalid or service.selector or service.deleted
+            external or problem or service.selector_invalid or service.selector or service.deleted
         ):
             self._settled[key] = _Settled(versions, {})
         wrote = await self._publish(key, writes, change.merge(Change(trigger)))
-        self._conclude(key, service, problem)
+        self._record_outcome(key, service, problem)
         return wrote
 
     def _plan(
-        self, service: Service, outside: Iterable[SourceKey], existing: Sequence[Slice]
+        self, service: Service, external: Iterable[SourceKey], existing: Sequence[Slice]
     ) -> _Plan:
         members = self._members(service, existing)
-        merged = list(filter(None, map(self._shards.merged, outside)))
+        merged = list(filter(None, map(self._shards.merged, external)))
         trigger = self._triggers.observe(service.key, service.created, ready_times(members))
-        desired = desire(service, members, merged)
-        problem = troubles.refusal(desired.refused) or troubles.missing(
+        desired = desired_endpoints(service, members, merged)
+        problem = problems.refused_addresses(desired.refused) or problems.backend_missing(
             self._catalog, service, merged
         )
         return _Plan(plan(service, desired, existing), trigger, problem)
@@ -188,13 +190,15 @@ class SlicePublisher:
         return bool(writes)
 
     def _wrote(self, key: SourceKey, uid: str, result: Slice | None) -> None:
-        self._view.wrote(key, uid, result)
+        self._tracker.wrote(key, uid, result)
         if settled := self._settled.get(key):
             settled.versions.pop(uid, None)
             if result:
                 settled.versions[uid] = result.version
 
-    def _conclude(self, key: SourceKey, service: Service | None, problem: Problem | None) -> None:
+    def _record_outcome(
+        self, key: SourceKey, service: Service | None, problem: Problem | None
+    ) -> None:
         before = self._outcomes.pop(key, None)
         if service:
             self._outcomes[key] = service, problem
@@ -206,7 +210,7 @@ class SlicePublisher:
 
         It says nothing of pods, because each write to a Service wakes every kube-proxy.
         """
-        service = self._fronting(key)
+        service = self._service_with_backends(key)
         if service is None or not service.backends:
             return None
         planned_for, problem = self._outcomes.get(key, (None, None))

@@ -4,7 +4,7 @@ import itertools
 import struct
 
 from rollcall.serve.dns import wire
-from rollcall.serve.dns.zones import Node, Zones
+from rollcall.serve.dns.zones import ZoneNode, Zones
 
 MAX_UDP = 1232
 MAX_TCP = 65535
@@ -110,11 +110,11 @@ class Responder:
         soa = (0xC000 | end - zone).to_bytes(2) + zones.soa
         return _AUTHORITATIVE | (wire.NOERROR if node else wire.NXDOMAIN), 0, 1, soa
 
-    def _follow(self, start: Node, kind: int, room: int) -> _Answer:
+    def _follow(self, start: ZoneNode, kind: int, room: int) -> _Answer:
         """Answer with an alias, and with what it leads to as far as that is in our zones."""
         zones, owner, records = self._zones, wire.QUESTION, []
-        seen: set[Node] = set()
-        node: Node | None = start
+        seen: set[ZoneNode] = set()
+        node: ZoneNode | None = start
         while node and wire.CNAME in node.data and node not in seen and len(seen) < _MOST_ALIASES:
             seen.add(node)
             target = next(iter(node.data[wire.CNAME]))

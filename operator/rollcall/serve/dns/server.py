@@ -15,7 +15,7 @@ from rollcall.model.problems import RollcallError
 from rollcall.runtime import metrics
 from rollcall.runtime.http import cannot_listen
 from rollcall.runtime.values import Address
-from rollcall.serve.admin import Reporter
+from rollcall.serve.admin import AdminRoute
 from rollcall.serve.dns import worker
 from rollcall.serve.dns.records import records_of
 from rollcall.serve.dns.wire import Record
@@ -29,7 +29,7 @@ _RECEIVE_BUFFER = 4 * 2**20  # the kernel caps this at net.core.rmem_max
 class DnsServer:
     def __init__(self, snapshots: Snapshots, address: Address, config: Config) -> None:
         self.ready = False
-        self.reporters: Mapping[str, Reporter] = {}
+        self.admin_routes: Mapping[str, AdminRoute] = {}
         self._snapshots = snapshots
         self._address = address
         self._config = config

@@ -18,7 +18,7 @@ from rollcall.serve.dns.responder import Responder
 from rollcall.serve.dns.zones import Zones
 
 MAX_CONNECTIONS = 256
-PATIENCE = 10.0
+TCP_TIMEOUT = 10.0
 """For a whole query to arrive over TCP, and again for its answer to be taken."""
 _LARGEST_QUERY = 4096
 _BATCH = 32  # then updates and TCP get their turn
@@ -65,7 +65,7 @@ class Connections:
         self._close(writer)
 
     async def _exchange(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> bool:
-        async with asyncio.timeout(PATIENCE):
+        async with asyncio.timeout(TCP_TIMEOUT):
             if (size := int.from_bytes(await reader.readexactly(2))) > _LARGEST_QUERY:
                 return False
             reply = self._responder.respond(await reader.readexactly(size), tcp=True)
@@ -73,7 +73,7 @@ class Connections:
             return False
         writer.transport.set_write_buffer_limits(0)  # so that closing never discards an answer
         writer.write(len(reply).to_bytes(2) + reply)
-        async with asyncio.timeout(PATIENCE):
+        async with asyncio.timeout(TCP_TIMEOUT):
             await writer.drain()
         await asyncio.sleep(0)  # a client that pipelines must not keep the loop to itself
         return True

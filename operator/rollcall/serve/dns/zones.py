@@ -47,7 +47,7 @@ class Ring:
         return last - first, self._bytes[offsets[first] : offsets[last]]
 
 
-class Node:
+class ZoneNode:
     """A name that has records, or has names below it."""
 
     __slots__ = ("data", "rings", "users")
@@ -61,7 +61,7 @@ class Node:
 class Zones:
     def __init__(self, config: Config) -> None:
         self.loaded = False
-        self.nodes: dict[bytes, Node] = {}
+        self.nodes: dict[bytes, ZoneNode] = {}
         self.ttl = config.ttl
         self.soa = b""
         """All but its owner, which is the zone."""
@@ -74,7 +74,7 @@ class Zones:
         self._owned: dict[Hashable, frozenset[Record]] = {}
         # CoreDNS forwards these as zones, so they always exist.
         for zone in (CLUSTER_SET_ZONE, *(f"{s}.{self._domain}" for s in subdomains())):
-            self.nodes.setdefault(wire.name(zone), Node()).users += 1
+            self.nodes.setdefault(wire.name(zone), ZoneNode()).users += 1
 
     def update(
         self, changes: Mapping[Hashable, Iterable[Record]], serial: int, unknown: Iterable[str] = ()
@@ -100,7 +100,7 @@ class Zones:
             name = name[name[0] + 1 :]
         return len(name)
 
-    def ring(self, node: Node, kind: int) -> Ring:
+    def ring(self, node: ZoneNode, kind: int) -> Ring:
         if (key := _question(kind)) not in node.rings:
             records = (wire.after_name(kind, self.ttl, data) for data in node.data[kind])
             node.rings[key] = Ring([wire.QUESTION + each for each in records])
@@ -117,7 +117,7 @@ class Zones:
 
     def _add(self, record: Record) -> None:
         for name in self._lineage(record.name):
-            (self.nodes.get(name) or self.nodes.setdefault(name, Node())).users += 1
+            (self.nodes.get(name) or self.nodes.setdefault(name, ZoneNode())).users += 1
         node = self.nodes[record.name]
         node.data.setdefault(record.type, Counter())[record.data] += 1
         node.rings.pop(_question(record.type), None)

@@ -16,7 +16,7 @@ WILDCARD = "*"
 Reader = Callable[[str], None]
 
 
-class Shelf:
+class TypeCache:
     """The present resources of one type, and their subscribers."""
 
     def __init__(self, kind: ResourceType) -> None:
@@ -25,10 +25,10 @@ class Shelf:
         self.readers: MultiMap[str, Reader] = MultiMap()
         """By the name that each reads, or WILDCARD."""
         self.unknown = Unknown()
-        self.doubts_changed: Signal[None] = Signal()
+        self.unknown_changed: Signal[None] = Signal()
         self._names: dict[object, Iterable[str]] = {}
 
-    def doubts(self, name: str) -> bool:
+    def is_unknown(self, name: str) -> bool:
         """Whether nothing may be said of a name, or of a wildcard, for now."""
         if name == WILDCARD:
             return self.type.wildcard and bool(self.unknown.zones)
@@ -55,48 +55,48 @@ class Shelf:
 class Cache:
     """Keeps a `TypeCache` for each type. A type costs nothing until some client asks for it."""
 
-    def __init__(self, types: Sequence[ResourceType], *others: Shelf) -> None:
+    def __init__(self, types: Sequence[ResourceType], *others: TypeCache) -> None:
         """`others` are filled by their owners, and not from the catalog's names."""
-        self._others = {shelf.type.url: shelf for shelf in others}
+        self._others = {cache.type.url: cache for cache in others}
         self._unknown = Unknown()
         self._types = {kind.url: kind for kind in types}
         self._hosts = Hosts()
-        self._shelves: dict[str, Shelf] = {}
+        self._type_caches: dict[str, TypeCache] = {}
 
     def rank(self, url: str) -> int:
         """Return a type's place in the order of additions. Removals go in the opposite order."""
         return [*self._types, url].index(url)
 
-    def shelf(self, url: str) -> Shelf:
+    def of_type(self, url: str) -> TypeCache:
         if url not in self._types:
-            return self._others.get(url) or Shelf(ResourceType(url, "other"))
-        if url not in self._shelves:
-            self._shelves[url] = Shelf(self._types[url])
-            self._shelves[url].unknown = self._unknown
+            return self._others.get(url) or TypeCache(ResourceType(url, "other"))
+        if url not in self._type_caches:
+            self._type_caches[url] = TypeCache(self._types[url])
+            self._type_caches[url].unknown = self._unknown
             for name, host in self._hosts.by_name.items():
-                _stock(self._shelves[url], name, host)
-        return self._shelves[url]
+                _rebuild(self._type_caches[url], name, host)
+        return self._type_caches[url]
 
     def update(self, snapshot: Snapshot) -> None:
         for name, old in self._hosts.update(snapshot.changed).items():
             new = self._hosts.by_name.get(name)
             reshaped = not (old and new and old.outline == new.outline)
-            for shelf in self._shelves.values():
-                if reshaped or shelf.type.reads_backends:
-                    _stock(shelf, name, new)
+            for cache in self._type_caches.values():
+                if reshaped or cache.type.reads_backends:
+                    _rebuild(cache, name, new)
         if snapshot.unknown != self._unknown:
             self._unknown = snapshot.unknown
-            for shelf in self._shelves.values():
-                shelf.unknown = snapshot.unknown
-                shelf.doubts_changed.emit(None)
+            for cache in self._type_caches.values():
+                cache.unknown = snapshot.unknown
+                cache.unknown_changed.emit(None)
 
 
-def _stock(shelf: Shelf, name: str, host: Host | None) -> None:
+def _rebuild(cache: TypeCache, name: str, host: Host | None) -> None:
     try:
         built = (
-            [Resource.of(*each, host.namespaces) for each in shelf.type.build(host)] if host else []
+            [Resource.of(*each, host.namespaces) for each in cache.type.build(host)] if host else []
         )
     except Exception:  # or one odd object would end every replica, at each start
-        log.exception("%s keeps its old %s; please report this.", name, shelf.type.label)
+        log.exception("%s keeps its old %s; please report this.", name, cache.type.label)
     else:
-        shelf.replace(name, built)
+        cache.replace(name, built)

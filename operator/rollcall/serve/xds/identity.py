@@ -13,7 +13,7 @@ class IstioId(NamedTuple):
     domain: str
 
 
-class Identity(NamedTuple):
+class ClientIdentity(NamedTuple):
     id: str
     agent: str
     istio: IstioId | None
@@ -21,7 +21,7 @@ class Identity(NamedTuple):
     """Those that its wildcards are limited to."""
 
 
-def identify(node: Any) -> Identity:
+def identify(node: Any) -> ClientIdentity:
     if not node.id:
         raise invalid("The first request of a stream must have a node with an ID.")
     version, built = node.user_agent_version, node.user_agent_build_version.version
@@ -30,7 +30,7 @@ def identify(node: Any) -> Identity:
     agent, parts = f"{node.user_agent_name} {version}".strip(), node.id.split("~")
     check_names([node.id])
     istio = IstioId(*parts) if len(parts) == len(IstioId._fields) else None
-    return Identity(node.id, agent[:100], istio, _namespaces(node.metadata))
+    return ClientIdentity(node.id, agent[:100], istio, _namespaces(node.metadata))
 
 
 def _namespaces(metadata: Any) -> frozenset[str] | None:

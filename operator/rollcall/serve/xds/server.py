@@ -14,11 +14,11 @@ from rollcall.model.bodies import Body
 from rollcall.runtime import metrics
 from rollcall.runtime.settings import Settings
 from rollcall.runtime.values import Address
-from rollcall.serve.admin import Reporter
+from rollcall.serve.admin import AdminRoute
 from rollcall.serve.xds.cache import Cache
+from rollcall.serve.xds.exports import ExportResources
 from rollcall.serve.xds.limits import Refusal
 from rollcall.serve.xds.listener import bound_server, certificates_for
-from rollcall.serve.xds.offers import Offers
 from rollcall.serve.xds.stream import Stream
 from rollcall.serve.xds.subscription import Subscription
 from rollcall.serve.xds.types import TYPES
@@ -38,16 +38,16 @@ class XdsServer:
         snapshots: Snapshots,
         address: Address,
         settings: Settings,
-        offers: Offers | None = None,
+        exports: ExportResources | None = None,
     ) -> None:
         self.ready = False
-        self.reporters: Mapping[str, Reporter] = {"/xds/clients": self._clients}
+        self.admin_routes: Mapping[str, AdminRoute] = {"/xds/clients": self._clients}
         self._snapshots = snapshots
         self._address = address
         self._settings = settings
         self._certificates = certificates_for(settings, address)
-        self._cache = Cache(TYPES, offers.shelf) if offers else Cache(TYPES)
-        self._offers = offers
+        self._cache = Cache(TYPES, exports.cache) if exports else Cache(TYPES)
+        self._exports = exports
         self._synced = asyncio.Event()
         self._streams: set[Stream] = set()
         _zero_metrics()
@@ -67,9 +67,9 @@ class XdsServer:
         try:
             await synced()
             async with asyncio.TaskGroup() as tasks:
-                if self._offers:
-                    self._offers.restock()
-                    tasks.create_task(self._offers.run())
+                if self._exports:
+                    self._exports.rebuild()
+                    tasks.create_task(self._exports.run())
                 tasks.create_task(self._follow())
         finally:
             await server.stop(grace=None)
@@ -91,7 +91,7 @@ class XdsServer:
         self._streams.add(stream)
         try:
             with metrics.XDS_STREAMS.labels(variant.variant).track_inprogress():
-                refusal = await self._converse(stream, call, news)
+                refusal = await self._run_stream(stream, call, news)
             if refusal:
                 log.warning("Ending the xDS stream of %s. %s", stream, refusal)
                 metrics.XDS_REFUSALS.labels(refusal.reason).inc()
@@ -99,7 +99,7 @@ class XdsServer:
         finally:
             self._streams.remove(stream)
 
-    async def _converse(self, stream: Stream, call: _Call, news: asyncio.Event) -> Refusal | None:
+    async def _run_stream(self, stream: Stream, call: _Call, news: asyncio.Event) -> Refusal | None:
         await self._synced.wait()
         try:
             async with asyncio.TaskGroup() as tasks:
@@ -133,7 +133,7 @@ def _zero_metrics() -> None:
         metrics.XDS_STREAMS.labels(variant.variant)
 
 
-async def _read(stream: Stream, call: _Call, patience: float) -> Refusal | None:
+async def _read(stream: Stream, call: _Call, time_limit: float) -> Refusal | None:
     """Pass requests to the stream until the client ends it, or is refused.
 
     A refusal is returned, since raising it would cancel a write. gRPC would still have that write
@@ -144,13 +144,13 @@ async def _read(stream: Stream, call: _Call, patience: float) -> Refusal | None:
         while isinstance(data := await call.read(), bytes):
             stream.receive(data)
 
-    receiving, remaining = asyncio.create_task(receive()), patience
+    receiving, remaining = asyncio.create_task(receive()), time_limit
     try:
         while remaining > 0:
             if (await asyncio.wait([receiving], timeout=remaining))[0]:
                 return receiving.result()
-            remaining = patience - stream.silence()
-        message = f"The client has not answered for {patience:g} s; see --xds-client-timeout."
+            remaining = time_limit - stream.silence()
+        message = f"The client has not answered for {time_limit:g} s; see --xds-client-timeout."
         raise Refusal(grpc.StatusCode.DEADLINE_EXCEEDED, "SlowClient", message)
     except Refusal as refusal:
         stream.close()

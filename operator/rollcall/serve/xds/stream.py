@@ -14,7 +14,7 @@ from rollcall.model.bodies import Body, format_time
 from rollcall.runtime import metrics
 from rollcall.serve.xds import limits
 from rollcall.serve.xds.cache import WILDCARD, Cache
-from rollcall.serve.xds.identity import Identity, identify
+from rollcall.serve.xds.identity import ClientIdentity, identify
 from rollcall.serve.xds.subscription import Subscription
 
 log = logging.getLogger(__name__)
@@ -50,7 +50,7 @@ class Stream:
         self, cache: Cache, variant: type[Subscription], address: str, wake: Callable[[], None]
     ) -> None:
         """`wake` is called when `responses` may have something new."""
-        self.identity: Identity | None = None
+        self.identity: ClientIdentity | None = None
         self.closed = False
         self._cache = cache
         self._variant = variant
@@ -139,7 +139,7 @@ class Stream:
         limits.check_names([url])
         if len(self._exchanges) == limits.MAX_TYPES:
             raise limits.over_limit(f"A stream may ask for {limits.MAX_TYPES} types.")
-        subscription = self._variant(self._cache.shelf(url), self.identity.namespaces, self._wake)
+        subscription = self._variant(self._cache.of_type(url), self.identity.namespaces, self._wake)
         counter = metrics.XDS_RESPONSES.labels(subscription.type.label)
         exchanges = self._exchanges | {url: _Exchange(subscription, counter.inc)}
         self._exchanges = {key: exchanges[key] for key in sorted(exchanges, key=self._cache.rank)}

@@ -7,7 +7,7 @@ from sys import intern
 from typing import Any, ClassVar
 
 from rollcall.catalog.snapshots import Unknown
-from rollcall.serve.xds.cache import WILDCARD, Shelf
+from rollcall.serve.xds.cache import WILDCARD, TypeCache
 from rollcall.serve.xds.limits import check_names
 from rollcall.serve.xds.resources import Resource, version_of
 
@@ -24,8 +24,10 @@ class Subscription(ABC):
     method: ClassVar[str]
     request_type: ClassVar[Any]
 
-    def __init__(self, shelf: Shelf, namespaces: Set[str] | None, wake: Callable[[], None]) -> None:
-        self.type = shelf.type
+    def __init__(
+        self, cache: TypeCache, namespaces: Set[str] | None, wake: Callable[[], None]
+    ) -> None:
+        self.type = cache.type
         self.names: set[str] = set()
         """With WILDCARD, if it has one."""
         self.held: dict[str, Resource] = {}
@@ -36,12 +38,12 @@ class Subscription(ABC):
         self._owed: set[str] = set()  # to be answered for, whatever the client seems to hold
         self._inherited: set[str] = set()  # what it has from another replica, and we do not
         self._fingerprint = 0
-        self._shelf = shelf
+        self._cache = cache
         self._namespaces = namespaces
         self._wake = wake
         self._reader = self.review  # one bound method, however many names
         self._closing = ExitStack()
-        self._closing.enter_context(shelf.doubts_changed.subscribed(self._review_all))
+        self._closing.enter_context(cache.unknown_changed.subscribed(self._review_all))
 
     @property
     def version(self) -> str:
@@ -81,20 +83,20 @@ class Subscription(ABC):
 
     def review(self, name: str) -> None:
         """Compare what the client holds under a name with what it should."""
-        offer, held = self._offer(name), self.held.get(name)
+        desired, held = self._desired(name), self.held.get(name)
         if self.updates.pop(name, None):
             self._wake()  # removals of other types may have been waiting for it
         self.removals.discard(name)
-        if self._shelf.unknown != _ALL_KNOWN and self._must_wait(name):
+        if self._cache.unknown != _ALL_KNOWN and self._must_wait(name):
             return
-        if offer and held:
-            same = offer.fingerprint == held.fingerprint and offer.stands_in == held.stands_in
+        if desired and held:
+            same = desired.fingerprint == held.fingerprint and desired.stands_in == held.stands_in
         else:
-            same = offer is held
+            same = desired is held
         if same and name not in self._owed:
             return
-        if offer:
-            self.updates[name] = offer
+        if desired:
+            self.updates[name] = desired
         else:
             self._withdraw(name)
         self.owes_answer |= name in self._owed
@@ -103,7 +105,7 @@ class Subscription(ABC):
     def close(self) -> None:
         self._closing.close()
         for name in self.names:
-            self._shelf.readers.discard(name, self.review)
+            self._cache.readers.discard(name, self.review)
 
     @abstractmethod
     def _encode(self, nonce: str, updates: Iterable[Resource], removals: list[str]) -> bytes: ...
@@ -117,11 +119,11 @@ class Subscription(ABC):
 
         A client that has nothing better is not kept waiting for unknown backends.
         """
-        inherited = name in self._inherited and self._shelf.lacks_backends(name)
-        return inherited or self._shelf.doubts(name)
+        inherited = name in self._inherited and self._cache.lacks_backends(name)
+        return inherited or self._cache.is_unknown(name)
 
     def _inherit(self, names: Iterable[str]) -> None:
-        self._inherited = set(filter(self._shelf.lacks_backends, names))
+        self._inherited = set(filter(self._cache.lacks_backends, names))
 
     def _review_all(self, _: None) -> None:
         for name in {*self._expanded(self.names), *self._owed}:
@@ -131,8 +133,8 @@ class Subscription(ABC):
     def _withdraw(self, name: str) -> None:
         self.removals.add(name)
 
-    def _offer(self, name: str) -> Resource | None:
-        resource = self._shelf.resources.get(name)
+    def _desired(self, name: str) -> Resource | None:
+        resource = self._cache.resources.get(name)
         if name not in self.names:
             return resource if resource and self._wildcard_covers(resource) else None
         if not resource and self.type.emptied and self._stands_in_for(name):
@@ -148,7 +150,7 @@ class Subscription(ABC):
         names = set(map(intern, names))  # most streams name the same
         self.names |= names
         for name in names:
-            self._shelf.readers.add(name, self._reader)
+            self._cache.readers.add(name, self._reader)
         if owed:
             self._owed |= names - {WILDCARD}
         for name in self._expanded(names):
@@ -158,15 +160,15 @@ class Subscription(ABC):
         """Stop following these names. No removal is sent: the client drops them itself."""
         self.names -= names
         for name in names:
-            self._shelf.readers.discard(name, self.review)
+            self._cache.readers.discard(name, self.review)
         for name in self._expanded(names):
-            if name not in self.names and not self._offer(name):
+            if name not in self.names and not self._desired(name):
                 self._owed.discard(name)
                 self._hold(name, None)
                 self.review(name)
 
     def _expanded(self, names: Set[str]) -> Set[str]:
-        everything = {*self._shelf.resources, *self.held} if WILDCARD in names else set()
+        everything = {*self._cache.resources, *self.held} if WILDCARD in names else set()
         return everything | (set(names) - {WILDCARD})
 
     def _hold(self, name: str, resource: Resource | None) -> None:

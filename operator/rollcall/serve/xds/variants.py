@@ -20,9 +20,11 @@ class StateOfTheWorld(Subscription):
 
     @property
     def withheld(self) -> bool:
-        shelf = self._shelf
+        cache = self._cache
         return (
-            self.type.complete and bool(shelf.unknown.zones) and any(map(shelf.doubts, self.names))
+            self.type.complete
+            and bool(cache.unknown.zones)
+            and any(map(cache.is_unknown, self.names))
         )
 
     def receive(self, request: Any, *, first: bool, stale: bool) -> None:
@@ -75,7 +77,7 @@ class Delta(Subscription):
     def respond(self, nonce: str, *, remove: bool) -> tuple[bytes, Iterable[str]]:
         response, names = super().respond(nonce, remove=remove)
         for name in names:
-            if name not in self._shelf.resources:  # now that it is empty, it can be removed
+            if name not in self._cache.resources:  # now that it is empty, it can be removed
                 self.review(name)
         return response, names
 
@@ -83,7 +85,7 @@ class Delta(Subscription):
         check_names(versions)
         self._inherit(versions)
         for name, version in versions.items():
-            present = self._shelf.resources.get(name)
+            present = self._cache.resources.get(name)
             same = present and present.version == version
             self._hold(name, present if same else Resource(name, 0))
         # A client that has restarted its clusters waits for their endpoints, changed or not.

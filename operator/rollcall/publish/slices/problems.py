@@ -8,20 +8,20 @@ from rollcall.model.kinds import kind_of
 from rollcall.model.problems import Problem, some_of
 from rollcall.model.services import Service
 from rollcall.model.sources import CLUSTER_SET, SourceKey
-from rollcall.publish.slices.outsiders import matched_ports
+from rollcall.publish.slices.external import matched_ports
 
 
-def unknown(doubt: Problem) -> Problem:
-    message = f"Its EndpointSlices stay as they are until every backend is known. {doubt.message}"
-    return Problem("Pending" if doubt.reason == "Pending" else "BackendUnknown", message)
+def backend_unknown(unknown: Problem) -> Problem:
+    message = f"Its EndpointSlices stay as they are until every backend is known. {unknown.message}"
+    return Problem("Pending" if unknown.reason == "Pending" else "BackendUnknown", message)
 
 
-def refusal(addresses: Sequence[str]) -> Problem | None:
+def refused_addresses(addresses: Sequence[str]) -> Problem | None:
     message = f"Kubernetes allows no loopback or link-local endpoint: {some_of(list(addresses))}."
     return Problem("AddressRefused", message) if addresses else None
 
 
-def missing(catalog: Catalog, service: Service, merged: Sequence[Merged]) -> Problem | None:
+def backend_missing(catalog: Catalog, service: Service, merged: Sequence[Merged]) -> Problem | None:
     entries, found = catalog.entries, {each.contract.key for each in merged}
     found |= {b for b in service.backends if b in entries and entries[b].source.is_served}
     if absent := [b for b in service.backends if b not in found]:

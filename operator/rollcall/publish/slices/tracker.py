@@ -10,64 +10,66 @@ from rollcall.model.slices import MANAGED_BY, MANAGER, Slice, parse_slice
 from rollcall.model.sources import SourceKey
 from rollcall.runtime.pacing import now
 
-PATIENCE = 10.0
+WATCH_TIMEOUT = 10.0
 """If the watch has not shown a write after this long, the API server is asked instead."""
 
 
 @dataclass
-class _Ahead:
+class _Unobserved:
     """What we know and the watch has yet to show, by UID. None is a deletion."""
 
     slices: dict[str, Slice | None] = field(default_factory=dict)
     since: float = field(default_factory=now)
 
 
-class View:
+class SliceTracker:
     """Combines the watched slices with our own writes that the watch has yet to show."""
 
     def __init__(self, watched: Slices, kube: Kube) -> None:
         self._watched = watched
         self._kube = kube
-        self._ahead: dict[SourceKey, _Ahead] = {}
+        self._unobserved: dict[SourceKey, _Unobserved] = {}
 
-    def is_ahead(self, key: SourceKey) -> bool:
-        return key in self._ahead
+    def has_unobserved(self, key: SourceKey) -> bool:
+        return key in self._unobserved
 
     def current(self, key: SourceKey) -> list[Slice]:
-        merged = {**self._watched.of(key), **self._ahead.get(key, _Ahead()).slices}
+        merged = {**self._watched.of(key), **self._unobserved.get(key, _Unobserved()).slices}
         # One that is being deleted is as good as gone, to its readers too.
         return sorted((s for s in merged.values() if s and not s.deleting), key=lambda s: s.name)
 
     def wrote(self, key: SourceKey, uid: str, result: Slice | None) -> None:
-        ahead = self._ahead.setdefault(key, _Ahead())
-        ahead.slices[uid], ahead.since = result, now()
-        self.catch_up(key)
+        unobserved = self._unobserved.setdefault(key, _Unobserved())
+        unobserved.slices[uid], unobserved.since = result, now()
+        self.forget_observed(key)
 
-    def distrust(self, key: SourceKey) -> None:
+    def invalidate(self, key: SourceKey) -> None:
         """Have the next reconcile list the slices, because a write failed.
 
         The write may have landed all the same, or been planned on a stale view.
         """
-        self._ahead.setdefault(key, _Ahead()).since = -math.inf
+        self._unobserved.setdefault(key, _Unobserved()).since = -math.inf
 
-    def catch_up(self, key: SourceKey) -> None:
+    def forget_observed(self, key: SourceKey) -> None:
         """Forget the writes that the watch now shows."""
-        if (ahead := self._ahead.get(key)) and ahead.since > -math.inf:
+        if (unobserved := self._unobserved.get(key)) and unobserved.since > -math.inf:
             watched = self._watched.of(key)
-            ahead.slices = {u: s for u, s in ahead.slices.items() if not _shows(watched.get(u), s)}
-            if not ahead.slices:
-                del self._ahead[key]
+            unobserved.slices = {
+                u: s for u, s in unobserved.slices.items() if not _shows(watched.get(u), s)
+            }
+            if not unobserved.slices:
+                del self._unobserved[key]
 
     async def verify(self, key: SourceKey) -> None:
         """List a Service's slices if a write failed, or if the watch is overdue with one."""
-        if key not in self._ahead or now() - self._ahead[key].since < PATIENCE * 0.9:
+        if key not in self._unobserved or now() - self._unobserved[key].since < WATCH_TIMEOUT * 0.9:
             return
         bodies, _ = await self._kube.list(
             ENDPOINT_SLICE, key.namespace, labelSelector=f"{MANAGED_BY}={MANAGER}"
         )
         listed = {each.uid: each for each in map(parse_slice, bodies) if each.service == key}
-        self._ahead[key] = _Ahead({**dict.fromkeys(self._watched.of(key)), **listed})
-        self.catch_up(key)
+        self._unobserved[key] = _Unobserved({**dict.fromkeys(self._watched.of(key)), **listed})
+        self.forget_observed(key)
 
 
 def _shows(watched: Slice | None, written: Slice | None) -> bool:

@@ -13,17 +13,17 @@ from rollcall.model.backends import Backend
 from rollcall.model.contracts import ContractPort
 from rollcall.model.exports import Export
 from rollcall.model.sources import SourceKey
-from rollcall.serve.xds.cache import Shelf
+from rollcall.serve.xds.cache import TypeCache
 from rollcall.serve.xds.resources import Resource, ResourceType
 from rollcall.wire.peering import HEARTBEAT_PERIOD, TYPE_URL
 from rollcall.wire.peering_pb2 import Contract, Endpoints, Heartbeat, Offer
 
-OFFERS = ResourceType(TYPE_URL, "Export", wildcard=True, complete=True)
+EXPORTS = ResourceType(TYPE_URL, "Export", wildcard=True, complete=True)
 
 _MIN_INTERVAL = 0.02
 
 
-class Offers:
+class ExportResources:
     """Keeps the resources that peers subscribe to in step with the exports."""
 
     def __init__(
@@ -34,7 +34,7 @@ class Offers:
         limit: float,
     ) -> None:
         """`staleness` tells for how long the cluster has been out of sight, if it is."""
-        self.shelf = Shelf(OFFERS)
+        self.cache = TypeCache(EXPORTS)
         self._exports = exports
         self._cluster_uid = cluster_uid
         self._staleness = staleness
@@ -51,10 +51,10 @@ class Offers:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(HEARTBEAT_PERIOD):
                     await self._outdated.wait()
-            self.restock()
+            self.rebuild()
             await asyncio.sleep(_MIN_INTERVAL)
 
-    def restock(self) -> None:
+    def rebuild(self) -> None:
         """Rebuild the changed exports and the heartbeat.
 
         They change in one step, so that no response has a change without a heartbeat.
@@ -63,8 +63,8 @@ class Offers:
         self._outdated.clear()
         for key in dirty:
             export = self._exports.get(key)
-            self.shelf.replace(key, _resources(export) if export else ())
-        self.shelf.replace(None, [Resource.of("heartbeat", Offer(heartbeat=self._heartbeat()))])
+            self.cache.replace(key, _resources(export) if export else ())
+        self.cache.replace(None, [Resource.of("heartbeat", Offer(heartbeat=self._heartbeat()))])
 
     def _touch(self, key: SourceKey) -> None:
         self._dirty.add(key)

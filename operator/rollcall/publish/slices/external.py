@@ -25,7 +25,7 @@ def matched_ports(service: Service, contract: Contract) -> dict[ServicePort, Con
     }
 
 
-def outside_endpoints(service: Service, merged: Merged) -> Iterator[tuple[Group, Endpoint]]:
+def external_endpoints(service: Service, merged: Merged) -> Iterator[tuple[Group, Endpoint]]:
     matched = matched_ports(service, merged.contract).items()
     for backend in merged.backends:
         numbers = {port.port: number for port, number in backend.ports.items()}
