@@ -23,7 +23,7 @@ from rollcall.serve.dns.records import records_of
 from rollcall.serve.xds.cache import Cache
 from rollcall.serve.xds.exports import ExportResources
 from rollcall.serve.xds.stream import Stream
-from rollcall.serve.xds.variants import Delta, StateOfTheWorld
+from rollcall.serve.xds.subscription import Delta, StateOfTheWorld
 from rollcall.wire import peering
 from rollcall.wire.peering_pb2 import Offer
 from tests.harness import records

@@ -7,7 +7,7 @@ from envoy.service.discovery.v3 import discovery_pb2
 
 from rollcall.serve.xds import limits
 from rollcall.serve.xds.stream import Stream
-from rollcall.serve.xds.variants import Delta, StateOfTheWorld
+from rollcall.serve.xds.subscription import Delta, StateOfTheWorld
 from tests.harness.world import World
 from tests.harness.xds import CDS, EDS, LDS, RDS, addresses, request, unpacked
 

@@ -8,8 +8,7 @@ import typer
 
 from rollcall.model.problems import RollcallError
 from rollcall.runtime import logs
-from rollcall.runtime.flags import BadFlag, Flag
-from rollcall.runtime.settings import FLAGS, Settings
+from rollcall.runtime.settings import FLAGS, BadFlag, Flag, Settings
 
 log = logging.getLogger(__name__)
 

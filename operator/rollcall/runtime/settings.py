@@ -1,8 +1,8 @@
 """The settings of `rollcall run`. Each field is a flag and a ROLLCALL_* environment variable."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from rollcall.model.addresses import Network
 from rollcall.model.cloudmap import HealthCheck
@@ -12,10 +12,33 @@ from rollcall.model.problems import Problem
 from rollcall.model.source_kind import SourceKind
 from rollcall.model.tenancy import AllowRule
 from rollcall.runtime import values
-from rollcall.runtime.flags import BadFlag, Flag, flag_field
 from rollcall.runtime.pacing import Rate
 from rollcall.runtime.rates import DEFAULT_RATES, parse_rate
 from rollcall.runtime.values import Address, Peer
+
+
+class Flag(NamedTuple):
+    help: str
+    default: str | bool | tuple[()] | None
+    """As a user would write it. A bool makes the flag a switch, and `()` makes it repeatable."""
+    metavar: str = ""
+    parse: Callable[[str], object] = str
+
+    def read(self, given: str | bool | list[str] | tuple[()] | None) -> object:
+        if isinstance(given, list | tuple):
+            return tuple(map(self.parse, given))
+        return self.parse(given) if isinstance(given, str) else given
+
+
+class BadFlag(ValueError):  # noqa: N818
+    def __init__(self, name: str, given: object, cause: ValueError) -> None:
+        super().__init__(f"{' '.join(given) if isinstance(given, list) else given!r}: {cause}")
+        self.flag = f"--{name.replace('_', '-')} (or ROLLCALL_{name.upper()})"
+
+
+def flag_field(*args: Any) -> Any:
+    flag = Flag(*args)
+    return field(default=flag.read(flag.default), metadata={"flag": flag})
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import signal
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import aiohttp
@@ -16,7 +16,6 @@ from rollcall.model.problems import RollcallError
 from rollcall.runtime import metrics
 from rollcall.watch.informer import Informer, WatchSpec
 from rollcall.watch.listings import NoMemories, exact_listings, ignore_abandoned_watches
-from rollcall.watch.tuning import kopf_settings
 
 log = logging.getLogger(__name__)
 
@@ -90,7 +89,7 @@ class Watcher:
             # Not kopf.operator(), which ends by cancelling every other task in the loop.
             tasks = await kopf.spawn_tasks(
                 registry=self._registry(),
-                settings=kopf_settings(self._specs),
+                settings=_kopf_settings(self._specs),
                 memories=NoMemories(),
                 clusterwide=not self._namespaces,
                 namespaces=self._namespaces,
@@ -164,3 +163,50 @@ def _record_events(
     @kopf.on.event(kind.api_version, kind.plural, id=kind.path(), registry=registry)
     async def record(event: kopf.RawEvent, **_: Any) -> None:
         (only or informers[event["object"]["metadata"]["namespace"]]).handle(event)
+
+
+class _NoDiffBase(kopf.DiffBaseStorage):
+    """Stores nothing, or Kopf would copy every body for a diff that we never use."""
+
+    def build(
+        self, *, body: kopf.Body, extra_fields: Iterable[object] | None = None
+    ) -> kopf.BodyEssence:
+        return {}
+
+    def fetch(self, *, body: kopf.Body) -> None:
+        return None
+
+    def store(self, *, body: kopf.Body, patch: kopf.Patch, essence: kopf.BodyEssence) -> None:
+        return None
+
+
+def _kopf_settings(specs: Iterable[WatchSpec]) -> kopf.OperatorSettings:
+    """Return Kopf's settings for an operator that only listens, to very many objects."""
+    settings = kopf.OperatorSettings()
+    settings.peering.standalone = True
+    settings.posting.enabled = False
+    settings.scanning.disabled = True
+    settings.process.ultimate_exiting_timeout = None
+
+    # Never added to anything. But Kopf strips this finalizer wherever it is not needed, and the
+    # default name is shared by every other Kopf operator.
+    settings.persistence.finalizer = "rollcall.dev/unused-by-kopf"
+    settings.persistence.diffbase_storage = _NoDiffBase()
+    settings.persistence.progress_storage = kopf.MultiProgressStorage([])
+
+    # Each object has a worker, which holds on to the whole body for as long as it idles.
+    settings.queueing.idle_timeout = 0.01
+    settings.watching.chunk_size = 500
+    settings.watching.server_timeout = 300
+    settings.watching.client_timeout = 310
+    settings.networking.connect_timeout = 10
+    settings.networking.request_timeout = 60
+    # Kopf reopens a failed watch as soon as these are spent, so they are all that paces it.
+    settings.networking.error_backoffs = (0.5, 1, 2)
+    for spec in specs:
+        resource = spec.kind.api_version, spec.kind.plural
+        if spec.label_selector:
+            settings.watching.label_selectors[resource] = spec.label_selector
+        if spec.field_selector:
+            settings.watching.field_selectors[resource] = spec.field_selector
+    return settings

@@ -8,7 +8,7 @@ from rollcall.model.kinds import kind_of
 from rollcall.model.problems import Problem, some_of
 from rollcall.model.services import Service
 from rollcall.model.sources import CLUSTER_SET, SourceKey
-from rollcall.publish.slices.external import matched_ports
+from rollcall.publish.slices.plan import matched_ports
 
 
 def backend_unknown(unknown: Problem) -> Problem:

@@ -1,24 +1,24 @@
 """Joins the catalog to the EndpointSlice API."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rollcall.catalog.state import ClusterState
 from rollcall.catalog.status import Condition, StatusStore
 from rollcall.catalog.triggers import Change, TriggerTracker, ready_times
 from rollcall.clients.kube import Kube, KubeError
+from rollcall.model.bodies import ENDPOINT_SLICE, SERVICE, TRIGGER_TIME, Body, format_time
 from rollcall.model.conditions import SLICES_SYNCED
 from rollcall.model.members import Member
 from rollcall.model.pods import Pod
 from rollcall.model.problems import Problem, RollcallError, some_of
 from rollcall.model.services import Service
-from rollcall.model.slices import Slice
+from rollcall.model.slices import Content, Slice, parse_slice
 from rollcall.model.sources import SourceKey
 from rollcall.publish.latency import Latency
 from rollcall.publish.slices import problems
 from rollcall.publish.slices.plan import Write, amend, desired_endpoints, plan
 from rollcall.publish.slices.tracker import WATCH_TIMEOUT, SliceTracker
-from rollcall.publish.slices.writer import apply
 from rollcall.runtime.queue import WorkQueue
 
 
@@ -180,7 +180,7 @@ class SlicePublisher:
     async def _publish(self, key: SourceKey, writes: Sequence[Write], change: Change) -> bool:
         try:
             for write in writes:
-                self._wrote(key, *await apply(self._kube, key, write, change.trigger))
+                self._wrote(key, *await _apply(self._kube, key, write, change.trigger))
         except RollcallError:
             # The tracker has moved on, and would give the retry no time at all.
             self._unpublished[key] = change.merge(self._unpublished.get(key, Change()))
@@ -220,3 +220,44 @@ class SlicePublisher:
             return Condition(SLICES_SYNCED, False, *problem)
         names = some_of([backend.name for backend in service.backends])
         return Condition(SLICES_SYNCED, True, "Synced", f"Its EndpointSlices follow {names}.")
+
+
+async def _apply(
+    kube: Kube, key: SourceKey, write: Write, trigger: float | None
+) -> tuple[str, Slice | None]:
+    """Make one write, and return the slice's UID and its new state.
+
+    It fails with a conflict if the old slice is out of date.
+    """
+    old, new = write
+    if old is None:
+        assert new
+        body = _slice_body(key, new, trigger, generateName=f"{key.name}-")
+        stored = parse_slice(await kube.create(ENDPOINT_SLICE.path(key.namespace), body))
+        return stored.uid, stored
+    path, version = ENDPOINT_SLICE.path(key.namespace, old.name), str(old.version)
+    if new is None:
+        await kube.delete(path, preconditions={"resourceVersion": version})
+        return old.uid, None
+    body = _slice_body(key, new, trigger, name=old.name, resourceVersion=version, **old.carried)
+    stored = parse_slice(await kube.replace(path, body))
+    return stored.uid, stored
+
+
+def _slice_body(key: SourceKey, content: Content, trigger: float | None, **metadata: Any) -> Body:
+    annotations = {k: v for k, v in metadata.get("annotations", {}).items() if k != TRIGGER_TIME}
+    if trigger is not None:
+        annotations[TRIGGER_TIME] = format_time(trigger)
+    owner = {"apiVersion": SERVICE.api_version, "kind": SERVICE.name, "name": key.name}
+    owner_flags = {"uid": content.owner, "controller": True, "blockOwnerDeletion": True}
+    return ENDPOINT_SLICE.body(
+        {
+            **metadata,
+            "labels": content.labels,
+            "annotations": annotations,
+            "ownerReferences": [{**owner, **owner_flags}],
+        },
+        addressType=content.group.family,
+        ports=[port.to_body() for port in sorted(content.group.ports)],
+        endpoints=[endpoint.to_body() for endpoint in content.endpoints],
+    )

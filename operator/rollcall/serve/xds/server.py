@@ -20,9 +20,8 @@ from rollcall.serve.xds.exports import ExportResources
 from rollcall.serve.xds.limits import Refusal
 from rollcall.serve.xds.listener import bound_server, certificates_for
 from rollcall.serve.xds.stream import Stream
-from rollcall.serve.xds.subscription import Subscription
+from rollcall.serve.xds.subscription import Delta, StateOfTheWorld, Subscription
 from rollcall.serve.xds.types import TYPES
-from rollcall.serve.xds.variants import Delta, StateOfTheWorld
 from rollcall.wire.peering import ADS
 
 log = logging.getLogger(__name__)
