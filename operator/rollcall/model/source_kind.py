@@ -55,7 +55,7 @@ class Predecessor(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class SourceKind:
-    """The rules of one kind of source. The rest of Rollcall reads these and names no kind."""
+    """The rules of one kind of source. Other code asks for these, and does not repeat them."""
 
     name: str
     """The `kind` of its keys. It is stored in records and instances, so it can never change."""
