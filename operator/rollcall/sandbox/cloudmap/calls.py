@@ -32,6 +32,18 @@ class Call:
     failure: str | None = None
     """The ErrorCode with which an operation that this call starts is to fail."""
 
+    @property
+    def service_name(self) -> str:
+        """The NAMESPACE/SERVICE that the call is about, as far as it is about one."""
+        request, world = self.request, self.world
+        targets = world.operations.get(request.get("OperationId", ""), {}).get("Targets", {})
+        reference = request.get("ServiceId") or request.get("Id") or targets.get("SERVICE", "")
+        if service := world.services.get(reference.rpartition("/")[2]):
+            return service.name
+        if namespace := world.namespaces.get(request.get("NamespaceId", "").rpartition("/")[2]):
+            return f"{namespace['Name']}/{request['Name']}"
+        return "/".join(request[key] for key in ("NamespaceName", "ServiceName") if key in request)
+
     def page(self, items: Sequence[T], key: Callable[[T], str]) -> tuple[list[T], Body]:
         """The items of the requested page, and the token for the next, if there is one."""
         try:

@@ -1,7 +1,6 @@
 """Trouble that the emulator can be told to make."""
 
 import math
-import time
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
@@ -32,15 +31,15 @@ class Fault:
         if not all(isinstance(g, str) for g in (self.operation, self.service, self.instance)):
             raise ValueError("operation, service and instance must be strings")
 
-    def strikes(self, operation: str, service: str, instance: str) -> bool:
+    def strikes(self, operation: str, service: str, instance: str, now: float) -> bool:
         if operation.startswith("Discover") and self.operation == "*":
             service = ""  # so that a service can be watched while all else about it fails
         globs = self.operation, self.service, self.instance
         if self.times <= 0 or not all(map(fnmatchcase, (operation, service, instance), globs)):
             return False
-        self._spared = [moment for moment in self._spared if time.monotonic() - moment < 1]
+        self._spared = [moment for moment in self._spared if now - moment < 1]
         if len(self._spared) < self.above:
-            self._spared.append(time.monotonic())
+            self._spared.append(now)
             return False
         self.times -= 1
         return True

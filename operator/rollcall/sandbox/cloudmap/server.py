@@ -11,11 +11,12 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from rollcall.model.bodies import Body
-from rollcall.sandbox.cloudmap import instances, resources  # noqa: F401  (they fill HANDLERS)
+from rollcall.sandbox.cloudmap import resources
 from rollcall.sandbox.cloudmap.calls import HANDLERS, Call
 from rollcall.sandbox.cloudmap.faults import Fault
+from rollcall.sandbox.cloudmap.model import Model, refused
 from rollcall.sandbox.cloudmap.state import Tuning, World
-from rollcall.sandbox.cloudmap.validation import Refusal, service_model, validate
+from rollcall.sandbox.cloudmap.validation import Refusal
 
 _CONTENT_TYPE = "application/x-amz-json-1.1"
 _SCOPE = re.compile(r"Credential=[^/]+/\d+/([-\w]+)/")
@@ -23,9 +24,8 @@ _SCOPE = re.compile(r"Credential=[^/]+/\d+/([-\w]+)/")
 
 class Emulator:
     def __init__(self) -> None:
-        service_model()  # loaded now, so that the first call is not the slow one
         self._world = World()
-        self._faults: list[Fault] = []
+        self._model = Model(self._world)
         self._calls: Counter[str] = Counter()
         self._journal: deque[Body] = deque(maxlen=200_000)
 
@@ -46,28 +46,20 @@ class Emulator:
 
     async def _serve(self, request: web.Request) -> web.Response:
         operation = request.headers.get("X-Amz-Target", "").rpartition(".")[2]
-        entry = {"operation": operation, "service": "", "instance": "", "result": "success"}
+        entry = {"operation": operation, "service": "", "instance": ""}
         arrived = time.time()
         try:
             call = await self._parse(operation, request)
-            entry |= {
-                "service": self._service_of(call),
-                "instance": call.request.get("InstanceId", ""),
-            }
-            faults = {
-                f.action: f
-                for f in self._faults
-                if f.strikes(operation, entry["service"], entry["instance"])
-            }
-            _inject(faults, operation, call)
-            reply, status = HANDLERS[operation](call), 200
-            if "lose-reply" in faults and request.transport:
-                request.transport.abort()
         except Refusal as refusal:
-            reply = {"__type": refusal.code, "Message": str(refusal), **refusal.members}
-            status, entry["result"] = refusal.status, refusal.code
-        self._journal.append({**entry, "time": arrived})
-        return web.Response(text=json.dumps(reply), status=status, content_type=_CONTENT_TYPE)
+            reply = refused(refusal)
+        else:
+            entry |= {"service": call.service_name, "instance": call.request.get("InstanceId", "")}
+            reply = self._model.answer(operation, call)
+        if reply.lost and request.transport:
+            request.transport.abort()
+        self._journal.append({**entry, "result": reply.result, "time": arrived})
+        text = json.dumps(reply.body)
+        return web.Response(text=text, status=reply.status, content_type=_CONTENT_TYPE)
 
     async def _parse(self, operation: str, request: web.Request) -> Call:
         if operation not in HANDLERS:
@@ -79,20 +71,7 @@ class Emulator:
             body = json.loads(await request.read())
         except ValueError as error:
             raise Refusal("SerializationException", "the body is not JSON") from error
-        validate(operation, body)
-        self._world.advance()
-        return Call(self._world, body, region=scope[1])
-
-    def _service_of(self, call: Call) -> str:
-        """The NAMESPACE/SERVICE that a call is about, as far as it is about one."""
-        request, world = call.request, self._world
-        targets = world.operations.get(request.get("OperationId", ""), {}).get("Targets", {})
-        reference = request.get("ServiceId") or request.get("Id") or targets.get("SERVICE", "")
-        if service := world.services.get(reference.rpartition("/")[2]):
-            return f"{service.namespace['Name']}/{service.description['Name']}"
-        if namespace := world.namespaces.get(request.get("NamespaceId", "").rpartition("/")[2]):
-            return f"{namespace['Name']}/{request['Name']}"
-        return "/".join(request[key] for key in ("NamespaceName", "ServiceName") if key in request)
+        return self._model.admit(operation, body, region=scope[1])
 
     async def _get_calls(self, _: web.Request) -> web.Response:
         return web.json_response(self._calls)
@@ -102,11 +81,11 @@ class Emulator:
         return web.json_response([e for e in self._journal if e["service"].startswith(prefix)])
 
     async def _add_fault(self, request: web.Request) -> web.Response:
-        self._faults.append(Fault(**await request.json()))
+        self._model.faults.append(Fault(**await request.json()))
         return web.json_response({})
 
     async def _clear_faults(self, _: web.Request) -> web.Response:
-        self._faults.clear()
+        self._model.faults.clear()
         return web.json_response({})
 
     async def _tune(self, request: web.Request) -> web.Response:
@@ -126,22 +105,6 @@ class Emulator:
         namespace = resources.new_namespace(self._world, **await request.json())
         self._world.namespaces[namespace["Id"]] = namespace
         return web.json_response(namespace)
-
-
-def _inject(faults: dict[str, Fault], operation: str, call: Call) -> None:
-    if "throttle" in faults:
-        discovery = operation.startswith("Discover")
-        raise Refusal(
-            "RequestLimitExceeded" if discovery else "ThrottlingException", "Rate exceeded"
-        )
-    if "deny" in faults:
-        raise Refusal("AccessDeniedException", f"not authorized for servicediscovery:{operation}")
-    if "error" in faults:
-        raise Refusal("InternalFailure", "told to fail", status=500)
-    if "fail" in faults:
-        call.failure = faults["fail"].code
-    if "slow" in faults:
-        call.extra_delay = faults["slow"].seconds
 
 
 @web.middleware

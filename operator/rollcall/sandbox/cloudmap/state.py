@@ -47,6 +47,10 @@ class Service:
     revision: int = 0
 
     @property
+    def name(self) -> str:
+        return f"{self.namespace['Name']}/{self.description['Name']}"
+
+    @property
     def has_custom_health(self) -> bool:
         return "HealthCheckCustomConfig" in self.description
 
