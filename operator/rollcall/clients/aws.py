@@ -144,8 +144,7 @@ class Aws:
             if proceed:
                 await proceed()
             try:
-                loop = asyncio.get_running_loop()
-                reply = await loop.run_in_executor(self._threads, self._send, operation, params)
+                reply = await self._transmit(operation, params)
             except AwsError as error:
                 metrics.CLOUD_MAP_CALLS.labels(operation, error.code).inc()
                 if error.code in _THROTTLED:
@@ -155,6 +154,11 @@ class Aws:
         metrics.CLOUD_MAP_CALLS.labels(operation, "success").inc()
         limiter.succeeded()
         return reply
+
+    async def _transmit(self, operation: str, params: Body) -> Body:
+        """Send one request. Cancelling this does not call back a request that has gone."""
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._threads, self._send, operation, params)
 
     def _send(self, operation: str, params: Body) -> Body:
         try:
