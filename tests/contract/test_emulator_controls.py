@@ -106,3 +106,20 @@ def test_a_bad_control_is_refused(emulator, method, path, body):
     assert (
         requests.request(method, f"{emulator.url}/_emulator/{path}", json=body).status_code == 400
     )
+
+
+def test_a_health_report_is_not_lost_on_a_registration_that_reads_have_yet_to_show(emulator):
+    name, client = uuid.uuid4().hex, emulator.client
+    emulator.create_namespace(name)
+    service = client.create_service(
+        Name="web", NamespaceId=emulator.namespace_id(name), HealthCheckCustomConfig={}
+    )["Service"]
+    instance = {"ServiceId": service["Id"], "InstanceId": "a"}
+    emulator.finish(register(emulator, service))
+    emulator.tune(read_lag=1)
+    unhealthy = {"AWS_INIT_HEALTH_STATUS": "UNHEALTHY"}
+    emulator.finish(client.register_instance(**instance, Attributes=unhealthy))
+    client.update_instance_custom_health_status(**instance, Status="HEALTHY")
+    eventually(lambda: client.get_instance(**instance)["Instance"]["Attributes"], unhealthy)
+    health = client.get_instances_health_status
+    eventually(lambda: health(ServiceId=service["Id"])["Status"], {"a": "HEALTHY"})

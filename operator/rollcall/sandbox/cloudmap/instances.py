@@ -61,7 +61,9 @@ def update_instance_custom_health_status(call: Call) -> Body:
         raise Refusal("CustomHealthNotFound", "the service has a Route 53 health check")
     if not service.has_custom_health:
         raise Refusal("ServiceNotFound", "the service has no health check")
-    instance = _visible(service, call.request["InstanceId"])
+    shown = _visible(service, call.request["InstanceId"])
+    # Reads may still show an earlier registration, but a report is about the latest one.
+    instance = service.instances.get(call.request["InstanceId"], shown)
     if status == instance.health:
         instance.reported = None  # which cancels a contrary report
     elif instance.reported is None:
