@@ -80,15 +80,16 @@ def test_a_slow_ttl_update_holds_up_nothing_and_two_spellings_do_not_fight_over_
     )
     space.wait_for("Synced")
     space.virtual_node(
-        "by-arn", cloud_map={"namespaceName": arn, "serviceName": "web", "dns": {"ttl": 6}}
+        "younger", cloud_map={"namespaceName": arn, "serviceName": "web", "dns": {"ttl": 6}}
     )
-    for name in ("by-arn", "web"):
+    for name in ("younger", "web"):
         space.wait_for("Synced", name)
     operator.wait_a_while(0)
-    assert len(space.calls("UpdateService")) == 1
+    assert not space.calls("UpdateService")
 
     space.emulator.fault("slow", operation="UpdateService", seconds=600)
-    space.retarget("by-arn", dns={"ttl": 7})
+    space.retarget(dns={"ttl": 7})
+    eventually(lambda: space.calls("UpdateService"))
     space.pod("web-0", readinessGates=[{"conditionType": "rollcall.dev/cloud-map-registered"}])
 
     space.kubectl("wait", "--for=condition=Ready", "pod/web-0", "--timeout=20s")
@@ -150,14 +151,14 @@ def test_over_quota_it_retries_slowly_and_still_deregisters(space, operator):
     space.virtual_node()
     space.wait_for_instances(space.pod("first"))
     space.emulator.tune(instances_per_service=1)
-    space.pod("second")
+    second = space.pod("second")
     space.wait_for("QuotaExceeded")
+    operator.wait_a_while()
+    assert len(space.calls("RegisterInstance")) == 2
 
     space.kill("first")
 
-    space.wait_for_instances()
-    operator.wait_a_while(0)
-    assert len(space.calls("RegisterInstance")) == 2
+    space.wait_for_instances(second)
 
 
 def test_the_resync_repairs_what_was_changed_by_hand(space, zone, any_operator):

@@ -66,7 +66,9 @@ def test_our_service_goes_with_its_last_source_unless_retained(space):
     assert len(space.instances("shared")) == 1
     space.kubectl("delete", "rvn", "second", "pinned")
 
-    eventually(space.records, [])
+    eventually(
+        lambda: [(r["serviceName"], r["sources"]) for r in space.records()], [("pinned", [])]
+    )
     assert list(space.services()) == ["pinned"]
     assert space.instances("pinned") == {}
 

@@ -97,6 +97,7 @@ def test_records_that_are_not_ours_to_read_are_reported_and_left(space, operator
     ip = space.pod("web-0")
     space.virtual_node()
     space.wait_for("Synced")
+    eventually(lambda: "serviceID" in space.records()[0])
     [record], namespace = space.records(), space.emulator.namespace_id(space.name)
     assert record == {
         "version": 1,
@@ -107,6 +108,8 @@ def test_records_that_are_not_ours_to_read_are_reported_and_left(space, operator
         "serviceName": "web",
         "sources": [f"virtualnode/{space.name}/web"],
         "retainedBy": [],
+        "serviceID": space.services()["web"]["Id"],
+        "sourceUIDs": [space.get(VIRTUAL_NODE, "web")["metadata"]["uid"]],
     }
     strangers = {
         "cloud-map.cluster": json.dumps(record | {"clusterUID": "another"}),
@@ -135,7 +138,11 @@ def test_retain_is_honoured_when_it_was_set_just_before_the_deletion(space, oper
 
     operator.start()
 
-    eventually(space.records, [])
+    eventually(
+        lambda: [(r["sources"], r["retainedBy"]) for r in space.records()], [([], ["*/*/*"])]
+    )
+    eventually(lambda: space.calls("GetService"))  # which is when it decides
+    operator.wait_a_while()
     assert list(space.services()) == ["web"]
 
 
@@ -156,7 +163,7 @@ def test_a_namespace_that_takes_the_same_name_later_changes_nothing(space, opera
 def test_records_that_are_deleted_by_hand_are_restored(space, any_operator, cluster):
     any_operator.ensure("--cloud-map-resync=1s")
     space.virtual_node()
-    before = eventually(space.records)
+    before = eventually(lambda: [each for each in space.records() if "serviceID" in each])
 
     cluster.api.delete(RECORDS)
 

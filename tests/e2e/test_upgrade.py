@@ -1,7 +1,10 @@
 """Today's code on what the release stored. tests/release/README.md describes that state."""
 
+import json
+
 import pytest
 
+from rollcall.model.bodies import conditions_of
 from rollcall.sandbox.sandbox import running_sandbox
 from tests.harness.appmesh import install_crds
 from tests.harness.cluster import Cluster
@@ -10,6 +13,7 @@ from tests.harness.waiting import eventually
 from tests.release import names, state
 from tests.release.running import COLLECTIONS, SOURCES, objects, running
 
+APP_MESHS_OWN_FINALIZER = "finalizers.appmesh.k8s.aws/aws-appmesh-resources"
 # The services that outlast every source, with the instances that were never Rollcall's.
 KEPT = {
     "shop/heir": [],
@@ -47,6 +51,11 @@ def instances(cluster):
     return {name: sorted(each["Instances"]) for name, each in services.items()}
 
 
+def remembered(cluster):
+    records = map(json.loads, state.records(cluster).values())
+    return [(each.get("sources"), each.get("retainedBy")) for each in records]
+
+
 def test_the_operator_takes_over_with_no_write_serves_the_same_names_and_cleans_up(upgraded):
     stored = state.restore(upgraded)
     assert state.cloud_map(upgraded.emulator) == stored["cloudMap"]
@@ -73,22 +82,26 @@ def test_the_operator_takes_over_with_no_write_serves_the_same_names_and_cleans_
         for kind in SOURCES:
             upgraded.api.delete(COLLECTIONS[kind])
 
-        eventually(lambda: state.records(upgraded), {})
+        # Only that a service is retained is still remembered.
+        eventually(lambda: remembered(upgraded), [([], ["*/*/*"])] * 2)
         eventually(lambda: service_names(upgraded), set(KEPT))
         assert instances(upgraded) == KEPT
         for kind in (*SOURCES, "endpointslice"):
             eventually(lambda kind=kind: objects(upgraded, kind), [])
 
+    assert upgraded.rollcall("cleanup", "--yes").returncode == 0
+    assert (state.records(upgraded), instances(upgraded)) == ({}, KEPT)
+
 
 def test_cleanup_removes_what_the_release_left(upgraded):
     state.restore(upgraded)
 
-    # A run that stops asks to be run again. Two records of one service can make it stop.
-    eventually(lambda: upgraded.rollcall("cleanup", "--yes").stderr, "", timeout=60)
+    done = upgraded.rollcall("cleanup", "--yes")
 
+    assert (done.returncode, done.stderr) == (0, "")
     assert instances(upgraded) == KEPT
     assert state.records(upgraded) == {}
     assert objects(upgraded, "endpointslice") == objects(upgraded, "localinstances") == []
-    for body in objects(upgraded, "virtualnode") + objects(upgraded, "service"):
-        assert not body["metadata"].get("finalizers")
-        assert not body.get("status", {}).get("conditions")
+    for body in (body for kind in SOURCES for body in objects(upgraded, kind)):
+        assert set(body["metadata"].get("finalizers", ())) <= {APP_MESHS_OWN_FINALIZER}
+        assert conditions_of(body).keys() <= {"VirtualNodeActive"}

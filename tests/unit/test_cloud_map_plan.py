@@ -1,161 +1,382 @@
+"""What `plan` asks for, given what is desired and what is known."""
+
+import math
+
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from rollcall.clients.installation import Installation
-from rollcall.model.aws import Service
-from rollcall.model.members import resolve
-from rollcall.publish.cloudmap.claims import Claim, Standing
-from rollcall.publish.cloudmap.plan import (
-    Deregister,
-    Found,
-    Register,
-    ReportHealth,
-    desire,
-    next_step,
+from rollcall.publish.cloudmap import actions
+from rollcall.publish.cloudmap.plan import SUCCESSOR_WAIT, plan
+from rollcall.publish.cloudmap.record import DEPARTED
+from tests.harness import records
+from tests.harness.planning import (
+    CUSTOM,
+    IP,
+    OUR_CREATOR,
+    SERVICE,
+    SETTLE,
+    TARGET,
+    Bench,
+    registered,
 )
-from tests.harness.records import member, node, pod, virtual_node
 
-HERE = Installation("cluster-uid", "prod", "rollcall-system")
-SERVICE = Service("srv-1", "arn", "web", frozenset(), custom_health=False)
-IP = "10.0.0.1"
-
-
-def claim(*members, standing=Standing.ACTIVE, name="web", created=0, port=8080, **cloud_map):
-    return Claim(virtual_node(name, cloud_map, created=created, port=port)[0], standing), members
-
-
-def step(*claims, found=None, held=(), sure=True, healthy=None, service=SERVICE):
-    wishes = desire(claims, held, service, HERE).wishes
-    return next_step(
-        next(iter(wishes.values()), []), found and Found(found, sure, healthy), service
-    )
+OURS, FOREIGN = registered(), {"AWS_INSTANCE_IPV4": IP}
+INVALID = {"podSelector": {"matchLabels": {"not a key": "x"}}}
+PODS = {
+    "ready": lambda bench: bench.pod(),
+    "unready": lambda bench: bench.pod(ready=False),
+    "terminating": lambda bench: bench.pod(terminating=True),
+    "lost": lambda bench: bench.lost_pod(),
+    "none": lambda bench: None,
+}
 
 
-REGISTERED = step(claim(member())).attributes
+def bench_with(pod="ready", found=None, service=SERVICE, health=None, **flags):
+    bench = Bench(**flags)
+    bench.key = bench.source()
+    PODS[pod](bench)
+    shown = {} if health is None else {IP: health}
+    return bench.open({IP: found} if found else {}, service, shown)
 
 
-def test_the_smallest_step():
-    assert step(claim(member()), found=REGISTERED) is None
-    assert step(claim(member(ready=False))) is None
-    assert step(claim(member(ready=False)), found=REGISTERED) == Deregister()
-    assert step(claim(member()), found=REGISTERED | {"extra": "x"}) == Register(REGISTERED)
-    assert step(claim(member()), found=REGISTERED | {"AWS_INIT_HEALTH_STATUS": "UNHEALTHY"}) is None
+def told(action):
+    if isinstance(action, actions.SetHealth):
+        return f"SetHealth({action.healthy})"
+    return action and type(action).__name__
 
 
-def test_an_instance_in_an_unknown_state_is_written_either_way():
-    assert step(claim(member()), found=REGISTERED, sure=False) == Register(REGISTERED)
-    assert step(found=REGISTERED, sure=False) == Deregister()
+@pytest.mark.parametrize(
+    ("pod", "found", "expected"),
+    [
+        ("ready", None, "Register"),
+        ("ready", OURS, None),
+        ("ready", OURS | {"extra": "x"}, "Register"),
+        ("ready", OURS | {"AWS_INIT_HEALTH_STATUS": "UNHEALTHY"}, None),
+        ("ready", FOREIGN, None),
+        ("ready", OURS | {"rollcall.dev/cluster-uid": "another"}, None),
+        ("unready", None, None),
+        ("unready", OURS, "Deregister"),
+        ("terminating", OURS, "Deregister"),
+        ("none", OURS, "Deregister"),
+        ("none", FOREIGN, None),
+        ("lost", OURS, None),
+        ("lost", None, None),
+        ("lost", registered(pod="its-predecessor"), "Deregister"),
+    ],
+)
+def test_the_smallest_step(pod, found, expected):
+    assert told(bench_with(pod, found).action()) == expected
+
+
+@pytest.mark.parametrize(
+    ("pod", "found", "health", "expected"),
+    [
+        ("unready", None, None, None),
+        ("unready", OURS, True, "SetHealth(False)"),
+        ("unready", OURS, False, None),
+        ("ready", OURS, False, "SetHealth(True)"),
+        ("ready", OURS, None, "SetHealth(True)"),
+        ("terminating", OURS, True, "Deregister"),
+        ("lost", OURS, True, None),
+        ("lost", OURS, False, None),
+        ("lost", OURS, None, None),
+    ],
+)
+def test_with_custom_health_an_unready_pod_stays_and_a_hold_changes_nothing(
+    pod, found, health, expected
+):
+    assert told(bench_with(pod, found, CUSTOM, health).action()) == expected
+
+
+@pytest.mark.parametrize(
+    ("service", "then"), [(SERVICE, "Deregister"), (CUSTOM, "SetHealth(False)")]
+)
+def test_a_hold_ends_at_its_deadline(service, then):
+    bench = bench_with("lost", OURS, service, health=True)
+    assert bench.plan().next_deadline(bench.now) == bench.now + 12
+    bench.now += 12
+    assert told(bench.action()) == then
+
+
+def test_a_held_instance_that_is_registered_again_keeps_its_health():
+    renamed = OURS | {"rollcall.dev/owner": "old-name/virtualnode/shop/web"}
+    register = bench_with("lost", renamed, CUSTOM, health=False).action()
+    assert register.attributes == OURS | {"AWS_INIT_HEALTH_STATUS": "UNHEALTHY"}
+
+
+@pytest.mark.parametrize(("then", "expected"), [("ready", "Register"), ("unready", "Deregister")])
+def test_after_a_lost_reply_the_instance_is_written_either_way(then, expected):
+    bench = bench_with("ready")
+    bench.lose_reply(bench.action())
+    bench.list({IP: OURS} if then == "ready" else {})
+    PODS[then](bench)
+    assert told(bench.action()) == expected
+
+
+def test_a_frozen_source_neither_repeats_nor_undoes_a_registration_whose_reply_was_lost():
+    bench = bench_with("ready")
+    bench.lose_reply(bench.action())
+    bench.source(**INVALID)
+    assert bench.action() is None
 
 
 @pytest.mark.parametrize("order", [list, reversed])
-def test_between_pods_with_one_ip_registrable_then_newer_then_uid(order):
-    def winner(*members):
-        return step(claim(*order(members)), held={"held"}).attributes["k8s.io/pod"]
-
-    assert winner(member("held", ready=False, created=9), member("ready")) == "ready"
-    assert winner(member("a", created=1), member("b", created=2)) == "b"
-    assert winner(member("a"), member("b")) == "a"
+@pytest.mark.parametrize(
+    ("pods", "winner"),
+    [
+        ([("unready", {"ready": False, "created": 9}), ("ready", {})], "ready"),
+        ([("a", {"created": 1}), ("b", {"created": 2})], "b"),
+        ([("a", {}), ("b", {})], "a"),
+    ],
+)
+def test_between_pods_with_one_ip_registrable_then_newer_then_uid(pods, winner, order):
+    bench = bench_with("none", service=CUSTOM)
+    for name, options in order(pods):
+        bench.pod(name, **options)
+    assert bench.action().attributes["k8s.io/pod"] == winner
 
 
 @pytest.mark.parametrize("order", [list, reversed])
 def test_between_sources_the_oldest_wins(order):
-    claims = [claim(member(), name="a", created=2), claim(member(), name="b", created=1)]
-    assert step(*order(claims)).attributes["rollcall.dev/owner"] == "prod/virtualnode/shop/b"
-
-
-def test_a_held_pod_keeps_its_instance_but_gets_none_and_inherits_none():
-    stranded = claim(member(ready=False))
-    assert step(stranded, found=REGISTERED, held={"web-0"}) is None
-    assert step(stranded, held={"web-0"}) is None
-    assert step(stranded, found=REGISTERED | {"k8s.io/pod": "x"}, held={"web-0"}) == Deregister()
-
-
-def test_a_frozen_source_keeps_only_its_own_instances():
-    mine, other = (claim(member(), standing=Standing.FROZEN, name=name) for name in ("web", "a"))
-    assert step(mine) is None
-    assert step(other, mine, found=REGISTERED) is None
-    assert step(other, found=REGISTERED) == Deregister()
-
-
-def test_a_service_being_left_keeps_its_old_attributes():
-    leaving = claim(member(), standing=Standing.LEAVING, port=9090)
-    assert step(leaving, found=REGISTERED) is None
-    assert step(leaving).attributes["AWS_INSTANCE_PORT"] == "9090"
-
-
-def test_labels_rank_below_attributes_and_those_below_what_rollcall_knows():
-    labels = {"color": "label", "REGION": "label", "k8s.io/pod": "label", "AWS_INSTANCE_CNAME": "x"}
-    given = [{"key": key, "value": "attribute"} for key in ("color", "AVAILABILITY_ZONE")]
-
-    found = step(claim(member(labels=labels), podLabels=["*"], attributes=given)).attributes
-
-    assert [found.get(key) for key in (*labels, "AVAILABILITY_ZONE")] == [
-        "attribute",
-        "label",
-        "web-0",
-        None,
-        "zone-a",
-    ]
-
-
-def test_the_deprecated_topology_labels_are_a_fallback():
-    old = {f"failure-domain.beta.kubernetes.io/{key}": key for key in ("zone", "region")}
-    found = step(claim(resolve(pod(), node(labels=old)))).attributes
-    assert (found["AVAILABILITY_ZONE"], found["REGION"]) == ("zone", "region")
-
-
-def test_labels_that_do_not_fit_are_dropped_by_a_fixed_rule():
-    labels = {f"label-{number:02}": "x" for number in range(40)}
-    desired = desire([claim(member(labels=labels), podLabels=["label-39", "*"])], (), SERVICE, HERE)
-
-    found = desired.wishes[IP][0].description.attributes
-    assert len(found) == 30
-    [dropped] = desired.dropped_labels.values()
-    assert dropped == {f"label-{number}" for number in range(21, 39)}
-
-
-def test_long_labels_stay_within_5000_characters():
-    labels = {f"{'p' * 180}/{'k' * 60}{number:02}": "v" * 63 for number in range(20)}
-    found = step(claim(member(labels=labels), podLabels=["*"])).attributes
-    assert 4700 < sum(len(key + value) for key, value in found.items()) <= 5000
+    bench = Bench()
+    bench.pod()
+    for name, created in order([("a", 2), ("b", 1)]):
+        bench.source(name, created=created)
+    assert bench.open().action().attributes == registered(source="b")
 
 
 @pytest.mark.parametrize(
-    ("records", "ips", "addresses"),
+    "mistake",
+    [INVALID, {"cloud_map": {"serviceName": "forbidden"}, "labels": {"app": "db"}}],
+    ids=["invalid", "forbidden"],
+)
+def test_a_frozen_source_adds_nothing_and_loses_an_instance_only_with_its_pod(mistake):
+    bench = bench_with("ready", OURS, cloud_map_allow=["shop=shop.internal/web"])
+    bench.pod("db-0", {"app": "db"}, ips=["10.0.0.2"])
+    bench.source(**mistake)
+    assert not bench.plan().instance_steps
+
+    bench.pod(ready=False)
+    assert told(bench.action()) == "Deregister"
+
+
+def test_a_frozen_source_follows_only_the_pods_that_it_has_instances_for():
+    bench = bench_with("ready", OURS)
+    bench.pod("stranger", ips=["10.0.0.2"])
+    bench.source(**INVALID)
+    desired = bench.desired()
+    assert (list(desired.instances), desired.frozen_pods) == ([IP], {"shop/web-0"})
+
+
+def test_a_frozen_source_keeps_only_its_own_instances():
+    bench = bench_with("ready", registered(source="another"))
+    bench.source(**INVALID)
+    assert told(bench.action()) == "Deregister"
+
+
+def test_a_service_being_left_follows_the_pods_and_keeps_its_old_attributes():
+    bench = bench_with("ready", OURS)
+    bench.source(cloud_map={"serviceName": "new"}, port=9090)
+    bench.pod("web-1", ips=["10.0.0.2"])
+    assert bench.action() is None
+    assert bench.action("10.0.0.2").attributes["AWS_INSTANCE_PORT"] == "9090"
+
+
+def test_a_move_empties_the_old_service_only_once_that_is_recorded():
+    bench = bench_with("ready", OURS)
+    bench.source(cloud_map={"serviceName": "new"})
+    bench.state.bind(bench.key, bench.state.bindings[bench.key]._replace(draining=True))
+    assert bench.due() == ["SaveRecord"]
+    bench.save_record()
+    assert bench.due() == ["Deregister"]
+
+
+def test_an_instance_of_a_namespace_that_is_not_watched_stays():
+    bench = bench_with("none", registered(namespace="elsewhere"), watch_namespace=["shop"])
+    assert bench.action() is None
+
+
+def test_a_registration_waits_for_the_record_and_a_deregistration_does_not():
+    bench = Bench()
+    bench.source()
+    bench.pod()
+    bench.find()
+    bench.list({"10.0.0.2": registered("dead", "10.0.0.2"), "10.0.0.3": FOREIGN})
+    assert bench.due() == ["Deregister", "SaveRecord"]
+    bench.save_record()
+    assert bench.due() == ["Deregister", "Register"]
+
+
+def replaced(count):
+    """A service whose pods have all been replaced by one."""
+    bench = bench_with("ready")
+    bench.list({f"10.0.1.{n}": registered(f"old-{n}", f"10.0.1.{n}") for n in range(count)})
+    return bench
+
+
+def test_only_the_last_instance_waits_for_its_successor_and_not_for_long():
+    bench = replaced(3)
+    assert bench.due() == ["Deregister", "Deregister", "Register"]
+    bench.now += SUCCESSOR_WAIT
+    assert bench.due() == ["Deregister", "Deregister", "Deregister", "Register"]
+
+
+@pytest.mark.parametrize("end", [Bench.succeed, lambda b, a: b.fail(a, "ResourceLimitExceeded")])
+def test_the_last_instance_goes_once_its_successor_is_in_or_needs_its_place(end):
+    bench = replaced(1)
+    assert bench.due() == ["Register"]
+    end(bench, bench.action())
+    assert bench.due() == ["Deregister"]
+
+
+@pytest.mark.parametrize(
+    ("cloud_map", "ips", "record_types"),
     [
-        ("", ["10.0.0.1", "fd00::1"], ["IPV4", "IPV6"]),
-        ("A", ["fd00::1", "10.0.0.1"], ["IPV4"]),
-        ("AAAA", ["10.0.0.1", "fd00::1"], ["IPV6"]),
-        ("A AAAA", ["10.0.0.1", "fd00::1"], ["IPV4", "IPV6"]),
-        ("SRV", ["fd00::1"], ["IPV6"]),
+        ({}, [], None),
+        ({}, ["fd00::1", IP], {"AAAA"}),
+        ({}, [IP], {"A"}),
+        ({"dns": {"recordTypes": ["SRV"]}}, [], {"SRV"}),
+        ({"createService": False}, [IP], None),
     ],
 )
-def test_an_instance_gets_the_addresses_that_the_records_need(records, ips, addresses):
-    service = SERVICE._replace(record_types=frozenset(records.split()))
-    found = step(claim(member(ips=ips)), service=service).attributes
-    assert sorted(key[-4:] for key in found if key.startswith("AWS_INSTANCE_IP")) == addresses
+def test_a_missing_service_is_created_once_it_may_be_and_its_family_is_known(
+    cloud_map, ips, record_types
+):
+    bench = Bench()
+    bench.source(cloud_map=cloud_map)
+    bench.pod("unselected", {"app": "other"}, ips=ips)
+    bench.find(None)
+    create = bench.action(actions.CreateService)
+    assert (create and create.new.record_types) == record_types
+    assert "CreateService" not in bench.due(), "it must be recorded first"
 
 
-def test_with_custom_health_an_unready_pod_stays_and_only_changes_are_reported():
-    def custom(pod_state, **found):
-        return step(
-            claim(member(**pod_state)), service=SERVICE._replace(custom_health=True), **found
+@pytest.mark.parametrize(
+    ("creator", "expected"), [(None, ["Describe"]), ("terraform", []), (OUR_CREATOR, ["UpdateTtl"])]
+)
+def test_the_ttl_is_the_oldest_sources_and_is_set_only_on_our_own_service(creator, expected):
+    bench = Bench()
+    for name, ttl, created in (("young", 600, 3), ("old", 5, 2), ("silent", None, 1)):
+        bench.source(name, {"dns": {"ttl": ttl}}, created=created)
+    bench.open(service=SERVICE._replace(ttl=60, creator=creator))
+    assert bench.due() == expected
+    assert bench.desired().ttl == 5
+
+
+@pytest.mark.parametrize(
+    ("policy", "creator", "instances", "expected"),
+    [
+        ("Delete", OUR_CREATOR, {}, ["DeleteService"]),
+        ("Delete", OUR_CREATOR, {IP: FOREIGN}, ["DropRecord"]),
+        ("Delete", "terraform", {}, ["DropRecord"]),
+        ("Retain", "terraform", {}, ["DropRecord"]),
+        ("Retain", OUR_CREATOR, {}, []),
+    ],
+)
+def test_what_becomes_of_a_service_that_its_last_source_has_left(
+    policy, creator, instances, expected
+):
+    bench = Bench()
+    key = bench.source(cloud_map={"deletionPolicy": policy})
+    bench.open()
+    bench.now += SETTLE
+    bench.delete_source(key)
+    bench.state.unbind(key, bench.now)
+    bench.save_record()
+    assert bench.due() == ["Describe", "ListInstances"]
+
+    bench.list(instances)
+    bench.succeed(actions.Describe(SERVICE), SERVICE._replace(creator=creator))
+
+    assert bench.due() == expected
+    assert bench.state.records[TARGET].retained_by == ({DEPARTED} if policy == "Retain" else set())
+
+
+@pytest.mark.parametrize(("urgent", "routine"), [(False, True), (True, False)])
+def test_a_first_listing_is_routine_unless_something_has_changed(urgent, routine):
+    bench = Bench()
+    bench.source()
+    bench.find()
+    bench.state.urgent = urgent
+    assert bench.plan().steps[actions.ListInstances].routine is routine
+
+
+IPS = [f"10.0.0.{number}" for number in range(1, 5)]
+POD_CHANGES = st.tuples(
+    st.sampled_from(["ready", "unready", "lost", "terminating", "relabelled", "deleted"]),
+    st.sampled_from(["a", "b", "c", "d"]),
+    st.sampled_from(IPS),
+)
+OUTCOMES = st.tuples(
+    st.sampled_from(["sent", "succeeded", "lost reply", "InternalError", "ResourceLimitExceeded"]),
+    st.sampled_from(IPS),
+)
+
+
+def change_pod(bench, what, name, ip):
+    if what == "deleted":
+        bench.catalog.drop_pod(name)
+    elif what == "lost":
+        bench.lost_pod(name, ips=[ip])
+    else:
+        labels = {"app": "other" if what == "relabelled" else "web"}
+        bench.pod(
+            name, labels, ips=[ip], ready=what != "unready", terminating=what == "terminating"
         )
 
-    assert custom({"ready": False}) is None
-    assert custom({"ready": False}, found=REGISTERED, healthy=True) == ReportHealth(False)
-    assert custom({"ready": False}, found=REGISTERED, healthy=False) is None
-    assert custom({"ready": False}, found=REGISTERED, healthy=True, held={"web-0"}) is None
-    assert custom({}, found=REGISTERED, healthy=None) == ReportHealth(True)
-    assert custom({"terminating": True}, found=REGISTERED, healthy=True) == Deregister()
+
+def end_call(bench, how, action):
+    if how == "sent":
+        bench.state.sent(action, bench.now)
+    elif how == "succeeded":
+        bench.succeed(action)
+    elif how == "lost reply":
+        bench.lose_reply(action)
+    else:
+        bench.fail(action, how)
 
 
-def test_no_label_can_set_an_address_or_an_ownership_key():
-    keys = [
-        "AWS_INSTANCE_IPV6",
-        "AWS_INSTANCE_PORT",
-        "rollcall.dev/cluster-uid",
-        "rollcall.dev/owner",
-        "appmesh.k8s.aws/mesh",
-    ]
-    forged = member(labels=dict.fromkeys(keys, "forged"))
-    assert step(claim(forged, podLabels=["*"])) == Register(REGISTERED)
+@settings(max_examples=200, deadline=None, derandomize=True, database=None)
+@given(
+    st.sampled_from([SERVICE, CUSTOM]),
+    st.lists(st.tuples(POD_CHANGES | OUTCOMES, st.sampled_from([0, 1, 7])), min_size=10),
+)
+def test_the_incremental_plan_is_the_full_one(service, steps):
+    bench = Bench()
+    for name, port in (("web", 8080), ("frozen", 8080), ("leaving", 9090)):
+        bench.source(name, port=port, labels={"app": "web" if name == "web" else "other"})
+    bench.catalog.put_pod(records.pod("a", {"app": "other"}, ips=IPS[:1]))
+    bench.open({IPS[0]: registered("a", IPS[0], "frozen"), IPS[3]: FOREIGN}, service)
+    bench.source("frozen", **INVALID)
+    bench.source("leaving", {"serviceName": "new"}, port=9090, labels={"app": "other"})
+    desired, latest = bench.desired(), bench.plan()
+
+    for step, pause in steps:
+        bench.now += pause
+        if len(step) == 3:
+            change_pod(bench, *step)
+            changed = desired.update([step[1]], bench.now)
+        else:
+            how, ip = step
+            changed = {ip}
+            if action := latest.steps.get(ip, actions.Step(None, math.inf)).action:
+                end_call(bench, how, action)
+        if not desired.is_for(bench.sources(), bench.state):
+            desired, latest = bench.desired(), None
+        latest = plan(desired, bench.state, bench.now, latest, changed)
+
+        assert desired.instances == bench.desired().instances
+        assert latest == bench.plan()
+
+
+@pytest.mark.parametrize(("flags", "tried"), [({}, True), ({"dry_run": True}, False)])
+def test_a_new_source_does_not_wait_long_for_a_slow_lookup(flags, tried):
+    bench = Bench(**flags)
+    bench.source(cloud_map={"dns": {"recordTypes": ["A"]}})
+    bench.resolve()
+    if tried:
+        bench.save_record()
+    assert bench.due() == ["FindService"]
+    bench.now += 2
+    assert ("CreateService" in bench.due()) is tried

@@ -2,7 +2,7 @@ import pytest
 
 from rollcall.catalog.triggers import Change, TriggerTracker, ready_times
 from rollcall.model.members import resolve
-from rollcall.publish.cloudmap.confirmations import _Trail
+from rollcall.publish.cloudmap.confirmations import _SourceChanges
 from tests.harness.records import condition, member, node, pod
 
 FORGET = object()
@@ -55,9 +55,9 @@ def test_cloud_maps_time_is_that_of_the_condition_that_changed_registrable():
     def times(containers, ready, reason=None):
         conditions = [condition("ContainersReady", *containers[:1], at=containers[1])]
         conditions.append(condition("Ready", ready[0], at=ready[1], reason=reason))
-        return trail.flip_times([resolve(pod(conditions=conditions), node())])
+        return changes.flip_times([resolve(pod(conditions=conditions), node())])
 
-    trail = _Trail()
+    changes = _SourceChanges()
     assert times((False, 1), (False, 1)) == {}
     assert times((True, 2), (False, 1), "ReadinessGatesNotReady") == {"web-0": 2}
     assert times((True, 2), (True, 3)) == {"web-0": 2}, "our own gate opened"

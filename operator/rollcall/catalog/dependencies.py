@@ -31,7 +31,10 @@ class Dependencies:
     def resolve(self, source: Source) -> Source:
         kind = kind_of(source.key)
         source = kind.resolve(source, self._current)
-        return replace(source, paused=True) if self._paused.get(kind.name) else source
+        return replace(source, paused=True) if self.is_paused(kind.name) else source
+
+    def is_paused(self, kind: str) -> bool:
+        return self._paused.get(kind, False)
 
     def put(self, dependency: Dependency, body: Body) -> None:
         name, uid = body["metadata"]["name"], body["metadata"]["uid"]

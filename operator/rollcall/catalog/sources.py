@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Set
 from dataclasses import replace
+from typing import NamedTuple
 
 from rollcall.catalog.by_name import ByNameIndex
 from rollcall.catalog.dependencies import Dependencies
@@ -13,13 +14,21 @@ from rollcall.model.sources import Source, SourceKey
 from rollcall.runtime.multimap import MultiMap
 
 
+class LastValid(NamedTuple):
+    """The annotations of a Service that were last in force."""
+
+    uid: str
+    """Empty if they were recorded without one."""
+    annotations: Mapping[str, str]
+
+
 class Sources:
     """Holds the parsed sources, and which Services name which backends."""
 
     def __init__(self, dependencies: Dependencies) -> None:
         self._dependencies = dependencies
         self.records: ByNameIndex[SourceKey, Source] = ByNameIndex()
-        self.last_valid: dict[SourceKey, Mapping[str, str]] = {}
+        self.last_valid: dict[SourceKey, LastValid] = {}
         """A Service's annotations: the one thing in the catalog that depends on history."""
         self._backends: dict[SourceKey, tuple[SourceKey, ...]] = {}
         self._services_using: MultiMap[SourceKey, SourceKey] = MultiMap()
@@ -30,11 +39,13 @@ class Sources:
 
     def settle(self, key: SourceKey) -> tuple[Source | None, tuple[Selector, ...]]:
         """Return the source as it now stands, and the selectors whose union gives its members."""
-        source, last_valid = self.records.current(key), self.last_valid.pop(key, {})
+        source, last_valid = self.records.current(key), self.last_valid.pop(key, None)
         if isinstance(source, Service):
-            source = interpret(source, last_valid)
+            # A Service that has been recreated does not inherit its predecessor's.
+            is_its_own = last_valid and last_valid.uid in ("", source.uid)
+            source = interpret(source, last_valid.annotations if last_valid and is_its_own else {})
             if source.accepted:
-                self.last_valid[key] = source.accepted
+                self.last_valid[key] = LastValid(source.uid, source.accepted)
         if source:
             source = self._dependencies.resolve(source)
         self._link(key, source.backends if source else ())

@@ -29,12 +29,15 @@ Reporter = Callable[[SourceKey], Condition | None]
 
 
 class StatusStore:
-    """Reports are asked for when they are read, so that none can describe an earlier state."""
+    """Asks each output for its condition when a source's are read. Reading changes nothing."""
 
     def __init__(self) -> None:
         self.changed: Signal[SourceKey] = Signal()
         self.confirmed: Signal[tuple[SourceKey, float | None]] = Signal()
         """Cloud Map has confirmed a change to a source, which had this trigger time."""
+        self.is_current: Callable[[SourceKey], bool] = lambda key: True
+        """Whether Cloud Map's word on a source takes in its latest change. If not, neither `read`
+        nor `gate_status` may be believed, and `changed` will be emitted when they may."""
         self.gate_status: Callable[[SourceKey, Pod], list[Problem]] = lambda key, pod: []
         """How a pod stands in each Cloud Map service of a source. "Registered" opens its gate."""
         self._reporters: list[Reporter] = []

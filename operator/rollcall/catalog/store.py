@@ -1,5 +1,6 @@
 """The catalog: every source with its members, kept up to date one event at a time."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, field
@@ -7,7 +8,7 @@ from dataclasses import dataclass, field
 from rollcall.catalog.by_name import ByNameIndex
 from rollcall.catalog.dependencies import Dependencies
 from rollcall.catalog.index import LabelIndex
-from rollcall.catalog.sources import Sources
+from rollcall.catalog.sources import LastValid, Sources
 from rollcall.model.kinds import EVERYTHING, SOURCE_KINDS, Scope, kind_of
 from rollcall.model.members import Member, PodState, resolve
 from rollcall.model.nodes import Node
@@ -27,6 +28,8 @@ class Entry:
     members: dict[str, Member] = field(default_factory=dict)
     """Every selected pod by UID, the ignored ones too."""
     counts: Counter[PodState] = field(default_factory=Counter)
+    revision: int = 0
+    """Rises with each change to the source or its members, and is never reused."""
 
 
 class Catalog:
@@ -49,6 +52,7 @@ class Catalog:
         self.pod_changed: Signal[Pod] = Signal()
         self.node_changed: Signal[str] = Signal()
         self._entries: dict[SourceKey, Entry] = {}
+        self._revisions = itertools.count(1)
         self._pods: dict[str, Pod] = {}
         self._nodes: dict[str, Node] = {}
         self._unready_nodes: set[str] = set()
@@ -113,6 +117,10 @@ class Catalog:
     def services_using(self, backend: SourceKey) -> Set[SourceKey]:
         return self._sources.services_using(backend)
 
+    def is_serving(self, kind: str) -> bool:
+        """Whether sources of this kind are watched, with no other controller in charge."""
+        return kind in self.scope.kinds and not self.dependencies.is_paused(kind)
+
     def set_unwatched(self, kind: SourceKind, why: Problem) -> None:
         self.unwatched[kind.name] = why
 
@@ -160,7 +168,7 @@ class Catalog:
             del self._stored[uid]
             self._refresh_source(key)
 
-    def recall(self, key: SourceKey, last_valid: Mapping[str, str]) -> None:
+    def recall(self, key: SourceKey, last_valid: LastValid) -> None:
         """Take a Service's last valid annotations from a time before this process."""
         self._sources.last_valid[key] = last_valid
         self._refresh_source(key)
@@ -178,7 +186,7 @@ class Catalog:
         # A source with an invalid selector cannot tell which pods were its own, yet it must lose
         # those that die.
         for key in (*left, *keys, *self._with_invalid_selector[pod.namespace]):
-            self.entry_changed.emit(key)
+            self._touch(key)
 
     def _join(self, key: SourceKey, member: Member) -> None:
         member = kind_of(key).member(member)
@@ -224,6 +232,11 @@ class Catalog:
 
     def _announce(self, key: SourceKey) -> None:
         self.redefined.emit(key)
+        self._touch(key)
+
+    def _touch(self, key: SourceKey) -> None:
+        if entry := self._entries.get(key):
+            entry.revision = next(self._revisions)
         self.entry_changed.emit(key)
 
     def _update_entry(self, key: SourceKey) -> bool:

@@ -13,7 +13,7 @@ from rollcall.runtime.values import dns_label
 
 if TYPE_CHECKING:
     from rollcall.clients.kube import Kube
-    from rollcall.diagnose.cleanup import Action
+    from rollcall.diagnose.cleanup import Removal
 
 
 def cleanup(
@@ -49,56 +49,54 @@ def cleanup(
 
 
 async def _cleanup_dead_cluster(cluster_uid: str, yes: bool) -> None:
-    from rollcall.diagnose.cleanup import plan_for_dead_cluster
     from rollcall.diagnose.cloudmap import cloud_map_of
+    from rollcall.diagnose.cloudmap_cleanup import plan_for_dead_cluster
 
     with cloud_map_of(None) as cloud_map:
-        if _agreed(actions := await plan_for_dead_cluster(cloud_map, cluster_uid), yes):
-            await _carry_out(actions)
+        if _agreed(removals := await plan_for_dead_cluster(cloud_map, cluster_uid), yes):
+            await _carry_out(removals)
 
 
 async def _uninstall(kube: "Kube", state_namespace: str | None, keep: bool, yes: bool) -> None:
     from rollcall.diagnose import cleanup as planning
-    from rollcall.diagnose.cloudmap import cloud_map_of
+    from rollcall.diagnose.cloudmap_cleanup import plan_for_cloud_map
 
     operator = await planning.stopped_operator(kube, state_namespace)
-    actions = await planning.plan_for_cluster(kube, operator)
-    with contextlib.ExitStack() as stack:
+    removals = await planning.plan_for_cluster(kube, operator)
+    with contextlib.ExitStack() as connections:
         if not keep:
-            actions += await planning.plan_for_annotations(kube, operator)
-        if operator.settings.cloud_map and not keep:
-            cloud_map = stack.enter_context(cloud_map_of(operator.region))
-            actions += await planning.plan_for_cloud_map(kube, operator, cloud_map)
-        if _agreed(actions, yes):
+            removals += await planning.plan_for_annotations(kube, operator)
+            removals += await plan_for_cloud_map(kube, operator, connections)
+        if _agreed(removals, yes):
             await planning.stopped_operator(kube, state_namespace)  # the answer may have been slow
-            await _carry_out(actions)
+            await _carry_out(removals)
 
 
-def _agreed(actions: list["Action"], yes: bool) -> bool:
-    if not actions:
+def _agreed(removals: list["Removal"], yes: bool) -> bool:
+    if not removals:
         print("There is nothing to remove.")
         return False
-    print_table([each.verb, each.subject] for each in sorted(actions, key=lambda each: each[:3]))
-    return yes or typer.confirm(f"Make {count_of(len(actions), 'change')}?", abort=True)
+    print_table([each.verb, each.subject] for each in sorted(removals, key=lambda each: each[:3]))
+    return yes or typer.confirm(f"Make {count_of(len(removals), 'change')}?", abort=True)
 
 
-async def _carry_out(actions: list["Action"]) -> None:
+async def _carry_out(removals: list["Removal"]) -> None:
     at_once = asyncio.Semaphore(64)
 
-    async def attempt(action: "Action") -> str | None:
+    async def attempt(removal: "Removal") -> str | None:
         try:
             async with at_once:
-                await action.run()
+                await removal.run()
         except RollcallError as error:
-            return f"Could not {action.verb} {action.subject}: {error}"
+            return f"Could not {removal.verb} {removal.subject}: {error}"
         return None
 
     for _, stage in itertools.groupby(
-        sorted(actions, key=lambda each: each.stage), lambda each: each.stage
+        sorted(removals, key=lambda each: each.stage), lambda each: each.stage
     ):
         if failures := list(filter(None, await asyncio.gather(*map(attempt, stage)))):
             raise RollcallError(
                 "CleanupFailed",
                 "\n".join([*failures[:10], "Stopped. It is safe to run this again."]),
             )
-    print(f"Made {count_of(len(actions), 'change')}.")
+    print(f"Made {count_of(len(removals), 'change')}.")

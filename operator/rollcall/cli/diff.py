@@ -17,7 +17,7 @@ from rollcall.model.problems import RollcallError, count_of
 
 if TYPE_CHECKING:
     from rollcall.clients.kube import Kube
-    from rollcall.diagnose.cloudmap import Comparison
+    from rollcall.diagnose.cloudmap import Inspection
 
 
 def diff(
@@ -30,11 +30,10 @@ def diff(
 
     Exits 1 if it does, and 2 if that cannot be told. Uses your own AWS credentials.
     """
+    from rollcall.diagnose.cloudmap import cloud_map_of, compare, differences_of
+    from rollcall.diagnose.survey import surveying
 
-    async def find(kube: "Kube") -> list["Comparison"]:
-        from rollcall.diagnose.cloudmap import cloud_map_of, compare
-        from rollcall.diagnose.survey import surveying
-
+    async def find(kube: "Kube") -> list["Inspection"]:
         async with surveying(kube, chosen_namespace(kube, namespace, everywhere)) as survey:
             with cloud_map_of(survey.operator.region) as cloud_map:
                 compared = await compare(survey, cloud_map)
@@ -44,7 +43,7 @@ def diff(
         return compared
 
     compared = with_cluster(context, find, failure=2)
-    differences = [difference for each in compared for difference in each.differences]
+    differences = [difference for each in compared for difference in differences_of(each)]
     if output is Format.JSON:
         print_json([each._asdict() for each in differences])
     else:

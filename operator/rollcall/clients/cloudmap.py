@@ -10,6 +10,7 @@ from rollcall.model.aws import (
     Namespace,
     NewService,
     Service,
+    account_of,
     health_status,
     parse_namespace,
     parse_service,
@@ -31,6 +32,7 @@ class CloudMap:
     def __init__(self, aws: Aws) -> None:
         self.region = aws.region
         self._aws = aws
+        self._warned: set[str] = set()
 
     async def namespaces(self) -> list[Namespace]:
         return [
@@ -43,7 +45,7 @@ class CloudMap:
         filters = [{"Name": "NAMESPACE_ID", "Values": [namespace.id], "Condition": "EQ"}]
         pages = self._aws.pages("ListServices", Filters=filters)
         return [
-            parse_service(raw, namespace.name, namespace.owner)
+            parse_service(raw, namespace.name, namespace.owner, listed=True)
             async for page in pages
             for raw in page["Services"]
         ]
@@ -51,9 +53,17 @@ class CloudMap:
     async def every_service(self) -> list[Service]:
         """In far fewer calls than one listing for each namespace, which these do not name."""
         pages = self._aws.pages("ListServices")
-        return [parse_service(raw, "", None) async for page in pages for raw in page["Services"]]
+        listed = [raw async for page in pages for raw in page["Services"]]
+        return [parse_service(raw, "", None, listed=True) for raw in listed]
 
-    async def create_service(self, namespace: Namespace, new: NewService) -> Service:
+    async def service_by_id(self, namespace: Namespace, service_id: str) -> Service:
+        arn = f"{account_of(namespace.arn)}:service/{service_id}"
+        reply = await self._aws.call("GetService", Id=arn if namespace.owner else service_id)
+        return parse_service(reply["Service"], namespace.name, namespace.owner)
+
+    async def create_service(
+        self, namespace: Namespace, new: NewService, proceed: Proceed
+    ) -> Service:
         request: dict[str, object] = {"Name": new.name, "NamespaceId": namespace.id}
         request["CreatorRequestId"] = new.creator + uuid.uuid4().hex[:16]
         if namespace.has_dns:
@@ -61,7 +71,7 @@ class CloudMap:
             request["DnsConfig"] = {"RoutingPolicy": "MULTIVALUE", "DnsRecords": records}
         if new.custom_health:
             request["HealthCheckCustomConfig"] = {"FailureThreshold": 1}
-        reply = await self._aws.call("CreateService", **request)
+        reply = await self._aws.call("CreateService", proceed, **request)
         log.info("Created the Cloud Map service %s/%s.", namespace.name, new.name)
         return parse_service(reply["Service"], namespace.name, namespace.owner)
 
@@ -72,14 +82,17 @@ class CloudMap:
             service.owner,
         )
 
-    async def update_ttl(self, service: Service, ttl: int) -> None:
+    async def update_ttl(self, service: Service, ttl: int, proceed: Proceed) -> None:
+        service = await self.describe(service)  # an update deletes what it does not repeat
+        if service.ttl == ttl:
+            return
         records = [{"Type": kind, "TTL": ttl} for kind in sorted(service.record_types)]
         change = {**service.other_settings, "DnsConfig": {"DnsRecords": records}}
-        reply = await self._aws.call("UpdateService", Id=service.id, Service=change)
+        reply = await self._aws.call("UpdateService", proceed, Id=service.id, Service=change)
         await self._finish("UpdateService", service, reply)
         log.info("Set the TTL of %s to %d.", service, ttl)
 
-    async def delete_service(self, service: Service, proceed: Proceed | None = None) -> None:
+    async def delete_service(self, service: Service, proceed: Proceed) -> None:
         await self._aws.call("DeleteService", proceed, Id=service.id)
         log.info("Deleted the Cloud Map service %s.", service)
 
@@ -107,8 +120,18 @@ class CloudMap:
         healthy = (raw for raw in reply["Instances"] if raw.get("HealthStatus") != "UNHEALTHY")
         return {raw["InstanceId"]: raw.get("Attributes", {}) for raw in healthy}
 
-    async def instance(self, service: Service, instance_id: str) -> Attributes:
-        reply = await self._aws.call("GetInstance", ServiceId=service.id, InstanceId=instance_id)
+    async def instance(self, service: Service, instance_id: str) -> Attributes | None:
+        """Read one instance. If the IAM policy denies that, list them all instead."""
+        try:
+            request = {"ServiceId": service.id, "InstanceId": instance_id}
+            reply = await self._aws.call("GetInstance", **request)
+        except AwsError as error:
+            if error.code == "InstanceNotFound":
+                return None
+            if error.problem.reason != "AccessDenied":
+                raise
+            self._warn_once("Each write needs a whole listing", error)
+            return (await self.instances(service)).get(instance_id)
         return dict(reply["Instance"].get("Attributes", {}))
 
     async def register(
@@ -145,17 +168,24 @@ class CloudMap:
         await self._aws.call("UpdateInstanceCustomHealthStatus", proceed, **request)
         log.info("Reported %s in %s as %s.", instance_id, service, request["Status"])
 
-    async def unfinished_operations(self, service: Service) -> set[str]:
+    async def unfinished_operations(self, service: Service) -> set[str] | None:
+        """The IDs of those that are still running, or None if we may not ask."""
         filters = [
             {"Name": "SERVICE_ID", "Values": [service.id.rpartition("/")[2]], "Condition": "EQ"},
             {"Name": "STATUS", "Values": list(_UNFINISHED), "Condition": "IN"},
         ]
-        return {
-            raw["Id"]
-            async for page in self._aws.pages("ListOperations", Filters=filters)
-            for raw in page["Operations"]
-            if raw["Status"] in _UNFINISHED
-        }
+        try:
+            return {
+                raw["Id"]
+                async for page in self._aws.pages("ListOperations", Filters=filters)
+                for raw in page["Operations"]
+                if raw["Status"] in _UNFINISHED
+            }
+        except AwsError as error:
+            if error.problem.reason != "AccessDenied":
+                raise
+            self._warn_once("Cleanup after a restart is slower", error)
+            return None
 
     async def outcome(self, service: Service, operation_id: str) -> Body:
         """Poll an operation to its end. Losing sight of it is a lost reply, not a failure."""
@@ -175,6 +205,11 @@ class CloudMap:
                 metrics.CLOUD_MAP_OPERATIONS.labels(operation["Status"]).inc()
                 return operation
         raise AwsError("GetOperation", "NoReply", f"{operation_id} has not finished in time")
+
+    def _warn_once(self, cost: str, denial: AwsError) -> None:
+        if cost not in self._warned:
+            self._warned.add(cost)
+            log.warning("%s without an optional permission. %s", cost, denial)
 
     async def _operate(
         self, call: str, service: Service, proceed: Proceed, **params: object

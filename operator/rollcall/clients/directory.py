@@ -2,13 +2,12 @@
 
 import asyncio
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
-from rollcall.clients.aws import AwsError
 from rollcall.clients.cloudmap import CloudMap
-from rollcall.model.aws import Namespace, NewService, Service
+from rollcall.model.aws import Namespace, Service, account_of
 from rollcall.model.problems import RollcallError, some_of
 from rollcall.runtime.pacing import now
 
@@ -17,83 +16,88 @@ T = TypeVar("T")
 _HIT_LIFETIME = 60.0
 
 
-class _SharedListing(Generic[T]):
-    """A hit may come from an earlier listing. A miss never does. Callers share one in progress."""
+class NamespaceLookup(NamedTuple):
+    namespace: Namespace | None
+    region: str
+    accounts: frozenset[str]
+    """Those whose namespaces these credentials can see."""
 
-    def __init__(self, fetch: Callable[[], Awaitable[list[T]]]) -> None:
+
+class ServiceLookup(NamedTuple):
+    service: Service | None
+    listed_at: float
+    """When the listing that gave this answer began."""
+
+
+class _SharedListing(Generic[T]):
+    """A listing that its callers share.
+
+    A hit may come from one that ended earlier. A miss comes from one that is under way, or new.
+    """
+
+    def __init__(self, fetch: Callable[[], Awaitable[T]], empty: T) -> None:
         self._fetch = fetch
-        self._items: list[T] = []
+        self._listing = empty
+        self._began = -math.inf
         self._error: RollcallError | None = None
-        self._fetches = 0
-        self._fetched = -math.inf
+        self._attempts = 0
         self._turn = asyncio.Lock()
 
-    async def find(self, matches: Callable[[T], bool]) -> list[T]:
-        if now() - self._fetched < _HIT_LIFETIME and (hits := list(filter(matches, self._items))):
-            return hits
-        begun = self._fetches
+    async def get(self, is_hit: Callable[[T], bool], since: float) -> tuple[T, float]:
+        """A listing that began no earlier than `since`, and when it began."""
+        if self._began >= max(since, now() - _HIT_LIFETIME) and is_hit(self._listing):
+            return self._listing, self._began
+        attempts = self._attempts
         async with self._turn:
-            if self._fetches == begun:
+            if self._attempts == attempts or (self._began < since and not self._error):
                 await self._refresh()
         if self._error:
             raise self._error.with_traceback(None)
-        return list(filter(matches, self._items))
+        return self._listing, self._began
 
     async def _refresh(self) -> None:
-        self._fetches += 1
+        began = now()
         try:
-            self._items, self._fetched, self._error = await self._fetch(), now(), None
+            self._listing, self._began, self._error = await self._fetch(), began, None
         except RollcallError as error:
             self._error = error
+        self._attempts += 1
 
 
 class Directory:
     def __init__(self, cloud_map: CloudMap) -> None:
         self._cloud_map = cloud_map
-        self._namespaces = _SharedListing(cloud_map.namespaces)
-        self._services: dict[Namespace, _SharedListing[Service]] = {}
-
-    def expire(self) -> None:
-        """Something that was listed has turned out to be gone."""
-        self._namespaces = _SharedListing(self._cloud_map.namespaces)
-        self._services.clear()
-
-    async def sees_account_of(self, arn: str) -> bool:
-        """If not, a namespace that seems gone may only be out of these credentials' sight."""
-        account = arn.split(":")[:5]
-        return bool(await self._namespaces.find(lambda each: each.arn.split(":")[:5] == account))
-
-    async def namespace(self, name: str, used_before: str | None) -> Namespace | None:
-        found = await self._namespaces.find(
-            lambda namespace: name in (namespace.name, namespace.arn)
+        self._namespaces: _SharedListing[Sequence[Namespace]] = _SharedListing(
+            cloud_map.namespaces, ()
         )
-        found = [namespace for namespace in found if namespace.arn == used_before] or found
+        self._services: dict[Namespace, _SharedListing[Mapping[str, Service]]] = {}
+
+    async def namespace(
+        self, name: str, recorded_arn: str = "", since: float = -math.inf
+    ) -> NamespaceLookup:
+        """Find a namespace by its name or ARN. Of several with one name, the recorded one wins."""
+
+        def matches(listing: Sequence[Namespace]) -> list[Namespace]:
+            named = [each for each in listing if name in (each.name, each.arn)]
+            return [each for each in named if each.arn == recorded_arn] or named
+
+        listing, _ = await self._namespaces.get(lambda each: len(matches(each)) == 1, since)
+        found = matches(listing)
         if len(found) > 1:
-            self.expire()
             raise RollcallError(
                 "AmbiguousNamespace",
                 f"{len(found)} Cloud Map namespaces are named {name}: "
                 f"{some_of(sorted(each.arn for each in found))}. Name one by its ARN.",
             )
-        if not found:
-            return None
-        return found[0].by_arn() if found[0].arn == name else found[0]
+        namespace = next((each.by_arn() if each.arn == name else each for each in found), None)
+        accounts = frozenset(account_of(each.arn) for each in listing)
+        return NamespaceLookup(namespace, self._cloud_map.region, accounts)
 
-    async def service(self, namespace: Namespace, name: str) -> Service | None:
+    async def service(self, namespace: Namespace, name: str, since: float) -> ServiceLookup:
         if namespace not in self._services:
-            self._services[namespace] = _SharedListing(partial(self._cloud_map.services, namespace))
-        found = await self._services[namespace].find(lambda service: service.name == name)
-        return found[0] if found else None
+            self._services[namespace] = _SharedListing(partial(self._by_name, namespace), {})
+        listing, began = await self._services[namespace].get(lambda each: name in each, since)
+        return ServiceLookup(listing.get(name), began)
 
-    async def create(self, namespace: Namespace, new: NewService) -> Service:
-        try:
-            return await self._cloud_map.create_service(namespace, new)
-        except AwsError as error:
-            if error.code == "NamespaceNotFound":
-                self.expire()
-            # Another cluster, or an earlier call whose reply was lost, got there first.
-            if error.code == "ServiceAlreadyExists" and (
-                service := await self.service(namespace, new.name)
-            ):
-                return service
-            raise
+    async def _by_name(self, namespace: Namespace) -> Mapping[str, Service]:
+        return {service.name: service for service in await self._cloud_map.services(namespace)}

@@ -60,7 +60,9 @@ class DryRunCloudMap(CloudMap):
         self._health: defaultdict[str, dict[str, bool]] = defaultdict(dict)
         self._ttls: dict[str, int] = {}
 
-    async def create_service(self, namespace: Namespace, new: NewService) -> Service:
+    async def create_service(
+        self, namespace: Namespace, new: NewService, proceed: Proceed
+    ) -> Service:
         _would("CreateService", f"{namespace.name}/{new.name}")
         records, ttl = (
             (new.record_types, new.ttl) if namespace.has_dns else (frozenset[str](), None)
@@ -73,12 +75,13 @@ class DryRunCloudMap(CloudMap):
             new.custom_health,
             ttl,
             namespace.name,
+            creator=new.creator,
         )
 
-    async def delete_service(self, service: Service, proceed: Proceed | None = None) -> None:
+    async def delete_service(self, service: Service, proceed: Proceed) -> None:
         _would("DeleteService", str(service))
 
-    async def update_ttl(self, service: Service, ttl: int) -> None:
+    async def update_ttl(self, service: Service, ttl: int, proceed: Proceed) -> None:
         _would("UpdateService", f"{service}, to a TTL of {ttl}")
         self._ttls[service.arn] = ttl
 

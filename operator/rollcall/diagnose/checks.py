@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from rollcall.clients.kube import Kube
 from rollcall.diagnose import leftovers
-from rollcall.diagnose.cloudmap import Comparison, cloud_map_of, compare
+from rollcall.diagnose.cloudmap import Inspection, cloud_map_of, compare
 from rollcall.diagnose.overview import output_states
 from rollcall.diagnose.permissions import missing_permissions
 from rollcall.diagnose.survey import Operator, Survey, find_operator, surveying
@@ -170,7 +170,7 @@ async def _aws(survey: Survey) -> AsyncIterator[Finding]:
     )
 
 
-def _other_clusters(compared: list[Comparison], ours: str) -> CheckResult:
+def _other_clusters(compared: list[Inspection], ours: str) -> CheckResult:
     """Report the other clusters that have instances in our services."""
     marks = Counter(
         found.get(CLUSTER_UID, ours) for each in compared for found in each.instances.values()

@@ -1,37 +1,35 @@
-"""Comparing the catalog with Cloud Map, through the publisher's own plan."""
+"""Comparing the catalog with Cloud Map, by running the operator's controller with no writes."""
 
 import asyncio
 import contextlib
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Set
+from dataclasses import replace
 from typing import NamedTuple
 
+from rollcall.catalog.status import StatusStore
+from rollcall.catalog.store import Catalog
 from rollcall.clients.aws import Aws, find_region
 from rollcall.clients.cloudmap import CloudMap
-from rollcall.clients.directory import Directory
-from rollcall.diagnose.survey import Operator, Survey
-from rollcall.model.aws import Attributes, Service, health_status
+from rollcall.diagnose.survey import Survey
+from rollcall.model.aws import Attributes, health_status
 from rollcall.model.cloudmap import Target
-from rollcall.model.problems import Problem, RollcallError, some_of
+from rollcall.model.problems import Problem, some_of
 from rollcall.model.sources import SourceKey
-from rollcall.publish.cloudmap import attributes
-from rollcall.publish.cloudmap.adoption import Adoptions, adoptable
-from rollcall.publish.cloudmap.claims import Claims
-from rollcall.publish.cloudmap.lifecycle import no_namespace
-from rollcall.publish.cloudmap.listing import Listing
-from rollcall.publish.cloudmap.nodeloss import NodeLoss
-from rollcall.publish.cloudmap.plan import (
-    Deregister,
-    Desired,
-    Found,
-    Register,
-    ReportHealth,
-    Step,
-    desire,
-    next_step,
-)
-from rollcall.publish.cloudmap.record import ServiceRecord, service_records
+from rollcall.publish.cloudmap import actions, attributes
+from rollcall.publish.cloudmap.actions import Action, Event, Slot, Step
+from rollcall.publish.cloudmap.bindings import Role
+from rollcall.publish.cloudmap.config import ControllerConfig
+from rollcall.publish.cloudmap.controller import CloudMapController
+from rollcall.publish.cloudmap.desired import DesiredService
+from rollcall.publish.cloudmap.executor import Executor
+from rollcall.publish.cloudmap.plan import Plan
+from rollcall.publish.cloudmap.record import ServiceRecords, service_records
+from rollcall.publish.cloudmap.state import ServiceKey, ServiceState
+from rollcall.publish.cloudmap.status import failed_call
+from rollcall.runtime.pacing import now
 from rollcall.runtime.rates import DEFAULT_RATES
+
+_READS = actions.Resolve | actions.FindService | actions.ListInstances | actions.ReadHealth
 
 
 class Difference(NamedTuple):
@@ -41,140 +39,155 @@ class Difference(NamedTuple):
     detail: str
 
 
-@dataclass
-class Comparison:
-    target: Target
-    service: Service | None = None
-    listing: Listing | None = None
-    problem: Problem | None = None
-    differences: tuple[Difference, ...] = ()
+class Inspection(NamedTuple):
+    """One service as a new leader would find it, and what that leader would then do."""
+
+    state: ServiceState
+    desired: DesiredService
+    plan: Plan
+
+    @property
+    def target(self) -> Target:
+        """The service's name for people, which is by its namespace's name if any source's is."""
+        return min(self.state.aliases - {self.state.key}, default=self.state.key)
+
+    @property
+    def problem(self) -> Problem | None:
+        """Why the service could not be read in full, or that its namespace is missing."""
+        state = self.state
+        if state.is_listed:
+            describe = state.retries.get(actions.Describe)
+            return state.health_problem or (describe.problem if describe else None)
+        if state.namespace and state.missing_at is not None:
+            return None
+        vanished = Problem("CloudMapError", f"{self.target} went missing while it was being read.")
+        return failed_call(state) or vanished
 
     @property
     def instances(self) -> dict[str, Attributes]:
-        return dict(self.listing.instances) if self.listing else {}
+        found = ((i, instance.observed) for i, instance in self.state.instances.items())
+        return {instance_id: each.attributes for instance_id, each in found if each}
+
+
+class _ReadOnlyExecutor(Executor):
+    """Makes each planned read once, imagines that records are saved, and does nothing else."""
+
+    def __init__(self, cloud_map: CloudMap) -> None:
+        super().__init__(cloud_map)
+        self._made: set[tuple[ServiceKey, Slot]] = set()
+        self._next: dict[tuple[ServiceKey, Slot], Action] = {}
+        self._results: dict[ServiceKey, list[Event]] = {}
+
+    def sync(self, key: ServiceKey, due: Mapping[Slot, Step]) -> None:
+        for slot, step in due.items():
+            needed = isinstance(step.action, actions.Describe) and not step.routine
+            is_read = (needed or isinstance(step.action, _READS)) and (key, slot) not in self._made
+            if step.action and (is_read or isinstance(step.action, actions.SaveRecord)):
+                self._next[key, slot] = step.action
+
+    def take_events(self, key: ServiceKey) -> list[Event]:
+        return self._results.pop(key, [])
+
+    def is_busy(self, key: ServiceKey) -> bool:
+        return True  # so that the controller forgets no service
+
+    async def run_planned(self) -> bool:
+        """Run what has been planned since the last time, and return whether there was any."""
+        calls, self._next = self._next, {}
+        self._made.update(calls)
+        await asyncio.gather(*(self._run_one(key, action) for (key, _), action in calls.items()))
+        return bool(calls)
+
+    async def _run_one(self, key: ServiceKey, action: Action) -> None:
+        sent = actions.Sent(action, now())
+        imagined = isinstance(action, actions.SaveRecord)
+        outcome = actions.Succeeded(action) if imagined else await self.run_now(action)
+        self._results.setdefault(key, []).extend([sent, outcome])
 
 
 @contextlib.contextmanager
 def cloud_map_of(region: str | None) -> Iterator[CloudMap]:
-    """In the operator's region, with the credentials of whoever runs the command."""
+    """Connect in the operator's region, with the credentials of whoever runs the command."""
     with contextlib.closing(Aws(region or find_region(), DEFAULT_RATES)) as aws:
         yield CloudMap(aws)
 
 
-@dataclass
-class Inspector:
-    operator: Operator
-    cloud_map: CloudMap
-
-    def __post_init__(self) -> None:
-        self._directory = Directory(self.cloud_map)
-
-    async def look(self, record: ServiceRecord) -> Comparison:
-        """What a service holds, with adopted instances read as ours."""
-        target, settings = record.target, self.operator.settings
-        try:
-            namespace = await self._directory.namespace(target.namespace, record.namespace_arn)
-            if namespace is None:
-                raise no_namespace(target, self.cloud_map.region)
-            if (service := await self._directory.service(namespace, target.service)) is None:
-                return Comparison(target)
-            adoptions = Adoptions(self.operator.installation)
-            adoptions.by_id.update(record.adopted)
-            listing = Listing(self.cloud_map, service, settings, adoptions)
-            await listing.take()
-        except RollcallError as error:
-            return Comparison(target, problem=error.problem)
-        return Comparison(target, service, listing)
-
-    async def is_gone(self, record: ServiceRecord, problem: Problem) -> bool:
-        """Whether the namespace has been deleted, and is not merely in another account."""
-        missing = problem.reason == "NamespaceNotFound"
-        return missing and await self._directory.sees_account_of(record.namespace_arn)
+async def inspect(
+    catalog: Catalog,
+    config: ControllerConfig,
+    cloud_map: CloudMap,
+    records: ServiceRecords,
+    sources: Set[SourceKey] | None = None,
+) -> list[Inspection]:
+    """Read the services of these sources, or every service, and plan each."""
+    # A hold that has only just begun here may have ended long ago in the operator.
+    config = config._replace(settings=replace(config.settings, node_loss_delay=0))
+    executor = _ReadOnlyExecutor(cloud_map)
+    controller = CloudMapController(
+        catalog, config, executor, records.known.values(), StatusStore()
+    )
+    controller.start()
+    keys: set[ServiceKey] = set()
+    chosen = set(catalog.entries) if sources is None else sources
+    while True:
+        for _ in range(2):  # since a service that a source is leaving waits for its new one
+            keys.update(key for each in chosen for key in controller.statuses.services_of(each))
+            keys.update(controller.services if sources is None else ())
+            for key in sorted(keys):
+                controller.reconcile(key)
+        if not await executor.run_planned():
+            break
+    found = (Inspection(controller.services[key], *controller.plans[key]) for key in keys)
+    return sorted((each for each in found if each.state.aliases), key=lambda each: each.target)
 
 
 async def compare(
-    survey: Survey, cloud_map: CloudMap, only: set[SourceKey] | None = None
-) -> list[Comparison]:
-    """One for each service that a source in scope, or one of `only`, has business in."""
+    survey: Survey, cloud_map: CloudMap, only: Set[SourceKey] | None = None
+) -> list[Inspection]:
+    """Inspect each service that a source in the survey's scope, or one of `only`, is bound to."""
     operator, catalog = survey.operator, survey.catalog
-    records = service_records(
-        survey.store, operator.installation.cluster_uid, cloud_map.region
-    ).known
-    claims = Claims(catalog, operator.settings.cloud_map_allow)
-    keys = {key for record in records.values() for key in record.sources} | set(catalog.entries)
-    for target, record in records.items():
-        for key in record.sources:
-            claims.enrol(key, target)
-    for entry in catalog.entries.values():
-        claims.inherit(entry.source)
-        claims.update(entry.source.key)
-    keys = {key for key in keys if catalog.scope.covers(key)} if only is None else only
-    targets = sorted({target for key in keys for target in claims.targets(key)})
-    inspector = Inspector(operator, cloud_map)
-    found = await asyncio.gather(
-        *(inspector.look(records.get(t) or ServiceRecord(t)) for t in targets)
-    )
-    for each in found:
-        spellings = [
-            o.target
-            for o in found
-            if o.service and each.service and o.service.arn == each.service.arn
-        ]
-        each.differences = tuple(_differences(each, spellings, claims, survey))
-    return found
+    records = service_records(survey.store, operator.installation.cluster_uid, cloud_map.region)
+    if only is None:
+        recorded = (key for record in records.known.values() for key in record.sources)
+        only = {*catalog.entries, *filter(catalog.scope.covers, recorded)}
+    config = ControllerConfig(operator.settings, operator.installation, catalog.scope)
+    return await inspect(catalog, config, cloud_map, records, only)
+
+
+def differences_of(inspection: Inspection) -> list[Difference]:
+    name = str(inspection.target)
+    return [Difference(name, *each) for each in _differences(*inspection)]
 
 
 def _differences(
-    found: Comparison, spellings: list[Target], claims: Claims, survey: Survey
-) -> Iterator[Difference]:
-    name, settings = str(found.target), survey.operator.settings
-    if not (found.service and found.listing):
-        missing = not found.problem or found.problem.reason == "NamespaceNotFound"
-        if missing and claims.specs(found.target):
-            yield Difference(
-                name,
-                "",
-                "missing",
-                "the namespace does not exist" if found.problem else "the service does not exist",
-            )
-        return
-    only_cluster = settings.app_mesh_only_cluster
-    found.listing.adopt(adoptable(found.target, found.instances, claims, only_cluster=only_cluster))
-    desired, instances = _desire(found.service, spellings, claims, survey), found.instances
-    for problems in desired.problems.values():
-        yield from (Difference(name, i, "missing", each.message) for i, each in problems.items())
-    for each in sorted({*desired.wishes, *instances}):
-        wishes, there = desired.wishes.get(each, ()), instances.get(each)
-        if there is not None and not attributes.is_ours(
-            there, survey.operator.installation.cluster_uid
-        ):
-            if any(wish.description for wish in wishes):
-                yield Difference(name, each, "clash", "someone else's instance has this ID")
-            continue
-        healthy = found.listing.health.believed(each) if found.listing.health else None
-        ours = Found(there, healthy=healthy) if there else None
-        if (step := next_step(wishes, ours, found.service, claims.is_unknown)) is not None:
-            yield Difference(name, each, *_describe(step, there or {}))
+    state: ServiceState, desired: DesiredService, plan: Plan
+) -> Iterable[tuple[str, str, str]]:
+    if desired.specs and state.missing_at is not None:
+        yield "", "missing", f"the {'service' if state.namespace else 'namespace'} does not exist"
+    if desired.specs and desired.problem:
+        yield "", "missing", desired.problem.message
+    # The operator may know an older source, with another TTL, that is outside this survey.
+    scope = state.config.settings.scope
+    unseen = any(e.role is Role.UNKNOWN and scope.covers(e.key) for e in desired.sources.values())
+    if actions.UpdateTtl in plan.steps and not unseen:
+        yield "", "ttl", f"is {state.ttl}, and should be {desired.ttl}"
+    for instance_id in sorted({*desired.instances, *plan.instance_steps}):
+        wanted, instance = desired.instances.get(instance_id, ()), state.instances.get(instance_id)
+        yield from ((instance_id, "missing", e.problem.message) for e in wanted if e.problem)
+        there = instance.observed.attributes if instance and instance.observed else {}
+        if instance and instance.is_foreign and any(each.description for each in wanted):
+            yield instance_id, "clash", "someone else's instance has this ID"
+        elif (step := plan.steps.get(instance_id)) and step.action:
+            yield instance_id, *_describe(step.action, there)
 
 
-def _desire(service: Service, spellings: list[Target], claims: Claims, survey: Survey) -> Desired:
-    members = claims.on(spellings)
-    node_loss = NodeLoss(survey.catalog, survey.operator.settings.node_loss_threshold, delay=0)
-    node_loss.reassess()
-    held = node_loss.holds(member for _, each in members for member in each)
-    return desire(members, held, service, survey.operator.installation)
-
-
-def _describe(step: Step, there: Attributes) -> tuple[str, str]:
-    match step:
-        case Register(wanted) if not there:
+def _describe(action: Action, there: Attributes) -> tuple[str, str]:
+    match action:
+        case actions.Register(attributes=wanted) if not there:
             return "missing", f"pod {wanted[attributes.POD_NAME]}"
-        case Register(wanted):
+        case actions.Register(attributes=wanted):
             keys = (wanted.keys() | there.keys()) - {attributes.INITIAL_HEALTH}
-            return "outdated", some_of(
-                sorted(key for key in keys if wanted.get(key) != there.get(key))
-            )
-        case ReportHealth(healthy):
+            return "outdated", some_of(sorted(k for k in keys if wanted.get(k) != there.get(k)))
+        case actions.SetHealth(healthy=healthy):
             return "health", f"should be {health_status(healthy)}"
-        case Deregister():
-            return "stale", f"pod {there.get(attributes.POD_NAME, 'unknown')}"
+    return "stale", f"pod {there.get(attributes.POD_NAME, 'unknown')}"

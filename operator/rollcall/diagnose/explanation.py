@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from typing import NamedTuple
 
 from rollcall.catalog.store import Entry
-from rollcall.diagnose.cloudmap import Comparison, cloud_map_of, compare
+from rollcall.diagnose.cloudmap import Inspection, cloud_map_of, compare, differences_of
 from rollcall.diagnose.survey import Survey
 from rollcall.model.bodies import ENDPOINT_SLICE, LOCAL_INSTANCES, Body
 from rollcall.model.kinds import kind_of
@@ -16,7 +16,7 @@ from rollcall.model.problems import RollcallError
 from rollcall.model.slices import parse_slice
 from rollcall.model.tables import instances_of
 from rollcall.publish.cloudmap.attributes import stands_for
-from rollcall.publish.cloudmap.claims import Claims
+from rollcall.publish.cloudmap.config import ControllerConfig
 
 
 class _Place(NamedTuple):
@@ -92,32 +92,60 @@ def _near_misses(survey: Survey, pod: Pod) -> list[Body]:
 
 
 async def _in_cloud_map(survey: Survey, pod: Pod, entries: list[Entry]) -> list[_Place]:
-    settings = survey.operator.settings
-    asking = [entry.source for entry in entries if entry.source.cloud_map]
-    if not (asking and settings.cloud_map and pod.ips):
-        why = "it has no IP" if settings.cloud_map else "Rollcall runs with --no-cloud-map"
-        return [_Place("", False, why if asking else "nothing that selects it asks for that")]
-    claims = Claims(survey.catalog, settings.cloud_map_allow)
-    refused = [_Place(str(s.key), False, p.message) for s in asking if (p := claims.obstacle(s))]
+    operator, catalog = survey.operator, survey.catalog
+    config = ControllerConfig(operator.settings, operator.installation, catalog.scope)
+    asking = [e.source for e in entries if e.source.cloud_map or e.source.cloud_map_invalid]
+    # A source that is invalid or forbidden keeps its instances, whatever it selects now.
+    frozen = [
+        entry.source
+        for key, entry in catalog.entries.items()
+        if key.namespace == pod.namespace and config.error_of(entry.source)
+    ]
+    unasked = [_Place("", False, "nothing that selects it asks for that")]
+    if not (operator.settings.cloud_map and pod.ips):
+        why = "it has no IP" if operator.settings.cloud_map else "Rollcall runs with --no-cloud-map"
+        return [_Place("", False, why)] if asking else unasked
+    if not (asking or frozen):
+        return unasked
     try:
-        with cloud_map_of(survey.operator.region) as cloud_map:
-            compared = await compare(survey, cloud_map, {source.key for source in asking})
+        with cloud_map_of(operator.region) as cloud_map:
+            compared = await compare(survey, cloud_map, {each.key for each in (*asking, *frozen)})
     except RollcallError as error:
-        return [*refused, _Place("", None, str(error))]
-    return [*refused, *(_Place(str(c.target), *_registration(pod, c)) for c in compared)]
+        return [_Place("", None, str(error))]
+    bound = {key for each in compared for key in each.desired.sources}
+    places = [
+        _Place(str(source.key), False, problem.message)
+        for source in asking
+        if (problem := config.error_of(source)) and source.key not in bound
+    ]
+    for each in compared:
+        place = _in_service(pod, each, config)
+        selects = any(source.key in each.desired.sources for source in asking)
+        if selects or place.published is None or _is_registered(pod, each):
+            places.append(place)
+    return places or unasked
 
 
-def _registration(pod: Pod, found: Comparison) -> tuple[bool | None, str]:
-    ip = pod.ips[0]
-    if found.problem:
-        return False if found.problem.reason == "NamespaceNotFound" else None, found.problem.message
-    about_it = (d for d in found.differences if d.instance == ip or not d.instance)
-    owed = "; ".join(f"{each.kind}: {each.detail}" for each in about_it)
-    if not stands_for(found.instances.get(ip, {}), pod):
-        return False, owed or "as it should be"
-    if found.listing and found.listing.health and not found.listing.health.believed(ip):
-        return False, "; ".join(filter(None, ["registered, but not healthy", owed]))
-    return True, owed or f"as {ip}"
+def _is_registered(pod: Pod, found: Inspection) -> bool:
+    return stands_for(found.instances.get(pod.ips[0], {}), pod)
+
+
+def _in_service(pod: Pod, found: Inspection, config: ControllerConfig) -> _Place:
+    ip, where = pod.ips[0], str(found.target)
+    if problem := found.problem:
+        return _Place(
+            where, False if problem.reason == "NamespaceNotFound" else None, problem.message
+        )
+    about_it = (d for d in differences_of(found) if d.instance in (ip, "") and d.kind != "ttl")
+    remarks = [f"{each.kind}: {each.detail}" for each in about_it]
+    sources = (each.source for each in found.desired.sources.values() if each.source)
+    errors = [error.message for error in map(config.error_of, sources) if error]
+    if not _is_registered(pod, found):
+        return _Place(where, False, "; ".join(remarks or errors) or "as it should be")
+    service = found.state.service
+    if service and service.custom_health and not found.state.instances[ip].health:
+        return _Place(where, False, "; ".join(["registered, but not healthy", *remarks]))
+    return _Place(where, True, "; ".join(remarks or [f"as {ip}", *errors]))
 
 
 async def _in_slices(survey: Survey, pod: Pod, entries: list[Entry]) -> list[_Place]:

@@ -76,6 +76,7 @@ def interpret(service: Service, last_valid: Annotations) -> Service:
             unknown, cloud_map.spec_warning, backends.spec_warning, export.spec_warning
         ),
         problem=lost_cloud_map or lost_backends,
+        cloud_map_invalid=not cloud_map.value and "cloud-map" in map(_meant, service.annotations),
         selector_invalid=bool(lost_backends),
     )
 
@@ -102,10 +103,17 @@ def _read(
         )
 
 
+def _meant(key: str) -> str | None:
+    """Return the known key that this one is, or is most likely a misspelling of."""
+    if key in _KNOWN_KEYS:
+        return key
+    return next(iter(difflib.get_close_matches(key.lower(), _KNOWN_KEYS, n=1)), None)
+
+
 def _unknown_keys(annotations: Annotations) -> Problem | None:
     def describe(key: str) -> str:
-        guesses = difflib.get_close_matches(key.lower(), _KNOWN_KEYS, n=1)
-        return PREFIX + key + "".join(f" (did you mean {PREFIX}{guess}?)" for guess in guesses)
+        guess = _meant(key)
+        return f"{PREFIX}{key} (did you mean {PREFIX}{guess}?)" if guess else PREFIX + key
 
     if unknown := sorted(annotations.keys() - set(_KNOWN_KEYS)):
         listed = some_of(list(map(describe, unknown)))

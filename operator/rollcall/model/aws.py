@@ -32,8 +32,8 @@ class Service(NamedTuple):
     ttl: int | None = None
     namespace: str = ""
     owner: str | None = None
-    creator: str = ""
-    """Its CreatorRequestId, which only `describe` tells."""
+    creator: str | None = None
+    """Its CreatorRequestId. None if it comes from a listing, which does not tell."""
     other_settings: Body = MappingProxyType({})
     """What an update would delete if it did not repeat it."""
 
@@ -50,6 +50,11 @@ class NewService(NamedTuple):
     custom_health: bool
 
 
+def account_of(arn: str) -> str:
+    """The part of an ARN that names its partition, region and account."""
+    return arn.rpartition(":")[0]
+
+
 def health_status(healthy: bool) -> str:
     return "HEALTHY" if healthy else "UNHEALTHY"
 
@@ -59,7 +64,7 @@ def parse_namespace(raw: Body) -> Namespace:
     return Namespace(raw["Id"], raw["Arn"], raw["Name"], raw["Type"] != "HTTP", http_name)
 
 
-def parse_service(raw: Body, namespace: str, owner: str | None) -> Service:
+def parse_service(raw: Body, namespace: str, owner: str | None, *, listed: bool = False) -> Service:
     records = (raw.get("DnsConfig") or {}).get("DnsRecords", ())
     return Service(
         id=raw["Arn"] if owner else raw["Id"],
@@ -71,7 +76,7 @@ def parse_service(raw: Body, namespace: str, owner: str | None) -> Service:
         ttl=min((record["TTL"] for record in records), default=None),
         namespace=namespace,
         owner=owner,
-        creator=raw.get("CreatorRequestId", ""),
+        creator=None if listed else raw.get("CreatorRequestId", ""),
         other_settings={
             key: raw[key] for key in ("Description", "HealthCheckConfig") if key in raw
         },

@@ -57,6 +57,8 @@ class Source:
     """None if the annotation that says so cannot be read."""
     problem: Problem | None = None
     """Why what it wants of Cloud Map is unknown, which is not the same as "nothing"."""
+    cloud_map_invalid: bool = False
+    """It asks for Cloud Map, but `cloud_map` is None because of `problem`."""
     selector_invalid: bool = False
     """Because of `problem`, even which pods it means is unknown."""
     spec_warning: Problem | None = None
@@ -107,7 +109,7 @@ def specified(source: S, spec: Body, cloud_map: Callable[[], CloudMapSpec | None
     try:
         source = replace(source, cloud_map=cloud_map())
     except RollcallError as error:
-        source = replace(source, problem=error.problem)
+        source = replace(source, problem=error.problem, cloud_map_invalid=True)
     try:
         selector = spec.get("podSelector")
         return replace(source, selector=None if selector is None else parse_selector(selector))

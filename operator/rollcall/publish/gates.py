@@ -1,6 +1,7 @@
 """Opens a pod's readiness gates once Cloud Map has it, and until then says what they wait for."""
 
 import time
+from dataclasses import dataclass
 
 from rollcall.catalog.status import StatusStore
 from rollcall.catalog.store import Catalog
@@ -10,9 +11,10 @@ from rollcall.model import gates
 from rollcall.model.bodies import Body
 from rollcall.model.pods import GATE, Pod
 from rollcall.model.problems import Problem
-from rollcall.model.sources import SourceKey
+from rollcall.model.sources import APP_MESH, SourceKey
 from rollcall.publish.conditions import PASSING_REASONS
 from rollcall.runtime import metrics
+from rollcall.runtime.pacing import now
 from rollcall.runtime.queue import WorkQueue
 
 _NO_SOURCE = Problem(
@@ -22,6 +24,20 @@ _NO_SOURCE = Problem(
 )
 
 
+@dataclass(slots=True)
+class _FaultTimer:
+    """Adds up the time for which an AWS fault was all that kept a pod's gates shut."""
+
+    total: float = 0.0
+    running_since: float | None = None
+
+    def update(self, *, running: bool) -> float:
+        if self.running_since is not None:
+            self.total += now() - self.running_since
+        self.running_since = now() if running else None
+        return self.total
+
+
 class GatePublisher:
     def __init__(self, catalog: Catalog, statuses: StatusStore, kube: Kube, timeout: float) -> None:
         self._catalog = catalog
@@ -29,7 +45,8 @@ class GatePublisher:
         self._kube = kube
         self._timeout = timeout
         self._queue = WorkQueue("gates", self._reconcile, workers=16, min_interval=0.2)
-        self._waiting: set[str] = set()
+        self._waiting: dict[str, _FaultTimer] = {}  # by pod UID
+        self._left_alone: set[str] = set()  # those among them that wait on App Mesh's controller
 
     async def run(self) -> None:
         for pod in self._catalog.pods.values():
@@ -45,56 +62,62 @@ class GatePublisher:
                 metrics.GATES_WAITING.set(0)
 
     def _on_pod(self, pod: Pod) -> None:
-        self._waiting.discard(pod.uid)
         if pod.uid in self._catalog.pods and gates.is_waiting(pod):
-            self._waiting.add(pod.uid)
+            self._waiting.setdefault(pod.uid, _FaultTimer())
             self._queue.add(pod.uid)
-        metrics.GATES_WAITING.set(len(self._waiting))
+        else:
+            self._waiting.pop(pod.uid, None)
+            self._count(pod.uid, left_alone=False)
 
     def _on_source(self, key: SourceKey) -> None:
         if entry := self._catalog.entries.get(key):
-            for uid in entry.members.keys() & self._waiting:
+            for uid in entry.members.keys() & self._waiting.keys():
                 self._queue.add(uid)
+
+    def _count(self, uid: str, *, left_alone: bool) -> None:
+        if left_alone:
+            self._left_alone.add(uid)
+        else:
+            self._left_alone.discard(uid)
+        metrics.GATES_WAITING.set(len(self._waiting) - len(self._left_alone))
 
     async def _reconcile(self, uid: str) -> bool:
         if uid not in self._waiting:
             return False
         pod = self._catalog.pods[uid]
-        keys = sorted(self._catalog.selected_by(pod))
-        sources = [self._catalog.entries[key].source for key in keys]
-        keys = [source.key for source in sources if not source.paused]
-        if any(source.paused and source.cloud_map for source in sources):
-            # App Mesh's gate is still its controller's to open.
-            pod = pod._replace(closed_gates=tuple(g for g in pod.closed_gates if g[0] == GATE))
-            if not (pod.closed_gates and keys):
-                return False
-        if patch := self._decide(pod, keys):
-            await self._kube.patch(gates.path(pod), patch, "strategic-merge-patch")
-        return patch is not None
-
-    def _decide(self, pod: Pod, keys: list[SourceKey]) -> Body | None:
-        every = [each for key in keys for each in self._statuses.gate_status(key, pod)] or [
-            _NO_SOURCE
-        ]
-        obstacles = [verdict for verdict in every if verdict.reason != "Registered"]
-        if not obstacles:
-            return gates.opening(pod, every[0], time.time())
-        if self._has_waited_for_aws(pod, keys, obstacles):
-            why = Problem("TimedOut", f"Opened by --gate-timeout. {obstacles[0].message}")
-            return gates.opening(pod, why, time.time())
-        return gates.explaining(pod, obstacles[0], time.time())
-
-    def _has_waited_for_aws(
-        self, pod: Pod, keys: list[SourceKey], obstacles: list[Problem]
-    ) -> bool:
-        """A mistake of the user's never opens a gate: the rollout is right to stop."""
-        if (
-            not self._timeout
-            or not {each.reason for each in obstacles} <= AWS_REASONS | PASSING_REASONS
-        ):
+        sources = [self._catalog.entries[key].source for key in self._catalog.selected_by(pod)]
+        keys = sorted(source.key for source in sources if not source.paused)
+        if not all(map(self._statuses.is_current, keys)):
             return False
-        since = self._catalog.entries[keys[0]].members[pod.uid].registrable_changed or pod.created
-        remaining = since + self._timeout - time.time()
+        results = [each for key in keys for each in self._statuses.gate_status(key, pod)]
+        paused = any(source.paused and source.cloud_map for source in sources)
+        if paused or not (results or self._catalog.is_serving(APP_MESH)):
+            # App Mesh's gate is its controller's to write.
+            pod = pod._replace(closed_gates=tuple(g for g in pod.closed_gates if g[0] == GATE))
+        left_alone = not pod.closed_gates or (paused and not keys)
+        self._count(uid, left_alone=left_alone)
+        if left_alone or (patch := self._decide(pod, results or [_NO_SOURCE])) is None:
+            return False
+        await self._kube.patch(gates.path(pod), patch, "strategic-merge-patch")
+        return True
+
+    def _decide(self, pod: Pod, results: list[Problem]) -> Body | None:
+        unmet = [each for each in results if each.reason != "Registered"]
+        if self._has_timed_out(pod, unmet):
+            fault = next(each for each in unmet if each.reason in AWS_REASONS)
+            why = Problem("TimedOut", f"Opened by --gate-timeout. {fault.message}")
+            return gates.opening(pod, why, time.time())
+        if unmet:
+            return gates.explaining(pod, unmet[0], time.time())
+        return gates.opening(pod, results[0], time.time())
+
+    def _has_timed_out(self, pod: Pod, unmet: list[Problem]) -> bool:
+        """Only an AWS fault counts. After a mistake of the user's, the rollout is right to stop."""
+        lasting = {each.reason for each in unmet} - PASSING_REASONS
+        aws_is_to_blame = bool(lasting) and lasting <= AWS_REASONS
+        remaining = self._timeout - self._waiting[pod.uid].update(running=aws_is_to_blame)
+        if not (self._timeout and aws_is_to_blame):
+            return False
         if remaining > 0:
-            self._queue.add_after(pod.uid, remaining)
+            self._queue.add_after(pod.uid, max(remaining, 0.001))
         return remaining <= 0

@@ -17,7 +17,10 @@ from rollcall.clients.dryrun import DryRunCloudMap
 from rollcall.clients.installation import Installation
 from rollcall.clients.kube import Kube
 from rollcall.model.problems import RollcallError, count_of
-from rollcall.publish.cloudmap.publisher import CloudMapPublisher
+from rollcall.publish.cloudmap.config import ControllerConfig
+from rollcall.publish.cloudmap.controller import CloudMapController
+from rollcall.publish.cloudmap.executor import Executor
+from rollcall.publish.cloudmap.record import service_records
 from rollcall.publish.gates import GatePublisher
 from rollcall.publish.identity.publisher import IdentityPublisher
 from rollcall.publish.last_valid import LastValidKeeper
@@ -79,9 +82,10 @@ class Leader:
         catalog, settings = self.catalog, self.settings
         yield LastValidKeeper(catalog, store, self.installation.cluster_uid)
         if settings.cloud_map:
-            yield CloudMapPublisher(
-                catalog, statuses, cloud_map, store, settings, self.installation
-            )
+            records = service_records(store, self.installation.cluster_uid, cloud_map.region)
+            config = ControllerConfig(settings, self.installation, catalog.scope)
+            executor = Executor(cloud_map, records)
+            yield CloudMapController(catalog, config, executor, records.known.values(), statuses)
         if settings.endpoint_slices:
             yield SlicePublisher(self.state, statuses, kube)
         if settings.identity:

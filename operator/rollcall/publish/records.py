@@ -22,7 +22,7 @@ FORMAT_VERSION = 1
 
 
 class RecordStore:
-    """Writes that arrive while one is under way go out together in the next."""
+    """The ConfigMap. Writes that arrive while one is under way go out together in the next."""
 
     def __init__(self, kube: Kube, namespace: str, data: dict[str, str]) -> None:
         self.data = data
@@ -30,6 +30,7 @@ class RecordStore:
         self._kube = kube
         self._namespace = namespace
         self._unwritten: dict[str, str | None] = {}
+        self._unconfirmed: set[str] = set()
         self._turn = asyncio.Lock()
 
     @classmethod
@@ -37,15 +38,25 @@ class RecordStore:
         stored = await kube.get(CONFIG_MAP.path(namespace, CONFIG_MAP_NAME)) or {}
         return cls(kube, namespace, dict(stored.get("data") or {}))
 
+    def entries_of(self, kind: str) -> list[tuple[str, str]]:
+        return [(name, text) for name, text in self.data.items() if name.startswith(f"{kind}.")]
+
     async def write(self, name: str, text: str | None) -> None:
-        """Returns once the change is stored. None removes the entry."""
-        (self.ours.discard if text is None else self.ours.add)(name)
+        """Store an entry, or with None remove it, and return once that is confirmed."""
+        if text is None:
+            self.ours.discard(name)
+        else:
+            self.ours.add(name)
         self._unwritten[name] = text
         async with self._turn:
-            if name not in self._unwritten and self.data.get(name) == text:
+            if name not in self._unwritten and self._holds(name, text):
                 return
             batch, self._unwritten = self._unwritten | {name: text}, {}
             await self._send(batch)
+
+    def _holds(self, name: str, text: str | None) -> bool:
+        """Whether this is stored for certain. A write that failed may have landed all the same."""
+        return name not in self._unconfirmed and self.data.get(name) == text
 
     async def restore(self) -> None:
         """Put back our entries, if someone has deleted or edited them."""
@@ -60,6 +71,7 @@ class RecordStore:
     async def _send(self, batch: Mapping[str, str | None]) -> None:
         path = CONFIG_MAP.path(self._namespace, CONFIG_MAP_NAME)
         merged = {name: text for name, text in {**self.data, **batch}.items() if text is not None}
+        self._unconfirmed.update(batch)
         try:
             if await self._kube.patch(path, {"data": batch}) is None:
                 metadata = {
@@ -74,6 +86,7 @@ class RecordStore:
                 "CannotRecord", f"Cannot write the ConfigMap {where}. {error}"
             ) from error
         self.data = merged
+        self._unconfirmed.difference_update(batch)
 
 
 class RecordGuard:
@@ -90,12 +103,12 @@ class RecordGuard:
                 log.warning("Cannot check the records. %s", error)
 
 
-class Record(Protocol):
+class Storable(Protocol):
     def to_json(self) -> Body: ...
 
 
 K = TypeVar("K")
-R = TypeVar("R", bound=Record)
+R = TypeVar("R", bound=Storable)
 
 
 class Records(Generic[K, R]):
@@ -105,36 +118,37 @@ class Records(Generic[K, R]):
         self, store: RecordStore, kind: str, scope: Body, parse: Callable[[Body], tuple[K, R]]
     ) -> None:
         self.known: dict[K, R] = {}
+        self._unconfirmed: set[K] = set()
         self._store = store
         self._kind = kind
         self._scope = {"version": FORMAT_VERSION, **scope}
         self._parse = parse
-        for name, text in store.data.items():
-            if name.startswith(f"{kind}."):
-                self._adopt(name, text)
+        for name, text in store.entries_of(kind):
+            self._load(name, text)
+
+    def holds(self, key: K, record: R | None) -> bool:
+        """Whether this record, or with None no record, is what is stored for certain."""
+        return self.known.get(key) == record and key not in self._unconfirmed
 
     async def save(self, key: K, record: R) -> None:
-        if self.known.get(key) != record:
-            text = json.dumps({**self._scope, **record.to_json()}, separators=(",", ":"))
-            await self._store.write(self._name(key), text)
-            self.known[key] = record
+        text = json.dumps({**self._scope, **record.to_json()}, separators=(",", ":"))
+        await self._write(key, text)
+        self.known[key] = record
 
     async def remove(self, key: K) -> None:
-        # Forgotten first: if the reply is lost, the next save must not take it for still stored.
-        # If the write is lost instead, the record is found, and finished with, in the next term.
-        if self.known.pop(key, None) is not None:
-            await self._store.write(self._name(key), None)
-
-    def disown(self, key: K) -> None:
-        """Leave a record in place, for a later term to look at."""
+        await self._write(key, None)
         self.known.pop(key, None)
-        self._store.ours.discard(self._name(key))
+
+    async def _write(self, key: K, text: str | None) -> None:
+        self._unconfirmed.add(key)
+        await self._store.write(self._name(key), text)
+        self._unconfirmed.discard(key)
 
     def _name(self, key: K) -> str:
         digest = hashlib.sha256(json.dumps([*self._scope.values(), str(key)]).encode())
         return f"{self._kind}.{digest.hexdigest()[:24]}"
 
-    def _adopt(self, name: str, text: str) -> None:
+    def _load(self, name: str, text: str) -> None:
         try:
             raw = json.loads(text)
             others = [f"{k} {raw[k]}" for k, ours in self._scope.items() if raw[k] != ours]

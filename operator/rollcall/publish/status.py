@@ -62,6 +62,8 @@ class StatusPublisher:
     async def _reconcile(self, key: SourceKey) -> bool:
         if (entry := self._catalog.entries.get(key)) and entry.source.paused:
             return False
+        if not self._statuses.is_current(key):
+            return False
         conflicts = self._conflicts.pop(key, 0)
         try:
             if entry and (finalizer := kind_of(key).finalizer):
@@ -120,6 +122,8 @@ class StatusPublisher:
             return False
         source, stored = entry.source, self._stored(entry.source)
         if source.deleted is not None and kind_of(key).finalizer not in stored.finalizers:
+            return False
+        if not self._statuses.is_current(key):  # it has changed while its finalizer was written
             return False
         status = conditions.status_of(entry, self._statuses.read(key), stored.status, time.time())
         self._count(key, conditions.summary_of(source, status))

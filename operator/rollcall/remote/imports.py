@@ -88,7 +88,7 @@ class Importer:
         ):
             return PollResult(query, {}, forbidden)
         # A namespace also seems to be gone when the credentials are another account's.
-        if (namespace := await self._directory.namespace(target.namespace, None)) is None:
+        if (namespace := (await self._directory.namespace(target.namespace)).namespace) is None:
             cause = f"There is no Cloud Map namespace {target.namespace} in {self._aws.region}."
             raise RollcallError("NamespaceNotFound", cause)
         try:

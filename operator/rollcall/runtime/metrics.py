@@ -1,5 +1,8 @@
 """Every metric. Names and labels are public, and no label grows with the number of pods."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
 from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
@@ -93,6 +96,23 @@ PEER_REFUSALS = Counter(
 IMPORTS = Gauge(
     "rollcall_imports", "CloudMapImports: all, the stale, and those still unknown.", ["state"]
 )
+
+
+@contextmanager
+def queue_gauges(queue: str, depth: Callable[[], int], age: Callable[[], float]) -> Iterator[None]:
+    QUEUE_DEPTH.labels(queue).set_function(depth)
+    QUEUE_AGE.labels(queue).set_function(age)
+    try:
+        yield
+    finally:
+        QUEUE_DEPTH.remove(queue)
+        QUEUE_AGE.remove(queue)
+
+
+def count_reconcile(queue: str, *, success: bool) -> None:
+    RECONCILES.labels(queue, "success" if success else "error").inc()
+    if success:
+        LAST_SUCCESS.labels(queue).set_to_current_time()
 
 
 def count_tls_reload(result: str) -> None:

@@ -31,12 +31,12 @@ class WorkQueue(Generic[K]):
         reconcile: Callable[[K], Awaitable[bool]],
         *,
         workers: float = math.inf,
-        min_interval: float = 0.0,
+        min_interval: float | Callable[[K], float] = 0.0,
     ) -> None:
         self._name = name
         self._reconcile = reconcile
         self._workers = workers
-        self._min_interval = min_interval
+        self._min_interval = min_interval if callable(min_interval) else lambda _: min_interval
         self._fresh: OrderedDict[K, float] = OrderedDict()  # and since when
         self._routine: OrderedDict[K, float] = OrderedDict()
         self._busy: dict[K, bool] = {}  # running or pausing, and whether added again since
@@ -79,24 +79,24 @@ class WorkQueue(Generic[K]):
             self._alarms[key] = due, asyncio.get_running_loop().call_later(delay, self._ring, key)
 
     async def run(self) -> NoReturn:
-        metrics.QUEUE_DEPTH.labels(self._name).set_function(self.__len__)
-        metrics.QUEUE_AGE.labels(self._name).set_function(self.age)
         try:
-            async with asyncio.TaskGroup() as tasks:
-                while True:
-                    self._wakeup.clear()
-                    while len(self) and self._running < self._workers:
-                        key, _ = (self._fresh or self._routine).popitem(last=False)
-                        self._busy[key] = False
-                        self._running += 1
-                        tasks.create_task(self._work(key))
-                    await self._wakeup.wait()
+            with metrics.queue_gauges(self._name, self.__len__, self.age):
+                async with asyncio.TaskGroup() as tasks:
+                    while True:
+                        self._wakeup.clear()
+                        self._dispatch(tasks)
+                        await self._wakeup.wait()
         finally:
-            metrics.QUEUE_DEPTH.remove(self._name)
-            metrics.QUEUE_AGE.remove(self._name)
             for _, timer in self._alarms.values():
                 timer.cancel()
         raise AssertionError("unreachable")
+
+    def _dispatch(self, tasks: asyncio.TaskGroup) -> None:
+        while len(self) and self._running < self._workers:
+            key, _ = (self._fresh or self._routine).popitem(last=False)
+            self._busy[key] = False
+            self._running += 1
+            tasks.create_task(self._work(key))
 
     def _ring(self, key: K) -> None:
         del self._alarms[key]
@@ -120,11 +120,10 @@ class WorkQueue(Generic[K]):
             if str(error) != last or not count:
                 expected = isinstance(error, RollcallError)
                 log.warning("%s %s: %s", self._name, key, error, exc_info=not expected)
-            metrics.RECONCILES.labels(self._name, "error").inc()
+            metrics.count_reconcile(self._name, success=False)
             self._failures[key] = count + 1, str(error)
             self.add_after(key, backoff(count + 1, limit=15.0))
             # Without this, a key that changes often would fail as often, whatever its back-off.
-            return max(self._min_interval, 0.5)
-        metrics.RECONCILES.labels(self._name, "success").inc()
-        metrics.LAST_SUCCESS.labels(self._name).set_to_current_time()
-        return self._min_interval if wrote else 0.0
+            return max(self._min_interval(key), 0.5)
+        metrics.count_reconcile(self._name, success=True)
+        return self._min_interval(key) if wrote else 0.0

@@ -1,1 +1,1 @@
-"""Keeps the registrable pods of each source in AWS Cloud Map."""
+"""Keeps the registrable pods of each source in AWS Cloud Map. Start reading at `controller`."""

@@ -37,7 +37,7 @@ class Description(NamedTuple):
 def describe(
     member: Member, spec: CloudMapSpec, marks: Attributes, service: Service
 ) -> Description:
-    """Raises if the pod lacks something that the service needs."""
+    """The attributes for a pod. Raises RollcallError if it lacks what the service needs."""
     pod = member.pod
     fixed = {
         **dict(spec.attributes),
@@ -59,22 +59,22 @@ def marks_of(key: SourceKey, installation: Installation) -> Attributes:
 
 def with_initial_health(attributes: Attributes, healthy: bool) -> Attributes:
     status = health_status(healthy)
-    same = attributes.get(INITIAL_HEALTH) == status
-    return attributes if same else {**attributes, INITIAL_HEALTH: status}
+    if attributes.get(INITIAL_HEALTH) == status:
+        return attributes
+    return {**attributes, INITIAL_HEALTH: status}
 
 
-def is_ours(attributes: Attributes, cluster_uid: str) -> bool:
-    return attributes.get(CLUSTER_UID) == cluster_uid
+def full_name(pod: Pod) -> str:
+    return f"{pod.namespace}/{pod.name}"
 
 
-def owner_of(attributes: Attributes) -> SourceKey | None:
-    """The cluster's name is left out of account, since it can change."""
-    parts = attributes.get(OWNER, "").split("/")
-    return SourceKey(*parts[1:]) if len(parts) == 4 else None
+def pod_of(attributes: Attributes) -> str:
+    """The full name of the pod that an instance was registered for."""
+    return f"{attributes.get(POD_NAMESPACE, '')}/{attributes.get(POD_NAME, '')}"
 
 
 def stands_for(attributes: Attributes, pod: Pod) -> bool:
-    return (attributes.get(POD_NAMESPACE), attributes.get(POD_NAME)) == (pod.namespace, pod.name)
+    return pod_of(attributes) == full_name(pod)
 
 
 def equivalent(one: Attributes, other: Attributes) -> bool:

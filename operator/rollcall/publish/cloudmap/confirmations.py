@@ -1,6 +1,6 @@
 """Follows each change to a source until Cloud Map has confirmed the instances that it touched."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from dataclasses import dataclass, field
 
 from rollcall.catalog.status import StatusStore
@@ -8,22 +8,23 @@ from rollcall.catalog.store import Entry
 from rollcall.catalog.triggers import Change, TriggerTracker
 from rollcall.model.members import Member
 from rollcall.model.sources import SourceKey
-from rollcall.publish.cloudmap.progress import measure
-from rollcall.publish.cloudmap.registry import Registry
 from rollcall.publish.latency import Latency
 
 
 @dataclass
-class _Trail:
+class _SourceChanges:
     unplanned: Change | None = None
-    under_way: list[tuple[Change, set[str]]] = field(default_factory=list)
+    under_way: list[tuple[Change, Set[str]]] = field(default_factory=list)
     """Each with the IDs of the instances that it still waits for."""
     flips: dict[str, tuple[bool, float | None]] = field(default_factory=dict)
     """By pod UID: whether it is registrable, and since when."""
 
     def flip_times(self, members: Iterable[Member]) -> dict[str, float]:
-        """A condition that changes without changing `registrable`, as when our own gate opens, is
-        no trigger."""
+        """When each pod last became registrable or stopped being so, by the pod's name.
+
+        A condition that changes without changing `registrable`, as when our own gate opens, is no
+        trigger.
+        """
         before, self.flips, times = self.flips, {}, {}
         for member in members:
             was, since = before.get(member.pod.uid, (False, None))
@@ -35,38 +36,36 @@ class _Trail:
 
 
 class Confirmations:
+    """Measures how long changes take, and announces their trigger times."""
+
     def __init__(self, statuses: StatusStore) -> None:
         self._statuses = statuses
         self._tracker = TriggerTracker()
         self._latency = Latency("cloud-map")
-        self._trails: dict[SourceKey, _Trail] = {}
+        self._sources: dict[SourceKey, _SourceChanges] = {}
 
     def expect(self, key: SourceKey, change: Change) -> None:
-        trail = self._trails.setdefault(key, _Trail())
-        trail.unplanned = change.merge(trail.unplanned or Change())
+        changes = self._sources.setdefault(key, _SourceChanges())
+        changes.unplanned = change.merge(changes.unplanned or Change())
 
     def forget(self, key: SourceKey) -> None:
         self._tracker.forget(key)
-        if self._trails.pop(key, None):
+        if self._sources.pop(key, None):
             self._statuses.confirmed.emit((key, None))
 
-    def check(self, entry: Entry, registry: Registry) -> None:
-        key = entry.source.key
-        trail = self._trails[key]
-        if trail.unplanned:
-            self._follow(entry, registry, trail, trail.unplanned)
-        for change, waiting in trail.under_way:
-            waiting -= {instance_id for instance_id in waiting if registry.is_final(instance_id)}
-            if not waiting:
-                self._latency.published(change)
-                self._statuses.confirmed.emit((key, change.trigger))
-        trail.under_way = [(change, waiting) for change, waiting in trail.under_way if waiting]
-
-    def _follow(self, entry: Entry, registry: Registry, trail: _Trail, change: Change) -> None:
-        source, trail.unplanned = entry.source, None
-        times = trail.flip_times(entry.members.values())
-        trigger = self._tracker.observe(source.key, source.created, times)
-        progress = measure(source.key, registry)
-        touched = {*progress.pending, *progress.held}.difference(*(w for _, w in trail.under_way))
-        if touched:
-            trail.under_way.append((change.merge(Change(trigger)), touched))
+    def check(self, entry: Entry, unconfirmed: Set[str]) -> None:
+        """Take in which of the source's instances are still to change."""
+        source = entry.source
+        if (changes := self._sources.get(source.key)) is None:
+            return
+        if change := changes.unplanned:
+            changes.unplanned = None
+            times = changes.flip_times(entry.members.values())
+            trigger = self._tracker.observe(source.key, source.created, times)
+            if touched := set(unconfirmed).difference(*(ids for _, ids in changes.under_way)):
+                changes.under_way.append((change.merge(Change(trigger)), touched))
+        waiting = [(change, ids & unconfirmed) for change, ids in changes.under_way]
+        changes.under_way = [(change, ids) for change, ids in waiting if ids]
+        for change in (change for change, ids in waiting if not ids):
+            self._latency.published(change)
+            self._statuses.confirmed.emit((source.key, change.trigger))

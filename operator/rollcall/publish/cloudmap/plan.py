@@ -1,156 +1,426 @@
-"""What one Cloud Map service should hold, and the step that takes an instance there. No I/O."""
+"""Which calls take one service from what is known of it to what is desired, and when.
 
-from collections.abc import Callable, Container, Iterable, Sequence
-from dataclasses import dataclass, field
+`plan` is a pure function. The operator, dry runs, `diff`, `explain` and `cleanup` all use it.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from typing import NamedTuple
 
-from rollcall.clients.installation import Installation
-from rollcall.model.aws import Attributes, Service
-from rollcall.model.members import Member, PodState
-from rollcall.model.pods import Pod
-from rollcall.model.problems import Problem, RollcallError
-from rollcall.model.sources import APP_MESH, SourceKey
-from rollcall.publish.cloudmap import attributes
-from rollcall.publish.cloudmap.attributes import Description
-from rollcall.publish.cloudmap.claims import Claim, Standing
-
-_ALIASES_ONLY = Problem(
-    "UnsupportedService",
-    "The service has a CNAME record, which cannot point at a pod. Use another service.",
+from rollcall.model.aws import Attributes, Namespace, NewService, Service
+from rollcall.model.cloudmap import Target
+from rollcall.model.problems import Problem
+from rollcall.publish.cloudmap import actions, attributes
+from rollcall.publish.cloudmap.actions import Slot, Step, slot_of
+from rollcall.publish.cloudmap.bindings import Role
+from rollcall.publish.cloudmap.desired import DesiredInstance, DesiredService
+from rollcall.publish.cloudmap.ownership import (
+    ObservedInstance,
+    Precondition,
+    creator_prefix,
+    is_out_of_scope,
 )
+from rollcall.publish.cloudmap.state import HEALTH_DELAY, NEVER, InstanceState, ServiceState
+
+SUCCESSOR_WAIT = 5.0
+"""How long a service's last instance may outlive its pod, while its successor is registered."""
+
+_LOOKUP_WAIT = 2.0
+_RESOLVE_AGAIN = 60.0
+_NOW = -math.inf
+_LATER = math.inf
+_WAIT = Step(None)
+_ABSENT = InstanceState()
 
 
-class Wish(NamedTuple):
-    """One source's wish for one pod."""
+class Plan(NamedTuple):
+    steps: Mapping[Slot, Step]
+    """Everything that is left to do or to wait for. An instance that is in order has no step."""
+    instance_steps: Mapping[str, Step]
+    """Each instance's step when it is taken alone, which is what the next plan can reuse."""
+    last_instance: str | None
+    """The instance whose deregistration waits for its successor's registration."""
 
-    claim: Claim
-    member: Member
-    marks: Attributes
-    healthy: bool
-    description: Description | None
-    """None if the instance may stay but not be created."""
+    def due(self, now: float) -> dict[Slot, Step]:
+        return {slot: step for slot, step in self.steps.items() if step.action and step.due <= now}
 
-    @property
-    def held(self) -> bool:
-        return self.healthy and not self.member.registrable
-
-
-class Register(NamedTuple):
-    attributes: Attributes
+    def next_deadline(self, now: float) -> float:
+        moments = (moment for step in self.steps.values() for moment in (step.due, step.expires))
+        return min((moment for moment in moments if moment > now), default=math.inf)
 
 
-class Deregister(NamedTuple):
-    pass
-
-
-class ReportHealth(NamedTuple):
-    healthy: bool
-
-
-Step = Register | Deregister | ReportHealth
-
-
-class Found(NamedTuple):
-    """An instance of ours."""
-
-    attributes: Attributes
-    sure: bool = True
-    """If not, this is only what a write with no known outcome may have left."""
-    healthy: bool | None = None
-
-
-@dataclass
-class Desired:
-    wishes: dict[str, list[Wish]] = field(default_factory=dict)
-    """By instance ID, the strongest first."""
-    problems: dict[SourceKey, dict[str, Problem]] = field(default_factory=dict)
-    """By source, then by instance ID; under "" if about the service as a whole."""
-    dropped_labels: dict[SourceKey, set[str]] = field(default_factory=dict)
-
-
-def desire(
-    claims: Iterable[tuple[Claim, Iterable[Member]]],
-    held: Container[str],
-    service: Service,
-    installation: Installation,
-) -> Desired:
-    """`held` has the UIDs of pods that are not registrable but may not be withdrawn yet."""
-    desired = Desired()
-    staying = (PodState.UNREADY, PodState.NODE_LOST) if service.custom_health else ()
-    for claim, members in claims:
-        if "CNAME" in service.record_types:
-            desired.problems[claim.source.key] = {"": _ALIASES_ONLY}
-            continue
-        marks = attributes.marks_of(claim.source.key, installation)
-        for member in members:
-            healthy = member.registrable or member.pod.uid in held
-            if healthy or member.state in staying:
-                description = _describe(desired, claim, member, marks, service)
-                wish = Wish(claim, member, marks, healthy, description)
-                desired.wishes.setdefault(instance_id(member.pod), []).append(wish)
-    for rivals in desired.wishes.values():
-        if len(rivals) > 1:
-            rivals.sort(key=_precedence)
-    return desired
-
-
-def instance_id(pod: Pod) -> str:
-    return pod.ips[0]
-
-
-def next_step(
-    wishes: Sequence[Wish],
-    found: Found | None,
-    service: Service,
-    is_unknown: Callable[[SourceKey], bool] = lambda owner: False,
-) -> Step | None:
-    """An instance stays if what its owner wants is unknown."""
-    for wish in wishes:
-        if wanted := _grant(wish, found.attributes if found else None):
-            break
+def plan(
+    desired: DesiredService,
+    state: ServiceState,
+    now: float,
+    previous: Plan | None = None,
+    changed: Set[str] = frozenset(),
+) -> Plan:
+    """Plan every instance, or given the previous plan, only those with the `changed` IDs."""
+    instance_steps: dict[str, Step] = {}
+    ids: Iterable[str]
+    if previous:
+        instance_steps.update(previous.instance_steps)
+        ids = changed | {i for i, step in instance_steps.items() if step.expires <= now}
     else:
-        owner = attributes.owner_of(found.attributes) if found else None
-        return Deregister() if found and not (owner and is_unknown(owner)) else None
-    if not (found and found.sure and attributes.equivalent(wanted, found.attributes)):
-        return Register(attributes.with_initial_health(wanted, wish.healthy))
-    if service.custom_health and found.healthy != wish.healthy:
-        return ReportHealth(wish.healthy)
+        ids = desired.instances.keys() | state.instances.keys()
+    for instance_id in sorted(ids) if state.is_listed else ():
+        if step := _instance_step(instance_id, desired, state, now):
+            instance_steps[instance_id] = _after_backoff(step, state)
+        else:
+            instance_steps.pop(instance_id, None)
+
+    steps: dict[Slot, Step] = {**instance_steps}  # type: ignore[dict-item]
+    if last := _last_instance(instance_steps, state):
+        since = now if state.emptying_since is None else state.emptying_since
+        steps[last] = steps[last]._replace(due=max(steps[last].due, since + SUCCESSOR_WAIT))
+    for step in _service_steps(desired, state, instance_steps):
+        assert step.action
+        steps[slot_of(step.action)] = _after_backoff(step, state)
+    return Plan(steps, instance_steps, last)
+
+
+def _after_backoff(step: Step, state: ServiceState) -> Step:
+    retry = step.action and state.retry_of(slot_of(step.action))
+    if retry and retry.action == step.action:
+        return step._replace(due=max(step.due, retry.due))
+    return step
+
+
+# Instances.
+
+
+def _instance_step(
+    instance_id: str, desired: DesiredService, state: ServiceState, now: float
+) -> Step | None:
+    service, instance = state.service, state.instances.get(instance_id, _ABSENT)
+    assert service
+    wanted = [each for each in desired.instances.get(instance_id, ()) if each.applies(service, now)]
+    if instance.is_foreign:
+        step = _WAIT if any(each.description for each in wanted) else None
+    elif choice := _choose(wanted, instance.uncertain or instance.observed):
+        step = _keep(instance_id, *choice, state, now)
+    else:
+        step = _remove(instance_id, desired, state)
+    if holds := [each.held_until for each in wanted if each.is_held(now)]:
+        return (step or _WAIT)._replace(expires=min(holds))
+    return step
+
+
+def _choose(
+    wanted: Sequence[DesiredInstance], found: ObservedInstance | None
+) -> tuple[DesiredInstance, Attributes] | None:
+    """The strongest reason to have the instance, and the attributes that it should then have."""
+    for each in wanted:
+        description = each.description
+        if found is None or not attributes.stands_for(found.attributes, each.member.pod):
+            if description:
+                return each, description.attributes
+        elif each.role is Role.FROZEN:
+            if found.owner == each.source.key:
+                return each, found.attributes
+        elif each.role is Role.LEAVING or description is None:
+            # Callers of the old service may filter on attributes that the new spec no longer has.
+            return each, {**found.attributes, **each.marks}
+        elif description.dropped and attributes.equivalent(
+            {**description.dropped, **description.attributes}, found.attributes
+        ):
+            # An adopted instance can hold labels for which our marks would leave no room.
+            return each, found.attributes
+        else:
+            return each, description.attributes
     return None
 
 
-def _describe(
-    desired: Desired, claim: Claim, member: Member, marks: Attributes, service: Service
-) -> Description | None:
-    key, spec = claim.source.key, claim.source.cloud_map
-    if spec is None or claim.standing is Standing.FROZEN or not member.registrable:
+def _keep(
+    instance_id: str, chosen: DesiredInstance, wanted: Attributes, state: ServiceState, now: float
+) -> Step | None:
+    """The step for an instance that should be there."""
+    service, instance = state.service, state.instances.get(instance_id, _ABSENT)
+    assert service
+    precondition = Precondition(state.config.installation, instance.adoption)
+    healthy: bool | None = chosen.member.registrable
+    if chosen.is_held(now):  # a hold keeps the present health, whatever that is
+        healthy = instance.expected_health if service.custom_health else True
+    if healthy is None or (instance.uncertain and healthy and chosen.description is None):
+        return _WAIT  # a write could only guess, and a listing will tell
+
+    found = None if instance.uncertain else instance.observed
+    if found is None or not attributes.equivalent(wanted, found.attributes):
+        wanted = attributes.with_initial_health(wanted, healthy)
+        register = actions.Register(service, instance_id, precondition, wanted)
+        return Step(register, _NOW if state.records else _LATER)
+    if not service.custom_health:
         return None
-    try:
-        description = attributes.describe(member, spec, marks, service)
-    except RollcallError as error:
-        desired.problems.setdefault(key, {})[instance_id(member.pod)] = error.problem
+    if instance.expected_health is None and state.health_read_at < state.listed_at:
+        return _WAIT
+    unsure = instance.report is not None and not instance.report.certain
+    if (instance.expected_health != healthy or unsure) and not (healthy and chosen.is_held(now)):
+        return Step(actions.SetHealth(service, instance_id, precondition, healthy))
+    return None
+
+
+def _remove(instance_id: str, desired: DesiredService, state: ServiceState) -> Step | None:
+    """The step for an instance that nothing wants. It stays if its owner's wish is unknown."""
+    instance, config = state.instances.get(instance_id, _ABSENT), state.config
+    found = instance.uncertain or instance.observed
+    if found is None or is_out_of_scope(found, config.scope):
         return None
-    if description.dropped:
-        desired.dropped_labels.setdefault(key, set()).update(description.dropped)
-    return description
+    owner = desired.sources.get(found.owner) if found.owner else None
+    if owner and owner.role is Role.UNKNOWN:
+        return None
+    assert state.service
+    precondition = Precondition(config.installation, instance.adoption, config.scope)
+    return Step(actions.Deregister(state.service, instance_id, precondition))
 
 
-def _precedence(wish: Wish) -> tuple[object, ...]:
-    pod, source = wish.member.pod, wish.claim.source
-    between_pods = not wish.member.registrable, not wish.healthy, -pod.created, pod.uid
-    able = wish.description is None, wish.claim.standing
-    return (*between_pods, *able, source.key.kind == APP_MESH, source.created, source.key)
+def _last_instance(steps: Mapping[str, Step], state: ServiceState) -> str | None:
+    """The instance whose removal would empty the service while a registration is on its way.
+
+    Resolvers cache an empty name for minutes, which is worse than a dead address for seconds.
+    """
+    leaving = {i for i, step in steps.items() if isinstance(step.action, actions.Deregister)}
+    arriving = (
+        state.retry_of(i) for i, s in steps.items() if isinstance(s.action, actions.Register)
+    )
+    if not leaving or all(retry and retry.over_quota for retry in arriving):
+        return None
+    present = [
+        instance_id
+        for instance_id, instance in state.instances.items()
+        if instance.observed and not isinstance(instance.operation, actions.Deregister)
+    ]
+    return max(present, default=None) if leaving.issuperset(present) else None
 
 
-def _grant(wish: Wish, found: Attributes | None) -> Attributes | None:
-    """The attributes that a wish comes to, given what is there."""
-    description = wish.description
-    if found is None or not attributes.stands_for(found, wish.member.pod):
-        return description.attributes if description else None
-    if wish.claim.standing is Standing.FROZEN:
-        return found if attributes.owner_of(found) == wish.claim.source.key else None
-    if wish.claim.standing is Standing.LEAVING or description is None:
-        # Callers of the old service may filter on attributes that the new spec no longer has.
-        return {**found, **wish.marks}
-    # An adopted instance can hold labels for which our marks would leave no room.
-    whole = {**description.dropped, **description.attributes} if description.dropped else {}
-    return found if whole and attributes.equivalent(whole, found) else description.attributes
+# The service.
+
+
+def may_delete(
+    desired: DesiredService,
+    state: ServiceState,
+    creator: str | None,
+    removed: Set[str] = frozenset(),
+) -> bool:
+    """Whether the service may be deleted, once the instances with these IDs have been removed."""
+    if any(each.role is not Role.DRAINING for each in desired.sources.values()):
+        return False
+    left = (each for i, each in state.instances.items() if i not in removed)
+    is_empty = not any(each.observed or each.uncertain for each in left)
+    return is_empty and state.is_our_creator(creator) and not state.is_retained
+
+
+def ttl_differs(desired: DesiredService, state: ServiceState) -> bool:
+    return desired.ttl is not None and state.ttl not in (None, desired.ttl)
+
+
+def why_not_created(desired: DesiredService, state: ServiceState) -> Problem | None:
+    """What a missing service waits for, if it is wanted and cannot be created."""
+    if desired.specs and state.namespace and state.missing_at is not None:
+        return _creation_error(desired, state.namespace)
+    return None
+
+
+def _creation_error(desired: DesiredService, namespace: Namespace) -> Problem | None:
+    target = desired.specs[0].target
+    if not all(spec.create_service for spec in desired.specs):
+        return Problem(
+            "ServiceNotFound",
+            f"Waiting for the Cloud Map service {target}, which Rollcall has been told not to "
+            "create. Create it, or let Rollcall do so.",
+        )
+    if namespace.has_dns and not (desired.specs[0].record_types or desired.family):
+        return Problem(
+            "Pending",
+            f"{target} will be created once a pod has an IP, which tells whether it needs A or "
+            "AAAA records. To have it now, give the record types.",
+        )
+    return None
+
+
+def _service_steps(
+    desired: DesiredService, state: ServiceState, instance_steps: Mapping[str, Step]
+) -> Iterator[Step]:
+    if state.service is None:
+        yield from _steps_to_find(desired, state)
+        return
+    retire_at = _retirement_time(state)
+    yield from _steps_to_observe(state.service, desired, state, instance_steps, retire_at)
+    yield from _steps_for_settings(state.service, desired, state, retire_at)
+    checked = state.listed_at >= retire_at and state.described_at >= state.idle_since
+    if not checked:
+        yield from _record_steps(state, wanted=True)
+    elif may_delete(desired, state, state.creator):
+        yield Step(actions.DeleteService(state.service))
+        yield from _record_steps(state, wanted=True)
+    else:
+        # The record of a retained service stays, so that no later source's departure deletes it.
+        yield from _record_steps(state, wanted=state.is_ours and state.is_retained)
+
+
+def _steps_to_find(desired: DesiredService, state: ServiceState) -> Iterator[Step]:
+    """Resolve the namespace, look for the service, and create it or give it up."""
+    if not state.bindings and (state.is_gone or not state.has_record):
+        yield from _record_steps(state, wanted=actions.CreateService in state.sent_at)
+        return
+    create_at = _creation_time(desired, state)
+    yield from _record_steps(state, wanted=state.has_record or create_at is not None)
+    yield _resolve_step(desired, state)
+    if state.namespace is None:
+        return
+    # A namespace that another account shares answers only to its ARN.
+    by_arn = any(each.namespace == state.namespace.arn for each in state.aliases)
+    namespace = state.namespace.by_arn() if by_arn else state.namespace
+    if create_at is not None:
+        create = actions.CreateService(namespace, _new_service(desired, state))
+        yield Step(create, create_at if state.records else _LATER)
+    if state.missing_at is None or create_at is None or actions.CreateService in state.retries:
+        yield from _lookups(namespace, state)
+
+
+def _resolve_step(desired: DesiredService, state: ServiceState) -> Step:
+    names = sorted(each.namespace for each in state.aliases - {state.key})
+    resolve = actions.Resolve(
+        name=names[0] if names else state.key.namespace,
+        recorded_arn=state.namespace_arn,
+        # A record that only awaits cleanup must not be spent on another account's namesake.
+        same_account=state.has_record and not desired.specs,
+        since=state.lost_at,
+    )
+    if state.namespace:  # a service that stays missing may be in a successor to the namespace
+        return Step(resolve, state.resolved_at + _RESOLVE_AGAIN)
+    if state.missing_at is not None and not state.bindings:
+        return Step(resolve, state.missing_at + state.config.settings.cloud_map_resync)
+    return Step(resolve, state.lost.due if state.lost else _NOW)
+
+
+def _creation_time(desired: DesiredService, state: ServiceState) -> float | None:
+    """When to create the service, or None if that is not to be tried."""
+    if not (desired.specs and state.namespace) or _creation_error(desired, state.namespace):
+        return None
+    if state.missing_at is not None:
+        return _NOW
+    # A new source need not wait for a slow lookup, since Cloud Map refuses a name that is taken.
+    # A dry run gets no such answer.
+    known_before = state.service_id or state.maybe_created_at > NEVER
+    if known_before or desired.specs[0].app_mesh or state.config.settings.dry_run:
+        return None
+    return state.resolved_at + _LOOKUP_WAIT
+
+
+def _lookups(namespace: Namespace, state: ServiceState) -> Iterator[Step]:
+    only_to_confirm = state.missing_at is not None and not state.bindings
+    due = state.miss_counts_from if only_to_confirm else _NOW
+    yield Step(actions.FindService(namespace, state.key.service, max(state.lost_at, due)), due)
+    if state.urgent and state.service_id:  # listing thousands of services takes many seconds
+        yield Step(actions.FindServiceById(namespace, state.service_id))
+
+
+def _new_service(desired: DesiredService, state: ServiceState) -> NewService:
+    oldest, settings = desired.specs[0], state.config.settings
+    default_types = [attributes.RECORD_TYPE[desired.family]] if desired.family else []
+    return NewService(
+        name=state.key.service,
+        creator=creator_prefix(state.config.installation),
+        record_types=oldest.record_types or frozenset(default_types),
+        ttl=settings.default_ttl if desired.ttl is None else desired.ttl,
+        custom_health=(oldest.health_check or settings.default_health_check) == "Custom",
+    )
+
+
+def _record_steps(state: ServiceState, *, wanted: bool) -> Iterator[Step]:
+    """Keep a record under each alias that a source uses, or with no source, under one."""
+    stored = {*state.records, *state.unconfirmed_records}
+    targets: set[Target] = set()
+    if wanted:
+        targets = {binding.target for binding in state.bindings.values()} or set(sorted(stored)[:1])
+    outdated = [
+        actions.SaveRecord(record.target, record)
+        for record in map(state.record_for, sorted(targets))
+        if record != state.records.get(record.target) or record.target in state.unconfirmed_records
+    ]
+    yield from map(Step, outdated)
+    if not outdated:  # so that the service is never without a record
+        yield from (Step(actions.DropRecord(target)) for target in sorted(stored - targets))
+
+
+def _retirement_time(state: ServiceState) -> float:
+    """From when a listing can show that nothing of ours is left in a service with no source."""
+    if state.bindings or state.unsettled or _has_instances_of_ours(state):
+        return math.inf
+    return max(state.idle_since, state.written_at + state.config.settle_time)
+
+
+def _has_instances_of_ours(state: ServiceState) -> bool:
+    return any(
+        (each.observed and each.observed.ours) or each.uncertain or each.operation
+        for each in state.instances.values()
+    )
+
+
+def _steps_to_observe(
+    service: Service,
+    desired: DesiredService,
+    state: ServiceState,
+    instance_steps: Mapping[str, Step],
+    retire_at: float,
+) -> Iterator[Step]:
+    """List the instances, ask after operations that we cannot follow, and read custom health."""
+    settle_time, check = state.config.settle_time, state.operation_check
+    draining = any(each.role is Role.DRAINING for each in desired.sources.values())
+    retiring = not state.bindings and not state.is_retained
+    routine = not (state.urgent or draining or retiring)
+
+    wanted_at = [retire_at]
+    if check:
+        wanted_at.append(check.asked_at + settle_time)
+    if any(state.instances.get(i, _ABSENT).is_foreign for i in instance_steps):
+        wanted_at.append(state.listed_at + settle_time)  # nothing else would show a clash's end
+    if not state.bindings and _has_instances_of_ours(state):
+        # They are another installation's. Look for their removal, less and less often.
+        wanted_at.append(
+            state.listed_at + max(settle_time, (state.listed_at - state.idle_since) / 4)
+        )
+    due = min(state.list_due, *(at if at > state.listed_at else _LATER for at in wanted_at))
+    yield Step(actions.ListInstances(service), due, routine)
+    if not state.is_listed:
+        return
+
+    if state.unsettled and check is None:
+        # A request whose reply was lost gets a moment to arrive.
+        due = min(state.unsettled.values()) + settle_time / 10
+        yield Step(actions.ListOperations(service), due, routine)
+    elif (
+        check and check.finished_at == math.inf and state.listed_at >= check.asked_at + settle_time
+    ):
+        yield Step(actions.ListOperations(service), _NOW, routine)
+    if service.custom_health:
+        yield _health_step(service, state, routine)
+
+
+def _health_step(service: Service, state: ServiceState, routine: bool) -> Step:
+    read, read_at = actions.ReadHealth(service), state.health_read_at
+    reports = [each.report.at for each in state.instances.values() if each.report]
+    if read_at < state.listed_at:
+        return Step(read, _NOW, routine and not reports)
+    if reports:  # their effect is looked for often at first, and then every 3 s
+        pause = 3.0 if state.health_problem else min(max((read_at - max(reports)) / 4, 0.25), 3.0)
+        return Step(read, read_at + pause)
+    # An earlier leader's last reports may not have taken effect when we first looked.
+    recheck_at = state.health_first_read_at + HEALTH_DELAY
+    return Step(read, recheck_at if recheck_at > read_at else _LATER, routine=True)
+
+
+def _steps_for_settings(
+    service: Service, desired: DesiredService, state: ServiceState, retire_at: float
+) -> Iterator[Step]:
+    """Keep the TTL of a service that we created, and notice changes that are made by hand."""
+    about_to_retire = retire_at < math.inf and state.described_at < state.idle_since
+    if ttl_differs(desired, state) and state.creator is None:
+        yield Step(actions.Describe(service))
+    elif about_to_retire:
+        yield Step(actions.Describe(service), routine=state.is_retained)
+    else:
+        yield Step(actions.Describe(service), state.describe_due, routine=True)
+    if ttl_differs(desired, state) and state.is_ours and desired.ttl is not None:
+        yield Step(actions.UpdateTtl(service, desired.ttl), _NOW if state.records else _LATER)

@@ -1,5 +1,7 @@
-"""The record of one Cloud Map service that Rollcall has written to."""
+"""The record of one Cloud Map service that Rollcall has written to, under one of its names."""
 
+import contextlib
+import json
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import NamedTuple
@@ -7,24 +9,35 @@ from typing import NamedTuple
 from rollcall.model.bodies import Body
 from rollcall.model.cloudmap import Target
 from rollcall.model.sources import SourceKey
-from rollcall.publish.cloudmap.adoption import Adoption
+from rollcall.publish.cloudmap.ownership import Adoption
 from rollcall.publish.records import Records, RecordStore
+
+_KIND = "cloud-map"
+
+DEPARTED = SourceKey("*", "*", "*")
+"""In `retained_by`, stands for every source that said Retain and has left."""
 
 
 class ServiceRecord(NamedTuple):
     target: Target
-    namespace_arn: str = ""
+    namespace_arn: str
     """Names are not unique, and a name alone does not tell which account it was in."""
-    sources: frozenset[SourceKey] = frozenset()
-    """Those that may have instances there."""
+    service_id: str = ""
+    """Lets a new leader find the service without listing all the others."""
+    sources: Mapping[SourceKey, str] = MappingProxyType({})
+    """Those that may have instances there, with their UIDs where these are known."""
+    draining: frozenset[SourceKey] = frozenset()
+    """Those whose instances are being removed, and must not come back after a restart."""
     retained_by: frozenset[SourceKey] = frozenset()
-    """Those whose last word was Retain. They stay listed when they are gone."""
     app_mesh_uids: frozenset[str] = frozenset()
-    """The App Mesh controller marked a service that it created with its VirtualNode's UID."""
     adopted: Mapping[str, Adoption] = MappingProxyType({})
 
     def to_json(self) -> Body:
-        app_mesh = {
+        sources = sorted(self.sources, key=str)
+        optional = {
+            "serviceID": self.service_id,
+            "sourceUIDs": [self.sources[key] for key in sources],
+            "draining": sorted(map(str, self.draining)),
             "appMeshUIDs": sorted(self.app_mesh_uids),
             "adopted": {
                 i: [str(each.source), each.pod] for i, each in sorted(self.adopted.items())
@@ -34,9 +47,9 @@ class ServiceRecord(NamedTuple):
             "namespaceName": self.target.namespace,
             "namespaceArn": self.namespace_arn,
             "serviceName": self.target.service,
-            "sources": sorted(map(str, self.sources)),
+            "sources": list(map(str, sources)),
             "retainedBy": sorted(map(str, self.retained_by)),
-            **{key: value for key, value in app_mesh.items() if value},
+            **{key: value for key, value in optional.items() if value},
         }
 
 
@@ -44,16 +57,30 @@ ServiceRecords = Records[Target, ServiceRecord]
 
 
 def service_records(store: RecordStore, cluster_uid: str, region: str) -> ServiceRecords:
-    return Records(store, "cloud-map", {"clusterUID": cluster_uid, "region": region}, _parse)
+    return Records(store, _KIND, {"clusterUID": cluster_uid, "region": region}, _parse)
+
+
+def recorded_regions(store: RecordStore, cluster_uid: str) -> set[str]:
+    """The regions in which this cluster has records. Entries that cannot be read are skipped."""
+    regions = set()
+    for _, text in store.entries_of(_KIND):
+        with contextlib.suppress(ValueError, KeyError, TypeError):
+            if (raw := json.loads(text))["clusterUID"] == cluster_uid:
+                regions.add(str(raw["region"]))
+    return regions
 
 
 def _parse(raw: Body) -> tuple[Target, ServiceRecord]:
     target = Target(raw["namespaceName"], raw["serviceName"])
+    sources = list(map(SourceKey.parse, raw["sources"]))
+    uids = dict(zip(sources, raw.get("sourceUIDs", ()), strict=False))
     adopted = raw.get("adopted", {}).items()
     return target, ServiceRecord(
         target=target,
         namespace_arn=raw["namespaceArn"],
-        sources=frozenset(map(SourceKey.parse, raw["sources"])),
+        service_id=raw.get("serviceID", ""),
+        sources={key: uids.get(key, "") for key in sources},
+        draining=frozenset(map(SourceKey.parse, raw.get("draining", ()))),
         retained_by=frozenset(map(SourceKey.parse, raw["retainedBy"])),
         app_mesh_uids=frozenset(raw.get("appMeshUIDs", ())),
         adopted={i: Adoption(SourceKey.parse(source), pod) for i, (source, pod) in adopted},

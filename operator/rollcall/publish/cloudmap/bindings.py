@@ -1,0 +1,143 @@
+"""Which sources are bound to a service, and what each may do there. No I/O."""
+
+import enum
+from typing import NamedTuple
+
+from rollcall.catalog.store import Catalog
+from rollcall.model.cloudmap import CloudMapSpec, Target
+from rollcall.model.sources import Source, SourceKey
+from rollcall.publish.cloudmap.actions import Resolve
+from rollcall.publish.cloudmap.config import ControllerConfig
+from rollcall.publish.cloudmap.state import Binding, ServiceState
+
+
+class Role(enum.IntEnum):
+    """Of two sources that select one pod, the one with the earlier role describes it."""
+
+    ACTIVE = enum.auto()
+    """The source names this service."""
+    LEAVING = enum.auto()
+    """It names another, which is not confirmed yet, so this one goes on following its pods."""
+    FROZEN = enum.auto()
+    """It is invalid or forbidden. It adds nothing, and loses an instance only with its pod."""
+    DRAINING = enum.auto()
+    """It is gone, or has finished with this service, so its instances are removed."""
+    UNKNOWN = enum.auto()
+    """It is not watched, or is another controller's for now, so its instances stay."""
+
+
+class BoundSource(NamedTuple):
+    key: SourceKey
+    target: Target
+    role: Role
+    source: Source | None
+
+    @property
+    def spec(self) -> CloudMapSpec | None:
+        return self.source.cloud_map if self.source else None
+
+    @property
+    def inherits(self) -> bool:
+        """It is an App Mesh source of this service, and may have instances from before our time."""
+        spec, known = self.spec, self.role is not Role.UNKNOWN
+        return known and spec is not None and bool(spec.app_mesh) and spec.target == self.target
+
+
+def requested_target(source: Source, config: ControllerConfig) -> Target | None:
+    """The service that a source asks to be in, if it may be."""
+    if source.cloud_map and not (source.deleted is not None or source.paused):
+        return None if config.error_of(source) else source.cloud_map.target
+    return None
+
+
+def target_to_bind(source: Source, config: ControllerConfig) -> Target | None:
+    """The service that must hear of a source.
+
+    One that is being deleted can still say Retain. One of App Mesh's can have instances to lose
+    even if it is forbidden.
+    """
+    if source.cloud_map and not source.paused:
+        refused = config.error_of(source) and not source.cloud_map.app_mesh
+        return None if refused else source.cloud_map.target
+    return None
+
+
+def next_binding(
+    before: Binding | None, source: Source | None, config: ControllerConfig, *, names_service: bool
+) -> Binding | None:
+    """A source's binding to a service, after a change to the source."""
+    if source is None:
+        return before and before._replace(draining=True)
+    spec = source.cloud_map
+    if spec and names_service and (before or target_to_bind(source, config)):
+        return _naming(before or Binding(spec.target), source, spec, config)
+    return before and _no_longer_naming(before, source)
+
+
+def _naming(
+    before: Binding, source: Source, spec: CloudMapSpec, config: ControllerConfig
+) -> Binding:
+    deleted = source.deleted is not None
+    if config.error_of(source) is None:
+        return Binding(spec.target, source.uid, spec.retain, draining=deleted)
+    retain = spec.retain if config.allows(source.key, spec.target) else before.retain
+    return Binding(before.target, source.uid, retain, draining=before.draining or deleted)
+
+
+def _no_longer_naming(before: Binding, source: Source) -> Binding:
+    recreated = before.uid not in ("", source.uid)
+    # A mistake must not empty a service. But a new object has no claim on its predecessor's.
+    unreadable = source.problem is not None and not recreated
+    finished = source.deleted is not None or not (source.cloud_map or unreadable)
+    retain = before.retain and not recreated
+    return Binding(before.target, source.uid, retain, draining=before.draining or finished)
+
+
+def bound_sources(state: ServiceState, catalog: Catalog) -> dict[SourceKey, BoundSource]:
+    """Each bound source with its role, the oldest first."""
+    found = []
+    for key, binding in state.bindings.items():
+        source = catalog.entries[key].source if key in catalog.entries else None
+        role = _role(key, source, state)
+        found.append(BoundSource(key, binding.target, role, source))
+    found.sort(key=lambda each: (each.source.created if each.source else 0, each.key))
+    return {each.key: each for each in found}
+
+
+def is_unknown(key: SourceKey, source: Source | None, config: ControllerConfig) -> bool:
+    """Whether it is not for this process to say what the source wants."""
+    return not config.scope.covers(key) or (source is not None and source.paused)
+
+
+def may_unbind(source: BoundSource, state: ServiceState) -> bool:
+    """Whether a source has nothing left in the service."""
+    if source.role is Role.ACTIVE or _retain_is_unsaved(source.key, state):
+        return False
+    if state.service is None:
+        # A record precedes the first write, so with none an AWS outage need hold nobody up.
+        return state.missing_at is not None or not (state.has_record or source.inherits)
+    drained = source.role is Role.DRAINING and source.key not in state.owners()
+    return drained and state.is_settled_for(source.key)
+
+
+def _retain_is_unsaved(key: SourceKey, state: ServiceState) -> bool:
+    """Once a source is unbound its finalizer goes, and only the record remembers its Retain."""
+    if not state.bindings[key].retain or state.is_recorded(key):
+        return False
+    # Until its name is resolved, the service may be one that has a record under its ARN.
+    resolving = state.namespace is None and Resolve not in state.retries
+    return bool(state.has_record or state.service or resolving)
+
+
+def _role(key: SourceKey, source: Source | None, state: ServiceState) -> Role:
+    binding, config = state.bindings[key], state.config
+    if is_unknown(key, source, config):
+        return Role.UNKNOWN
+    if source is None or source.deleted is not None or not (source.cloud_map or source.problem):
+        return Role.DRAINING
+    if binding.draining:
+        # A move empties the old service only once a restart could not fill it again.
+        return Role.DRAINING if state.is_recorded(key) else Role.FROZEN
+    if config.error_of(source) or not config.allows(key, binding.target):
+        return Role.FROZEN
+    return Role.ACTIVE if requested_target(source, config) == binding.target else Role.LEAVING
