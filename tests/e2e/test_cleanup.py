@@ -1,0 +1,103 @@
+"""`rollcall cleanup` removes and keeps what the operator would, and always comes to an end."""
+
+import contextlib
+
+import pytest
+
+from rollcall.model.bodies import VIRTUAL_NODE
+from rollcall.sandbox.controlplane import answers
+from rollcall.sandbox.processes import free_ports
+from rollcall.sandbox.sandbox import ROLLCALL
+from tests.harness.emulator import Emulator
+from tests.harness.installation import Installation
+from tests.harness.namespaces import namespace_arn
+from tests.harness.waiting import eventually
+
+
+@pytest.fixture
+def installation(any_operator, space):
+    with contextlib.closing(Installation(any_operator, space)) as installation:
+        installation.restart()
+        yield installation
+
+
+@pytest.fixture
+def empty_account(cluster):
+    """A second emulator, since the shared one has every other test's namespaces."""
+    processes, name = cluster.sandbox.processes, "empty-account"
+    address = f"127.0.0.1:{free_ports(1)[0]}"
+    processes.start(name, [*ROLLCALL, "sandbox", "cloudmap", "--listen", address])
+    try:
+        processes.wait_for(name, lambda: answers(f"http://{address}/_emulator/calls"))
+        yield Emulator(f"http://{address}")
+    finally:
+        processes.stop(name)
+
+
+def test_it_honours_a_retain_that_was_set_after_the_operator_stopped(space, installation):
+    ip = space.pod("web-0")
+    space.virtual_node("plain")
+    space.virtual_node("retained")
+    space.service({"cloud-map": space.name}, name="annotated")
+    for service in ("plain", "retained", "annotated"):
+        space.wait_for_instances(ip, service=service)
+    installation.operator.stop()
+    space.retarget("retained", deletionPolicy="Retain")
+    space.annotate_service({"cloud-map-deletion-policy": "Retain"}, "annotated")
+
+    installation.cleanup()
+
+    left = {name: space.instances(name) for name in space.services()}
+    assert left == {"retained": {}, "annotated": {}}
+    assert installation.records() == []
+
+
+def test_with_two_spellings_it_deregisters_once_and_keeps_a_retained_service(space, installation):
+    ip, arn = space.pod("web-0"), namespace_arn(space, space.name)
+    space.virtual_node(cloud_map={"deletionPolicy": "Retain"})
+    space.virtual_node("by-arn", cloud_map={"namespaceName": arn, "serviceName": "web"})
+    space.wait_for_instances(ip)
+    for name in ("web", "by-arn"):
+        space.wait_for("Synced", name)
+    installation.operator.stop()
+    before = len(space.writes())
+
+    installation.cleanup()
+
+    assert space.writes()[before:] == [("DeregisterInstance", ip)]
+    assert (space.instances(), installation.records()) == ({}, [])
+    installation.cleanup()
+    assert list(space.services()) == ["web"]
+
+
+def test_it_removes_what_is_recorded_though_the_last_run_had_cloud_map_off(space, installation):
+    ip = space.pod("web-0")
+    space.virtual_node()
+    space.wait_for_instances(ip)
+    installation.restart("--no-cloud-map")
+    space.wait_for("Disabled")
+    installation.operator.stop()
+
+    installation.cleanup()
+
+    assert (space.instances(), space.services(), installation.records()) == ({}, {}, [])
+
+
+def test_it_finishes_once_the_accounts_only_namespace_is_gone(space, any_operator, empty_account):
+    empty_account.create_namespace(space.name)
+    endpoint = {"AWS_ENDPOINT_URL_SERVICEDISCOVERY": empty_account.url}
+    with contextlib.closing(Installation(any_operator, space, **endpoint)) as installation:
+        installation.restart()
+        space.virtual_node()
+        space.wait_for("Synced")
+        eventually(installation.records)
+        installation.operator.stop()
+        client = empty_account.client
+        client.delete_service(Id=empty_account.services(space.name)["web"]["Id"])
+        empty_account.finish(client.delete_namespace(Id=empty_account.namespace_id(space.name)))
+        assert empty_account.listed("list_namespaces", "Namespaces") == []
+
+        installation.cleanup()
+
+    assert not space.get(VIRTUAL_NODE, "web")["metadata"].get("finalizers")
+    assert space.status() == {}
