@@ -1,7 +1,6 @@
 PYTHON ?= python3
 DOCKER ?= docker
 HELM ?= helm
-SEEDS ?= 1-30
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 VERSION = $(shell $(BIN)/python -c "import rollcall; print(rollcall.__version__)")
@@ -10,7 +9,7 @@ VERSION = $(shell $(BIN)/python -c "import rollcall; print(rollcall.__version__)
 unexport PYTHONDONTWRITEBYTECODE
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo sandbox lint format generate unit test test-aws chaos bench release clean
+.PHONY: help install demo sandbox lint format generate unit test test-aws simulate chaos bench release clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -46,8 +45,11 @@ test: .venv/.dev ## Run every test
 test-aws: .venv/.dev ## Run the Cloud Map contract tests against your own AWS account
 	$(BIN)/pytest -v tests/contract/test_cloud_map.py --real-aws
 
+simulate: .venv/.dev ## Simulate the Cloud Map core for 1,000 seeds, or one: make simulate SEEDS=7
+	$(BIN)/python -m tests.simulation $(or $(SEEDS),1-1000)
+
 chaos: .venv/.dev ## Run two replicas under churn and faults: make chaos SEEDS=7
-	$(BIN)/pytest -v --show-capture=no tests/e2e/test_chaos.py -k survives --seeds=$(SEEDS)
+	$(BIN)/pytest -v --show-capture=no tests/e2e/test_chaos.py -k survives --seeds=$(or $(SEEDS),1-30)
 
 bench: .venv/.dev ## Measure Rollcall beside its baselines (needs dnsperf; takes 40 minutes)
 	$(BIN)/python -m benchmarks.scale

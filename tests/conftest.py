@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-pytest.register_assert_rewrite("tests.harness", "tests.chaos")
+pytest.register_assert_rewrite("tests.harness", "tests.chaos", "tests.simulation")
 
 
 def pytest_addoption(parser):
@@ -44,7 +44,7 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(items):
     """The quick suites first, so that a plain mistake shows in seconds. In a file, the tests that
     can share a running operator go before those that start their own."""
-    suites = ["unit", "contract", "e2e"]
+    suites = ["unit", "simulation", "contract", "e2e"]
     items.sort(
         key=lambda i: (suites.index(i.path.parent.name), i.path, "operator" not in i.fixturenames)
     )
