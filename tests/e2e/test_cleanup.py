@@ -101,3 +101,50 @@ def test_it_finishes_once_the_accounts_only_namespace_is_gone(space, any_operato
 
     assert not space.get(VIRTUAL_NODE, "web")["metadata"].get("finalizers")
     assert space.status() == {}
+
+
+def test_it_honours_a_later_retain_under_the_services_other_alias(space, installation):
+    space.virtual_node(cloud_map={"namespaceName": namespace_arn(space, space.name)})
+    space.wait_for("Synced")
+    installation.operator.stop()
+    space.virtual_node("later", cloud_map={"serviceName": "web", "deletionPolicy": "Retain"})
+
+    installation.cleanup()
+
+    assert (list(space.services()), installation.records()) == (["web"], [])
+
+
+def test_it_drops_the_record_of_a_namespace_that_has_been_made_anew(space, installation):
+    space.virtual_node()
+    space.wait_for("Synced")
+    installation.operator.stop()
+    space.force_delete("web")
+    emulator = space.emulator
+    emulator.client.delete_service(Id=space.services()["web"]["Id"])
+    emulator.finish(emulator.client.delete_namespace(Id=emulator.namespace_id(space.name)))
+    emulator.create_namespace(space.name)
+
+    installation.cleanup()
+
+    assert installation.records() == []
+
+
+def test_it_refuses_another_account_that_has_a_namespace_of_the_same_name(
+    space, installation, empty_account
+):
+    space.virtual_node()
+    space.wait_for("Synced")
+    installation.operator.stop()
+    namesake = {"name": space.name, "kind": "HTTP", "region": "us-east-1", "owner": "210987654321"}
+    empty_account.control("POST", "shared-namespaces", **namesake)
+
+    done = space.cluster.rollcall(
+        "cleanup",
+        "--yes",
+        f"--state-namespace={space.name}",
+        AWS_ENDPOINT_URL_SERVICEDISCOVERY=empty_account.url,
+    )
+
+    assert (done.returncode, len(installation.records())) == (1, 1)
+    assert "see nothing in the account of arn:" in done.stderr
+    installation.cleanup()

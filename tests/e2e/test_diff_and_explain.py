@@ -15,6 +15,12 @@ def differences(space):
     return found
 
 
+def why_diff_cannot_tell(space):
+    done = space.cluster.rollcall("diff", "-n", space.name)
+    assert done.returncode == 2, done.stdout
+    return done.stderr
+
+
 def registered_in(space, pod):
     """The Cloud Map services that `explain` says the pod is in."""
     done = space.cluster.rollcall("explain", pod, "-ojson", "-n", space.name)
@@ -52,6 +58,16 @@ def test_diff_reports_a_ttl_that_has_drifted(space, operator):
     emulator.finish(emulator.client.update_service(Id=service, Service=change))
 
     assert [each[:2] for each in differences(space)] == [(f"{zone}/web", "ttl")]
+    emulator.fault("deny", operation="GetService")
+    assert "servicediscovery:GetService" in why_diff_cannot_tell(space)
+
+
+def test_diff_does_not_guess_at_health_that_it_cannot_read(space, operator):
+    space.pod("web-0")
+    space.virtual_node(cloud_map={"healthCheck": "Custom"})
+    space.wait_for("Synced")
+    space.fault("deny", operation="GetInstancesHealthStatus")
+    assert "servicediscovery:GetInstancesHealthStatus" in why_diff_cannot_tell(space)
 
 
 def test_explain_says_that_a_pod_is_registered_though_its_sources_selector_is_invalid(

@@ -59,10 +59,23 @@ class Cloud:
         self.add_namespace(names.DNS_NAMESPACE, "DNS_PRIVATE")
         self.add_namespace(names.HTTP_NAMESPACE, "HTTP")
 
-    def add_namespace(self, name, kind):
-        namespace = new_namespace(self._world, name, kind, names.REGION, ACCOUNT)
+    def add_namespace(self, name, kind, account=ACCOUNT):
+        namespace = new_namespace(self._world, name, kind, names.REGION, account)
         self._world.namespaces[namespace["Id"]] = namespace
         self.arns[name] = namespace["Arn"]
+
+    def clear(self):
+        """Take every namespace and service away, and return a function that puts them back."""
+        stores = self._world.namespaces, self._world.services
+        saved = [dict(each) for each in stores]
+
+        def replace_with(contents):
+            for store, content in zip(stores, contents, strict=True):
+                store.clear()
+                store.update(content)
+
+        replace_with([{}, {}])
+        return lambda: replace_with(saved)
 
     def by_arn(self, name):
         """The other spelling of a service."""

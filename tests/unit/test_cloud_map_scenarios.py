@@ -185,3 +185,62 @@ def test_a_failed_removal_of_recorded_annotations_is_retried():
         sim.cluster.apply(replace(source, service=None))
         sim.until(lambda: not sim.api.records(), within=60)
         assert fault.times == 0
+
+
+def test_a_freed_place_wakes_one_of_the_many_services_that_wait_for_it():
+    with Simulation() as sim:
+        sim.cloud.tuning.instances_per_namespace = 1
+        publish(sim, Manifest())
+        for number in range(10):
+            name = f"s{number}"
+            sim.cluster.add_pod(name, f"10.0.1.{number}", app=name)
+            sim.cluster.apply(Manifest(name, app=name, service=f"{DNS_NAMESPACE}/{name}"))
+        sim.advance(20)
+        freed_at = sim.now
+        sim.cluster.remove_pod("old")
+        sim.advance(10)
+        assert [each.result for each in sim.cloud.calls("RegisterInstance", freed_at)] == [
+            "success"
+        ]
+
+
+def test_a_namespace_that_is_made_anew_is_found_while_its_service_is_awaited():
+    with Simulation(judged=False) as sim:
+        sim.cluster.add_pod("old", OLD)
+        sim.cluster.apply(source := Manifest(create_service=False))
+        sim.start()
+        sim.until(lambda: sim.cluster.reason(source) == "ServiceNotFound", within=10)
+        sim.cloud.clear()
+        sim.cloud.add_namespace(DNS_NAMESPACE, "DNS_PRIVATE")
+        sim.cloud.create_service(WEB)
+        sim.until(lambda: OLD in sim.cloud.instances(WEB), within=150)
+
+
+@pytest.mark.parametrize("retain", [False, True])
+def test_a_run_with_another_accounts_credentials_loses_no_record(retain):
+    with Simulation(judged=False) as sim:
+        publish(sim, source := Manifest(retain=retain))
+        sim.stop()
+        restore = sim.cloud.clear()
+        sim.cloud.add_namespace(DNS_NAMESPACE, "DNS_PRIVATE", account="210987654321")
+        sim.cluster.delete(source)
+        sim.restart()
+        sim.advance(600)
+
+        restore()
+        sim.restart()
+
+        sim.advance(600)
+        assert (sim.cloud.instances(WEB), WEB in sim.cloud.services()) == ({}, retain)
+
+
+def test_retain_ends_with_the_service_that_was_retained():
+    with Simulation() as sim:
+        publish(sim, retaining := Manifest(retain=True))
+        sim.cluster.delete(retaining)
+        sim.advance(60)
+        sim.cloud.by_hand("DeleteService", WEB)
+        sim.cluster.apply(Manifest())
+        sim.until(lambda: OLD in sim.cloud.instances(WEB), within=30)
+        sim.cluster.delete(Manifest())
+        sim.until(lambda: WEB not in sim.cloud.services(), within=120)
