@@ -1,6 +1,7 @@
 """DNS records, shared namespaces, limits, drift, tenancy and scale."""
 
 import pytest
+from botocore.exceptions import ClientError
 
 from rollcall.model.bodies import VIRTUAL_NODE
 from tests.harness.waiting import eventually
@@ -101,6 +102,19 @@ def test_a_service_with_a_cname_cannot_be_served(space, zone, operator):
     space.emulator.client.create_service(Name="web", NamespaceId=namespace, DnsConfig=config)
     space.virtual_node(cloud_map={"namespaceName": zone})
     assert "CNAME" in space.wait_for("UnsupportedService")
+
+
+def test_a_route_53_health_check_needs_a_port(space, operator):
+    space.create_service(HealthCheckConfig={"Type": "TCP"})
+    with pytest.raises(ClientError, match="needs AWS_INSTANCE_PORT"):
+        space.register("198.19.4.1")
+    ip = space.pod("web-0")
+    space.virtual_node(port=None)
+
+    assert "Route 53 health check" in space.wait_for("MissingPort")
+    assert ("RegisterInstance", ip) not in space.writes()
+    space.patch(VIRTUAL_NODE, "web", spec={"listeners": [{"portMapping": {"port": 8080}}]})
+    space.wait_for_instances(ip)
 
 
 def test_a_namespace_that_another_account_shares_is_named_by_its_arn(space, operator):

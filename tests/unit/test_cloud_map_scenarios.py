@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import pytest
+from prometheus_client import REGISTRY
 
 from tests.simulation.cluster import WEB, Manifest
 from tests.simulation.names import DNS_NAMESPACE, GATE, SERVICE
@@ -244,3 +245,25 @@ def test_retain_ends_with_the_service_that_was_retained():
         sim.until(lambda: OLD in sim.cloud.instances(WEB), within=30)
         sim.cluster.delete(Manifest())
         sim.until(lambda: WEB not in sim.cloud.services(), within=120)
+
+
+def test_operations_that_fail_as_throttled_slow_the_calls_down_and_are_counted():
+    def throttles():
+        labels = {"operation": "RegisterInstance"}
+        return REGISTRY.get_sample_value("rollcall_cloud_map_throttles_total", labels) or 0
+
+    def registrations_in_ten_seconds(code):
+        with Simulation(judged=False) as sim:
+            for number in range(100):
+                sim.cluster.add_pod(f"web-{number}", f"10.0.1.{number}")
+            sim.cluster.apply(Manifest())
+            sim.cloud.fault("fail", "RegisterInstance", code=code)
+            sim.start()
+            sim.advance(10)
+            return len(sim.cloud.calls("RegisterInstance"))
+
+    before = throttles()
+    unthrottled = registrations_in_ten_seconds("INTERNAL_FAILURE")
+    assert throttles() == before
+    assert registrations_in_ten_seconds("THROTTLED_REQUEST") < 0.7 * unthrottled
+    assert throttles() >= before + 100

@@ -61,7 +61,7 @@ def _advise(operation: str, code: str) -> tuple[str, str]:
         return "Throttled", " Rollcall has slowed down, and will try again."
     if code in _DENIED:
         reads = operation.startswith(("Get", "List", "Discover"))
-        also = "" if reads else ", and in a DNS namespace the Route 53 actions,"
+        also = "" if reads else ", and the Route 53 actions if the service uses Route 53,"
         return (
             "AccessDenied",
             f" Allow servicediscovery:{operation}{also} in Rollcall's IAM policy.",
@@ -137,6 +137,12 @@ class Aws:
                 return
             params["NextToken"] = page["NextToken"]
 
+    def note_failure(self, operation: str, code: str) -> None:
+        """Slow down if a call, or the operation that it started, has been throttled."""
+        if code in _THROTTLED:
+            self._limiters[operation].throttled()
+            metrics.CLOUD_MAP_THROTTLES.labels(operation).inc()
+
     async def _attempt(self, operation: str, proceed: Proceed | None, params: Body) -> Body:
         limiter = self._limiters[operation]
         async with self._slots[operation]:
@@ -147,9 +153,7 @@ class Aws:
                 reply = await self._transmit(operation, params)
             except AwsError as error:
                 metrics.CLOUD_MAP_CALLS.labels(operation, error.code).inc()
-                if error.code in _THROTTLED:
-                    limiter.throttled()
-                    metrics.CLOUD_MAP_THROTTLES.labels(operation).inc()
+                self.note_failure(operation, error.code)
                 raise
         metrics.CLOUD_MAP_CALLS.labels(operation, "success").inc()
         limiter.succeeded()

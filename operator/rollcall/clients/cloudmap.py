@@ -222,4 +222,5 @@ class CloudMap:
         operation = await self.outcome(service, reply["OperationId"])
         if operation["Status"] != "SUCCESS":
             code = operation.get("ErrorCode", "FAIL")
+            self._aws.note_failure(call, code)
             raise AwsError(call, code, operation.get("ErrorMessage", "no detail"))

@@ -37,6 +37,15 @@ class Service(NamedTuple):
     other_settings: Body = MappingProxyType({})
     """What an update would delete if it did not repeat it."""
 
+    @property
+    def route53_health(self) -> bool:
+        """Whether Route 53 probes each instance."""
+        return "HealthCheckConfig" in self.other_settings
+
+    def takes_same_instances(self, other: "Service") -> bool:
+        ours, theirs = ((s.record_types, s.custom_health, s.route53_health) for s in (self, other))
+        return ours == theirs
+
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}" if self.namespace else f"{self.name} ({self.id})"
 

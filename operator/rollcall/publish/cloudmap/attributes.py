@@ -101,6 +101,11 @@ def _port(pod: Pod, spec: CloudMapSpec, service: Service) -> Attributes:
     if spec.port is None:
         if "SRV" in service.record_types:
             raise RollcallError("MissingPort", "The service has SRV records; add a port for them.")
+        if service.route53_health:
+            raise RollcallError(
+                "MissingPort",
+                "The service has a Route 53 health check; add a port for it to probe.",
+            )
         return {}
     if (number := pod.port(spec.port)) is None:
         raise RollcallError(

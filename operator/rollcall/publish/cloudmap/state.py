@@ -608,10 +608,9 @@ class ServiceState:
     def _described(
         self, action: actions.Describe, found: Service, began: float, now: float
     ) -> None:
-        before = action.service
-        if (found.record_types, found.custom_health) != (before.record_types, before.custom_health):
-            remade = Problem("CloudMapError", f"{before} has been made anew, with other settings.")
-            self._lose_service(action, remade, now)
+        if not found.takes_same_instances(action.service):
+            changed = Problem("CloudMapError", f"The records or health check of {found} changed.")
+            self._lose_service(action, changed, now)
             return
         self.ttl, self.creator, self.described_at = found.ttl, found.creator, began
         self.describe_due = now + jittered(self.config.settings.cloud_map_resync)

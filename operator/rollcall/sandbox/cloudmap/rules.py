@@ -53,6 +53,8 @@ def check_attributes(attributes: dict[str, str], service: Body) -> None:
             raise invalid(f"the service has a {record} record, which needs {_NEEDED[record]}")
     if record_types(service) == ["SRV"] and not attributes.keys() & {_NEEDED["A"], _NEEDED["AAAA"]}:
         raise invalid("an SRV record needs an IP address")
+    if "HealthCheckConfig" in service and "AWS_INSTANCE_PORT" not in attributes:
+        raise invalid("the service has a Route 53 health check, which needs AWS_INSTANCE_PORT")
     _check_reserved_values(attributes)
 
 
