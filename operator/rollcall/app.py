@@ -12,7 +12,7 @@ from rollcall import __version__
 from rollcall.catalog.names import Names
 from rollcall.catalog.snapshots import Snapshots
 from rollcall.catalog.state import ClusterState
-from rollcall.clients.aws import find_region
+from rollcall.clients.aws_login import find_region
 from rollcall.clients.dryrun import DryRunKube
 from rollcall.clients.elector import Elector, Term
 from rollcall.clients.installation import discover, refuse_second_installation

@@ -1,15 +1,14 @@
 """Paced, asynchronous calls to Cloud Map through boto3, with errors that name their fix."""
 
 import asyncio
-import os
-import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from botocore import xform_name
-from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
+from botocore.exceptions import ClientError
 
+from rollcall.clients.aws_login import AwsLogin, CredentialsError
 from rollcall.model.bodies import Body
 from rollcall.model.problems import RollcallError
 from rollcall.runtime import metrics
@@ -79,26 +78,6 @@ def _advise(operation: str, code: str) -> tuple[str, str]:
     return "CloudMapError", ""
 
 
-def _session(region: str | None = None) -> Any:
-    import boto3  # which is large, and of no use until something asks for Cloud Map
-
-    return boto3.Session(region_name=region)
-
-
-def find_region() -> str:
-    try:
-        region = os.environ.get("AWS_REGION") or _session().region_name
-    except BotoCoreError as error:
-        raise RollcallError("NoRegion", f"Cannot read the AWS configuration: {error}.") from error
-    if not region:
-        raise RollcallError(
-            "NoRegion",
-            "No AWS region is set. Set AWS_REGION (aws.region in the chart), or turn Cloud Map "
-            "off with --no-cloud-map.",
-        )
-    return str(region)
-
-
 class Aws:
     """Each operation has a rate limit and threads of its own, so none waits behind another."""
 
@@ -106,12 +85,10 @@ class Aws:
         self, region: str, rates: Mapping[str, Rate], before_send: Callable[[], None] = lambda: None
     ) -> None:
         self.region = region
-        self._before_send = before_send
         self._limiters = {operation: Limiter(rate) for operation, rate in rates.items()}
         self._slots = {operation: asyncio.Semaphore(CALLS_AT_ONCE) for operation in rates}
         self._threads = ThreadPoolExecutor(CALLS_AT_ONCE * len(rates), "cloud-map")
-        self._connecting = threading.Lock()
-        self._client: Any = None
+        self._login = AwsLogin(region, self._threads, before_send, connections=CALLS_AT_ONCE * 4)
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
@@ -162,18 +139,23 @@ class Aws:
     async def _transmit(self, operation: str, params: Body) -> Body:
         """Send one request. Cancelling this does not call back a request that has gone."""
         loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(self._threads, self._send, operation, params)
-
-    def _send(self, operation: str, params: Body) -> Body:
         try:
-            reply: Body = getattr(self._connect(), xform_name(operation))(**params)
+            client = await self._login.client()
+            return await loop.run_in_executor(self._threads, self._send, client, operation, params)
+        except CredentialsError as error:
+            raise AwsError(operation, "NoCredentials", str(error)) from error
+        except AwsError as error:
+            if error.code in _BAD_CREDENTIALS:
+                self._login.refused()
+            raise
+
+    def _send(self, client: Any, operation: str, params: Body) -> Body:
+        try:
+            reply: Body = getattr(client, xform_name(operation))(**params)
         except ClientError as error:
             details = error.response.get("Error", {})
             code, detail = details.get("Code") or "Unknown", details.get("Message") or "no detail"
             raise AwsError(operation, code, detail, reply=error.response) from error
-        except NoCredentialsError as error:
-            self._client = None  # a client looks for credentials only once
-            raise AwsError(operation, "NoCredentials", str(error)) from error
         except RollcallError:
             raise
         except Exception as error:  # botocore's own, and its parsers' on a garbled reply
@@ -182,24 +164,3 @@ class Aws:
         if reply.keys() <= {"ResponseMetadata"} and operation not in _ANSWERED_WITH_NOTHING:
             raise AwsError(operation, "NoReply", "the reply is not Cloud Map's")
         return reply
-
-    def _connect(self) -> Any:
-        with self._connecting:
-            if self._client is None:
-                self._client = self._new_client()
-            return self._client
-
-    def _new_client(self) -> Any:
-        from botocore.config import Config
-
-        # botocore must not retry: a retry has to pass the limiter and both checks again.
-        config = Config(
-            retries={"total_max_attempts": 1},
-            connect_timeout=5,
-            read_timeout=15,
-            max_pool_connections=CALLS_AT_ONCE * 4,
-            user_agent_appid="rollcall",
-        )
-        client = _session(self.region).client("servicediscovery", config=config)
-        client.meta.events.register("before-send", lambda **_: self._before_send())
-        return client

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from rollcall.catalog.status import StatusStore
 from rollcall.catalog.store import Catalog
-from rollcall.clients.aws import Aws, find_region
+from rollcall.clients.aws import Aws
+from rollcall.clients.aws_login import find_region
 from rollcall.clients.cloudmap import CloudMap
 from rollcall.diagnose.survey import Survey
 from rollcall.model.aws import Attributes, health_status
