@@ -17,16 +17,19 @@ pytestmark = pytest.mark.looptime
 class Kube:
     def __init__(self):
         self.conflicting = True
+        self.status = 409
+        self.events = []
         self.refused = []
         self.written = []
 
     async def patch(self, path, patch):
         if self.conflicting:
             self.refused.append(now())
-            raise KubeError(409, "the object has been modified")
+            raise KubeError(self.status, "refused by the test")
         self.written.append(patch)
 
     async def create(self, path, event):
+        self.events.append(event["reason"])
         return {**event, "metadata": {"name": "event"}}
 
 
@@ -73,3 +76,18 @@ async def test_the_back_off_starts_over_after_a_success():
         world.pod("web-0", "web")
         await asyncio.sleep(0.5)
         assert len(kube.refused) >= 2
+
+
+@pytest.mark.parametrize(
+    ("status", "refusal"),
+    [(0, False), (429, False), (502, False), (503, False), (504, False), (403, True), (500, True)],
+)
+async def test_a_server_that_is_away_or_overloaded_has_not_refused_a_finalizer(status, refusal):
+    async with publishing(needs_finalizer=True) as (_, kube):
+        kube.status = status
+        await asyncio.sleep(5)
+        assert ("FinalizerRefused" in kube.events) == refusal
+
+        kube.conflicting = False
+        await asyncio.sleep(20)
+        assert any(patch["metadata"].get("finalizers") for patch in kube.written)

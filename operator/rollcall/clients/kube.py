@@ -24,6 +24,11 @@ class KubeError(RollcallError):
         self.status = status
         """The HTTP status, or 0 when there was no reply."""
 
+    @property
+    def unavailable(self) -> bool:
+        """The API server is away or overloaded, and has not judged the request itself."""
+        return self.status in (0, 429, 502, 503, 504)
+
 
 class Kube:
     def __init__(
@@ -109,7 +114,7 @@ class Kube:
 
     async def _call(self, method: str, path: str, **options: Any) -> Body:
         if method != "GET":
-            options["middlewares"] = (self.login.sign, self._guard)
+            options["middlewares"] = (*self.login.middlewares, self._guard)
         async with self._request(method, path, timeout=_TIMEOUT, **options) as reply:
             body: Body = await reply.json()
             return body
@@ -121,7 +126,7 @@ class Kube:
         try:
             async with self._session.request(method, self.login.server + path, **options) as reply:
                 if not reply.ok:
-                    raise KubeError(reply.status, _explain(reply.status, await reply.text()))
+                    raise KubeError(reply.status, explain_status(reply.status, await reply.text()))
                 yield reply
         except (aiohttp.ClientError, TimeoutError, json.JSONDecodeError) as error:
             raise KubeError(
@@ -145,7 +150,8 @@ def resource_of(path: str) -> str:
     return "/".join(parts[::2])
 
 
-def _explain(status: int, text: str) -> str:
+def explain_status(status: int, text: str) -> str:
+    """Put the API server's refusal into words, with the fix where there is one."""
     try:
         message = str(json.loads(text)["message"])
     except (ValueError, KeyError, TypeError):
@@ -154,4 +160,6 @@ def _explain(status: int, text: str) -> str:
         return "Kubernetes refused the credentials. Log in again, or check the token."
     if status == 403 and " cannot " in message:
         return f"{message}. Grant that through RBAC; the Helm chart has the rules."
+    if status == 429:
+        return f"The Kubernetes API server is overloaded, and still answers: {message}"
     return f"Kubernetes answered: {message}"

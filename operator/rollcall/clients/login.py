@@ -14,6 +14,7 @@ from kubernetes.aio.client import Configuration
 
 from rollcall import __version__
 from rollcall.clients.kubeconfig import read_context
+from rollcall.clients.overload import obey_retry_after
 from rollcall.model.problems import RollcallError
 
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
@@ -69,16 +70,21 @@ class Login:
         """The pod's own namespace, or the context's."""
         return self._credentials.namespace
 
+    @property
+    def middlewares(self) -> tuple[aiohttp.ClientMiddlewareType, ...]:
+        """What every request passes through, outermost first."""
+        return obey_retry_after, self._sign
+
     def session(self, *outer: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
         return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, ssl=self._tls),
             headers={"User-Agent": f"rollcall/{__version__}"},
-            middlewares=(*outer, self.sign),
+            middlewares=(*outer, *self.middlewares),
             proxy=self._credentials.proxy,
             response_class=_Response,
         )
 
-    async def sign(
+    async def _sign(
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
         used = await self._newer_than(_MAX_AGE)

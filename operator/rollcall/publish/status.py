@@ -98,7 +98,7 @@ class StatusPublisher:
         try:
             await self._patch(source, stored, metadata={"finalizers": finalizers})
         except KubeError as error:
-            if error.status in (0, 409):
+            if error.unavailable or error.status == 409:
                 raise
             # Such as by a webhook with nobody behind it. That must not hold the status up too.
             await self._events.post(source, "FinalizerRefused", str(error), warning=True)

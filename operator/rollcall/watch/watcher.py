@@ -11,7 +11,7 @@ import aiohttp
 import kopf
 from yarl import URL
 
-from rollcall.clients.kube import Kube, KubeError
+from rollcall.clients.kube import Kube, KubeError, explain_status
 from rollcall.model.problems import RollcallError
 from rollcall.runtime import metrics
 from rollcall.watch.informer import Informer, WatchSpec
@@ -122,7 +122,7 @@ class Watcher:
         if self._session:
             # Kopf asks again after each 401 that fresh credentials did not cure.
             await asyncio.sleep(2)
-        self._session = self._kube.login.session(self._observe)
+        self._session = self._kube.login.session(self._observe, _hide_overload)
         return kopf.AiohttpSession(server=self._kube.login.server, aiohttp_session=self._session)
 
     async def _observe(
@@ -147,6 +147,20 @@ class Watcher:
         elif "watch" in request.url.query:
             informer.report(None)
         return response
+
+
+async def _hide_overload(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """Show Kopf a 429 that has outlasted our retries as a failed connection.
+
+    It then resumes a watch where it was. Given the 429, it would sleep for however long the server
+    asks, and then add to the load by listing the kind again.
+    """
+    response = await send(request)
+    if response.status == 429:
+        raise aiohttp.ClientConnectionError(explain_status(429, await response.text()))
+    return response
 
 
 def _record_events(

@@ -1,0 +1,111 @@
+"""A stand-in for the API server, in the test's own event loop, for faults of the connection."""
+
+import asyncio
+import contextlib
+import json
+import signal
+
+import yaml
+from aiohttp import web
+
+from rollcall.model.bodies import POD, VIRTUAL_NODE
+from rollcall.runtime.http import listening
+from rollcall.runtime.values import Address
+from rollcall.watch.informer import WatchSpec
+from rollcall.watch.watcher import Watcher
+
+GROUP, _, VERSION = VIRTUAL_NODE.api_version.partition("/")
+
+
+def resources(*plurals):
+    """A discovery document."""
+    common = {"singularName": "", "namespaced": True, "verbs": ["list", "watch"]}
+    return {"resources": [{"name": each, "kind": each.title(), **common} for each in plurals]}
+
+
+_SERVED = {"version": VERSION, "groupVersion": VIRTUAL_NODE.api_version}
+_DISCOVERY = {
+    "/api": {"versions": ["v1"]},
+    "/api/v1": resources("namespaces", POD.plural),
+    "/apis": {"groups": [{"name": GROUP, "versions": [_SERVED], "preferredVersion": _SERVED}]},
+    f"/apis/{VIRTUAL_NODE.api_version}": resources(VIRTUAL_NODE.plural),
+}
+
+
+class StubApi:
+    """Lists `items` for any kind, holds each watch open in silence, and echoes each write."""
+
+    def __init__(self, folder):
+        self.intercept = lambda request: None
+        """May return a response to give instead."""
+        self.items = []
+        self.requests = []
+        self.prefix = ""
+        self.url = None
+        self._path = folder / "kubeconfig"
+
+    def kubeconfig(self, user=None, **cluster):
+        content = {
+            "current-context": "stub",
+            "contexts": [{"name": "stub", "context": {"cluster": "stub", "user": "stub"}}],
+            "clusters": [{"name": "stub", "cluster": {"server": self.url + self.prefix} | cluster}],
+            "users": [{"name": "stub", "user": user or {}}],
+        }
+        self._path.write_text(yaml.safe_dump(content))
+        return str(self._path)
+
+    def watches(self):
+        return [each for each in self.requests if "watch" in each.query]
+
+    @contextlib.asynccontextmanager
+    async def serving(self):
+        self._closing = asyncio.Event()
+        app = web.Application()
+        app.router.add_route("*", "/{path:.*}", self._answer)
+        async with listening(app, Address("127.0.0.1", 0), "") as address:
+            self.url = f"http://{address}"
+            yield self
+            self._closing.set()
+
+    async def _answer(self, request):
+        self.requests.append(request)
+        body = await request.read()
+        if (response := self.intercept(request)) is not None:
+            return response
+        if request.method != "GET":
+            return web.json_response(json.loads(body))
+        if "watch" in request.query:
+            response = web.StreamResponse()
+            await response.prepare(request)
+            await self._closing.wait()
+            return response
+        listing = {"metadata": {"resourceVersion": "1"}, "items": self.items}
+        return web.json_response(_DISCOVERY.get(request.path.removeprefix(self.prefix), listing))
+
+
+@contextlib.asynccontextmanager
+async def watching(kube, kind=POD):
+    """Run Kopf on one kind. Yield the watcher, the UIDs that it has seen, and its task."""
+    seen = set()
+    spec = WatchSpec(
+        kind, lambda body: seen.add(body["metadata"]["uid"]), seen.discard, affects_exports=True
+    )
+    watcher = Watcher([spec], [], kube)
+    task = asyncio.create_task(watcher.run(lambda: None))
+    try:
+        yield watcher, seen, task
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().remove_signal_handler(number)
+
+
+def item(uid):
+    return {"metadata": {"uid": uid, "name": uid, "namespace": "shop", "resourceVersion": "2"}}
+
+
+async def until(condition):
+    async with asyncio.timeout(30):
+        while not condition():  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
