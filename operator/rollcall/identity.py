@@ -17,7 +17,7 @@ import time
 from dataclasses import dataclass
 from typing import Self
 
-from rollcall.clients.kube import Kube
+from rollcall.clients.kube import SHORT_WATCH, Kube
 from rollcall.clients.leadership import Leadership
 from rollcall.model.bodies import LOCAL_INSTANCES, Body
 from rollcall.model.leases import published_flags
@@ -147,10 +147,11 @@ class Identities:
     async def _follow(self, kube: Kube, version: str | None) -> None:
         failures = 0
         while True:
+            opened = math.inf
             try:
                 version = version or await self._list(kube)
                 async for event in kube.watch(LOCAL_INSTANCES.path(), version, **self._selector):
-                    self._watched_until, failures = math.inf, 0
+                    self._watched_until, opened = math.inf, min(opened, time.monotonic())
                     if event["type"] != "BOOKMARK":
                         body = event["object"]
                         self._replace(
@@ -159,7 +160,8 @@ class Identities:
             except Exception as error:
                 log.warning("Cannot watch the identity tables. %s", error)
                 self._watched_until = min(self._watched_until, time.monotonic() + self._grace)
-                version, failures = None, failures + 1
+                worked = time.monotonic() - opened > SHORT_WATCH
+                version, failures = None, 1 if worked else failures + 1
                 await asyncio.sleep(backoff(failures, limit=10.0))
 
     async def _list(self, kube: Kube) -> str:

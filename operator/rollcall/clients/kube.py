@@ -10,10 +10,18 @@ import aiohttp
 from rollcall.clients.login import Login
 from rollcall.model.bodies import Body, Kind
 from rollcall.model.problems import RollcallError
+from rollcall.runtime.pacing import now
 
 _TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=10)
 _WATCH_SECONDS = 60
 _WATCH_TIMEOUT = aiohttp.ClientTimeout(total=_WATCH_SECONDS + 10, sock_connect=10)
+
+SHORT_WATCH = 1.0
+"""A watch that ends within this many seconds, and has brought no change, is broken."""
+SHORT_WATCH_MESSAGE = (
+    "The watch was accepted and then closed at once. Look for a proxy or a load balancer, in front "
+    "of the API server, that does not let responses stream."
+)
 
 PatchType = Literal["merge-patch", "strategic-merge-patch", "json-patch"]
 
@@ -96,13 +104,17 @@ class Kube:
         while True:
             params["resourceVersion"] = version
             async with self._request("GET", path, params=params, timeout=_WATCH_TIMEOUT) as reply:
+                opened, changed = now(), False
                 yield {"type": "BOOKMARK"}
                 while line := await reply.content.readline(max_line_length=2**23):
                     event = json.loads(line)
                     if event["type"] == "ERROR":
                         raise KubeError(event["object"]["code"], event["object"]["message"])
                     version = event["object"]["metadata"]["resourceVersion"]
+                    changed = changed or event["type"] != "BOOKMARK"
                     yield event
+            if not changed and now() - opened < SHORT_WATCH:
+                raise KubeError(0, SHORT_WATCH_MESSAGE)
 
     async def _unless_missing(self, method: str, path: str, **options: Any) -> Body | None:
         try:

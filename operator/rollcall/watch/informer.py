@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+from rollcall.clients.kube import SHORT_WATCH
 from rollcall.model.bodies import Body, Kind
 from rollcall.model.problems import Problem
 from rollcall.runtime import metrics
@@ -55,6 +56,9 @@ class Informer:
         self.stale_since: float | None = None
         self.interrupt: Callable[[], None] = lambda: None
         """Ends the present watch, so that the kind is listed again."""
+        self.short_watches = 0
+        """How many watches in a row were closed at once."""
+        self._unproven: asyncio.TimerHandle | None = None  # while a new watch has yet to work
         self._listing_began = -math.inf
         self._page: list[Body] = []
         self._unhandled = 0
@@ -76,6 +80,8 @@ class Informer:
 
     def expect(self, event: Body) -> None:
         """Note an event on its way into Kopf, which will call `handle` from another task."""
+        if self._unproven:
+            self._watch_works()
         uid = event["object"]["metadata"]["uid"]
         if event["type"] == "DELETED":
             self.uids.discard(uid)
@@ -135,6 +141,23 @@ class Informer:
             if self._listing_began < moment:
                 self.interrupt()
             await self._listed.wait()
+
+    def watch_opened(self) -> None:
+        """Note that a watch was accepted. It works only once it has lasted, or brought a change."""
+        self._unproven = asyncio.get_running_loop().call_later(SHORT_WATCH, self._watch_works)
+
+    def watch_closed(self) -> bool:
+        """Note that no watch is open. Return whether one has ended before it was seen to work."""
+        unproven, self._unproven = self._unproven, None
+        if unproven:
+            unproven.cancel()
+        return unproven is not None
+
+    def _watch_works(self) -> None:
+        if self._unproven:
+            self._unproven.cancel()
+        self._unproven, self.short_watches = None, 0
+        self.report(None)
 
     def report(self, error: str | None) -> None:
         """Record why the watch is broken, or with None that it works."""

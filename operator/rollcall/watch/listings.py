@@ -68,9 +68,14 @@ def exact_listings(informers: Iterable[Informer]) -> Iterator[None]:
                 continue
             except Exception as error:
                 informer.report(str(error) or type(error).__name__)
+            finally:
+                informer.watch_closed()
             note_listing(informer, under_way=False)
             failures = 1 if now() - began > _HEALTHY_AFTER else failures + 1
-            await asyncio.sleep(backoff(failures, first=0.1, limit=5.0))
+            if informer.short_watches:  # listings still work then, and each is a load on the server
+                await _pause(informer, backoff(informer.short_watches, first=0.8, limit=30.0))
+            else:
+                await _pause(informer, backoff(failures, first=0.1, limit=5.0))
 
     watching.continuous_watch = continuous_watch
     try:
@@ -87,6 +92,15 @@ def ignore_abandoned_watches(loop: asyncio.AbstractEventLoop, context: dict[str,
     """
     if "asyncgen" not in context:
         loop.default_exception_handler(context)
+
+
+async def _pause(informer: Informer, seconds: float) -> None:
+    """Wait before the next listing, unless one is asked for, as it is by a new leader."""
+    asked = asyncio.Event()
+    informer.interrupt = asked.set
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await asked.wait()
 
 
 async def _list_then_watch(informer: Informer, stream: AsyncIterator[Any]) -> AsyncIterator[Body]:

@@ -11,7 +11,7 @@ import aiohttp
 import kopf
 from yarl import URL
 
-from rollcall.clients.kube import Kube, KubeError, explain_status
+from rollcall.clients.kube import SHORT_WATCH_MESSAGE, Kube, KubeError, explain_status
 from rollcall.model.problems import RollcallError
 from rollcall.runtime import metrics
 from rollcall.watch.informer import Informer, WatchSpec
@@ -135,6 +135,10 @@ class Watcher:
         path = str(request.url.with_query(None)).removeprefix(self._server)
         if (informer := self._informers.get(path)) is None:
             return await send(request)
+        if informer.watch_closed():
+            # Kopf would reopen it at once, without end. This makes it wait, and list again.
+            informer.short_watches += 1
+            raise KubeError(0, SHORT_WATCH_MESSAGE)
         try:
             response = await send(request)
         except (aiohttp.ClientError, TimeoutError) as error:
@@ -145,7 +149,7 @@ class Watcher:
         elif not response.ok:
             informer.report(f"Kubernetes answered {response.status} {response.reason}.")
         elif "watch" in request.url.query:
-            informer.report(None)
+            informer.watch_opened()
         return response
 
 
