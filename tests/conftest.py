@@ -5,6 +5,14 @@ import pytest
 pytest.register_assert_rewrite("tests.harness", "tests.chaos", "tests.simulation")
 
 
+@pytest.fixture
+async def stub_api(tmp_path):
+    from tests.harness.stub_api import StubApi  # after its asserts have been set to be rewritten
+
+    async with StubApi(tmp_path).serving() as api:
+        yield api
+
+
 def pytest_addoption(parser):
     parser.addoption(
         "--real-aws",

@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
+from functools import partial
 from typing import Any, Literal, Self
 
 import aiohttp
@@ -55,8 +56,9 @@ class Kube:
         cls, kubeconfig: str | None = None, context: str | None = None
     ) -> AsyncIterator[Self]:
         login = await Login.load(kubeconfig, context)
-        async with login.session() as session:
-            yield cls(login, session)
+        with closing(login):
+            async with login.session() as session:
+                yield cls(login, session)
 
     def guarded(self, before_write: Callable[[str], None]) -> "Kube":
         """Return a client that calls `before_write(resource)`, which may raise, before a write."""
@@ -126,7 +128,7 @@ class Kube:
 
     async def _call(self, method: str, path: str, **options: Any) -> Body:
         if method != "GET":
-            options["middlewares"] = (*self.login.middlewares, self._guard)
+            options["middlewares"] = (*self.login.middlewares, partial(self._guard, path))
         async with self._request(method, path, timeout=_TIMEOUT, **options) as reply:
             body: Body = await reply.json()
             return body
@@ -148,9 +150,10 @@ class Kube:
             ) from error
 
     async def _guard(
-        self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+        self, path: str, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
-        self._before_write(resource_of(request.url.path))
+        # Not the request's own path, which starts with any that the server's URL has.
+        self._before_write(resource_of(path))
         return await send(request)
 
 

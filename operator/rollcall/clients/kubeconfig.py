@@ -8,12 +8,23 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
 import yaml
 
 from rollcall.model.bodies import Body
 
 _FILE_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+_CREDENTIAL_FIELDS = (
+    "token",
+    "tokenFile",
+    "username",
+    "client-certificate",
+    "client-certificate-data",
+)
+_AUTH_PROVIDERS = ("oidc", "gcp")
+
+Headers = tuple[tuple[str, str], ...]
 
 
 class Context(NamedTuple):
@@ -24,14 +35,27 @@ class Context(NamedTuple):
     cluster: Body
     user: Body
 
+    @property
+    def plugin(self) -> Body | None:
+        """The exec plugin to run. As for kubectl, a credential in the file outranks it."""
+        return None if self.user.keys() & _CREDENTIAL_FIELDS else self.user.get("exec")
+
+    def headers(self) -> Headers:
+        """Return what every request must carry besides its credentials. Raises ValueError."""
+        headers = tuple(_impersonation(self.user))
+        if self.cluster.get("disable-compression"):
+            return (*headers, ("Accept-Encoding", "identity"))
+        return headers
+
     def to_kubeconfig(self) -> Body:
-        """Return a kubeconfig that has nothing but this context."""
+        """Return a kubeconfig that has nothing but this context, less its exec plugin."""
+        user = {name: value for name, value in self.user.items() if name != "exec"}
         context = {"cluster": self.name, "user": self.name, "namespace": self.namespace}
         return {
             "current-context": self.name,
             "contexts": [{"name": self.name, "context": context}],
             "clusters": [{"name": self.name, "cluster": self.cluster}],
-            "users": [{"name": self.name, "user": self.user}],
+            "users": [{"name": self.name, "user": user}],
         }
 
 
@@ -54,7 +78,48 @@ def read_context(paths: str, name: str | None = None) -> Context:
     if "server" not in cluster:
         raise ValueError(f"it has no server for the cluster {cluster_name!r} of context {name!r}")
     user = users.get(str(context.get("user", "")), {})
+    _check_credentials(user)
     return Context(name, str(context.get("namespace", "default")), cluster, user)
+
+
+def _check_credentials(user: Body) -> None:
+    """Refuse what the Kubernetes client would pass over, to go on as someone else or as nobody."""
+    if provider := user.get("auth-provider"):
+        if "exec" in user:
+            raise ValueError("its user has both exec and auth-provider")
+        if provider.get("name") not in _AUTH_PROVIDERS:
+            raise ValueError(
+                f"the auth-provider {provider.get('name')!r} is not supported; use an exec plugin"
+            )
+    if "username" in user and "password" not in user:
+        raise ValueError("its user has a username but no password")
+    if "username" in user and user.keys() & {"token", "tokenFile"}:
+        raise ValueError("its user has both a token and a username")
+
+
+def _impersonation(user: Body) -> Iterator[tuple[str, str]]:
+    extra = user.get("as-user-extra", {})
+    if not isinstance(extra, dict):
+        raise ValueError("its as-user-extra must map names to lists")
+    if "as" not in user:
+        if extra or user.get("as-groups") or "as-uid" in user:
+            raise ValueError("its user has as-groups, as-uid or as-user-extra without `as`")
+        return
+    yield from _repeated("Impersonate-User", [user["as"]], "as")
+    if "as-uid" in user:
+        yield from _repeated("Impersonate-Uid", [user["as-uid"]], "as-uid")
+    yield from _repeated("Impersonate-Group", user.get("as-groups", []), "as-groups")
+    for key, values in extra.items():
+        yield from _repeated(f"Impersonate-Extra-{quote(key, safe='')}", values, "as-user-extra")
+
+
+def _repeated(header: str, values: object, field: str) -> Iterator[tuple[str, str]]:
+    if not isinstance(values, list):
+        raise ValueError(f"its {field} must hold a list")
+    for value in values:
+        if not (isinstance(value, str) and value.isprintable()):
+            raise ValueError(f"its {field} has {value!r}, which is not one line of text")
+        yield header, value
 
 
 def _read_files(paths: str) -> Iterator[tuple[Path, Body]]:

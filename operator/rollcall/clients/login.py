@@ -1,6 +1,8 @@
 """Kubernetes credentials, kept fresh for every request that the process makes."""
 
 import asyncio
+import logging
+import math
 import os
 import ssl
 import time
@@ -13,22 +15,29 @@ from kubernetes.aio import config
 from kubernetes.aio.client import Configuration
 
 from rollcall import __version__
-from rollcall.clients.kubeconfig import read_context
+from rollcall.clients.exec_plugin import run_plugin
+from rollcall.clients.kubeconfig import Context, Headers, read_context
 from rollcall.clients.overload import obey_retry_after
-from rollcall.model.problems import RollcallError
+from rollcall.model.problems import Problem, RollcallError
+from rollcall.runtime.pacing import backoff, now
+
+log = logging.getLogger(__name__)
 
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _MAX_AGE = 300.0
 _MIN_AGE = 1.0  # however many requests are refused, an exec plugin runs no oftener than this
+_REFRESH_TIMEOUT = 120.0  # long enough for a person to answer a prompt
 
 
 class _Credentials(NamedTuple):
     server: str
     namespace: str
-    authorization: str | None
+    headers: Headers
     tls_name: str | None
     proxy: str | None
     loaded: float
+    expires: float
+    """On the wall clock, which runs on while a laptop sleeps."""
 
 
 class _Response(aiohttp.ClientResponse):
@@ -39,7 +48,10 @@ class _Response(aiohttp.ClientResponse):
 
 
 class Login:
-    """Signs requests, and loads the credentials again when they are old or have been refused."""
+    """Signs requests, and loads the credentials again when they are old, expired or refused.
+
+    If that fails, the old ones stay in use: only the API server can say that they are no good.
+    """
 
     def __init__(
         self, credentials: _Credentials, tls: ssl.SSLContext, path: str | None, context: str | None
@@ -48,7 +60,10 @@ class Login:
         self._credentials = credentials
         self._path = path
         self._context = context
-        self._loading = asyncio.Lock()
+        self._refreshing: asyncio.Task[None] | None = None
+        self._next_refresh = credentials.loaded + _MIN_AGE
+        self._failure: Problem | None = None
+        self._failures = 0
 
     @classmethod
     async def load(cls, kubeconfig: str | None = None, context: str | None = None) -> Self:
@@ -84,21 +99,55 @@ class Login:
             response_class=_Response,
         )
 
+    def close(self) -> None:
+        """Stop a refresh that is under way, and its plugin."""
+        if self._refreshing:
+            self._refreshing.cancel()
+
     async def _sign(
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
-        used = await self._newer_than(_MAX_AGE)
+        if time.time() >= self._credentials.expires:
+            await self._refreshed()
+        elif now() - self._credentials.loaded > _MAX_AGE:
+            self._start_refresh()  # they are still good, so nothing waits for it
+        used = self._credentials
         response = await send(_signed(request, used))
-        if response.status == 401 and (fresh := await self._newer_than(_MIN_AGE)) is not used:
+        if response.status != 401:
+            return response
+        if self._credentials is used:
+            await self._refreshed()
+        if self._credentials is not used:
             response.close()  # its connection may be signed with an old certificate
-            response = await send(_signed(request, fresh))
+            return await send(_signed(request, self._credentials))
+        if self._failure:  # which says more than the 401 does
+            response.close()
+            raise RollcallError(*self._failure)
         return response
 
-    async def _newer_than(self, age: float) -> _Credentials:
-        async with self._loading:
-            if time.monotonic() - self._credentials.loaded > age:
-                self._credentials = await _load(self._path, self._context, self._tls)
-        return self._credentials
+    async def _refreshed(self) -> None:
+        """Wait for a refresh, unless it is too soon for one."""
+        self._start_refresh()
+        if self._refreshing:
+            await asyncio.wait([self._refreshing])  # which it outlives if this request times out
+
+    def _start_refresh(self) -> None:
+        if not self._refreshing and now() >= self._next_refresh:
+            self._refreshing = asyncio.create_task(self._refresh())
+
+    async def _refresh(self) -> None:
+        try:
+            self._credentials = await _load(self._path, self._context, self._tls, _REFRESH_TIMEOUT)
+        except RollcallError as error:
+            if error.problem != self._failure:
+                log.warning("Keeping the present credentials while they are accepted. %s", error)
+            self._failure, self._failures = error.problem, self._failures + 1
+            self._next_refresh = now() + backoff(self._failures, first=2.0)
+        else:
+            self._failure, self._failures = None, 0
+            self._next_refresh = now() + _MIN_AGE
+        finally:
+            self._refreshing = None
 
 
 def in_pod() -> bool:
@@ -106,8 +155,9 @@ def in_pod() -> bool:
 
 
 def _signed(request: aiohttp.ClientRequest, credentials: _Credentials) -> aiohttp.ClientRequest:
-    if credentials.authorization:
-        request.headers["Authorization"] = credentials.authorization
+    for name, _ in credentials.headers:  # a request is signed again for each try
+        request.headers.popall(name, None)
+    request.headers.extend(credentials.headers)
     request.server_hostname = credentials.tls_name
     return request
 
@@ -119,30 +169,40 @@ def _current_context(path: str) -> str:
         raise _unusable(path, error) from error
 
 
-async def _load(path: str | None, context: str | None, tls: ssl.SSLContext) -> _Credentials:
+async def _load(
+    path: str | None, context: str | None, tls: ssl.SSLContext, patience: float | None = None
+) -> _Credentials:
     found = Configuration()
+    headers: Headers = ()
+    expires = math.inf
     try:
         if path:
-            namespace = await _load_kubeconfig(found, path, context)
+            chosen = read_context(path, context)
+            namespace, headers = chosen.namespace, chosen.headers()
+            async with asyncio.timeout(patience):
+                expires = await _load_kubeconfig(found, chosen)
         else:
             config.load_incluster_config(found)
             namespace = _POD_NAMESPACE.read_text().strip()  # noqa: ASYNC240
-        token = found.api_key.get("BearerToken", "").strip() or None
+        if token := found.api_key.get("BearerToken", "").strip():
+            headers = (*headers, ("Authorization", token))
         _update_tls(tls, found)
+    except TimeoutError as error:
+        raise _unusable(path, "its credentials did not come in time") from error
     except Exception as error:  # the loader lets YAML, key, type and file errors through
         raise _unusable(path, error) from error
     name, proxy = found.tls_server_name, found.proxy if path else None
-    return _Credentials(found.host, namespace, token, name, proxy, time.monotonic())
+    return _Credentials(found.host, namespace, headers, name, proxy, now(), expires)
 
 
-async def _load_kubeconfig(found: Any, path: str, context: str | None) -> str:
-    found.proxy = None
-    chosen = read_context(path, context)
+async def _load_kubeconfig(found: Any, chosen: Context) -> float:
+    """Fill `found` in, and return when its credentials expire."""
+    found.proxy, expires = None, math.inf
+    if chosen.plugin is not None:
+        user, expires = await run_plugin(chosen.plugin, chosen.cluster)
+        chosen = chosen._replace(user=user)
     await config.load_kube_config_from_dict(chosen.to_kubeconfig(), client_configuration=found)
-    # The loader only logs a plugin's failure, and would go on anonymously.
-    if "exec" in chosen.user and not (found.api_key or found.cert_file):
-        raise ValueError(f"its exec plugin {chosen.user['exec']['command']!r} failed")
-    return chosen.namespace
+    return expires
 
 
 def _update_tls(tls: ssl.SSLContext, found: Any) -> None:
@@ -159,7 +219,7 @@ def _update_tls(tls: ssl.SSLContext, found: Any) -> None:
         tls.verify_mode = ssl.CERT_NONE
 
 
-def _unusable(path: str | None, error: Exception) -> RollcallError:
+def _unusable(path: str | None, error: Exception | str) -> RollcallError:
     cause = " ".join(str(error).split()).rstrip(".")
     if path is None:
         return RollcallError("NoLogin", f"Cannot use the pod's service account: {cause}.")
