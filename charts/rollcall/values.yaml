@@ -194,8 +194,10 @@ networkPolicy:
   adminFrom: []
   # Who may reach the xDS port, likewise.
   xdsFrom: []
-  # If empty: DNS, HTTPS, the API server's port 6443, the peers' ports and the Pod Identity agent.
+  # If empty: DNS, HTTPS, the API server's port 6443, the ports of the peers and of a proxy in `extraEnv`, and the Pod Identity agent.
   egress: []
+  # Rules to add to those, such as for a proxy whose address comes from a Secret.
+  extraEgress: []
 
 # One replica writes; the others stand by.
 replicaCount: 2

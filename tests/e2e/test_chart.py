@@ -192,6 +192,26 @@ def test_uninstalling_keeps_virtual_nodes_and_reinstalling_takes_them_back(
     space.wait_for("Synced")
 
 
+def test_the_network_policy_lets_a_proxy_through(cluster):
+    environment = [
+        {"name": "HTTPS_PROXY", "value": "http://ann:1234@proxy:3128/"},
+        {"name": "https_proxy", "value": "proxy:8080"},
+        {"name": "HTTP_PROXY", "value": "http://ann:1234@proxy"},
+        {"name": "http_proxy", "valueFrom": {"secretKeyRef": {"name": "proxy", "key": "url"}}},
+        {"name": "NO_PROXY", "value": "example.com:99"},
+    ]
+    policy = {"enabled": True, "extraEgress": [{"ports": [{"port": 8888}]}]}
+    rendered = cluster.helm(
+        *("template", "rollcall", CHART, "-s", "templates/networkpolicy.yaml"),
+        "--set=cloudMap.allow={*}",
+        f"--set-json=extraEnv={json.dumps(environment)}",
+        f"--set-json=networkPolicy={json.dumps(policy)}",
+    )
+    rules = yaml.safe_load(rendered)["spec"]["egress"]
+    anywhere = {each["port"] for rule in rules if "to" not in rule for each in rule["ports"]}
+    assert anywhere == {53, 443, 6443, 3128, 8080, 80, 8888}
+
+
 def test_the_optional_objects_are_valid(cluster):
     switches = ("serviceMonitor", "prometheusRule", "grafanaDashboard", "networkPolicy")
     clash = '--set-json=commonLabels={"app.kubernetes.io/name": "other"}'

@@ -11,7 +11,8 @@ from rollcall.clients.kube import Kube
 from rollcall.model.problems import RollcallError
 from rollcall.sandbox.programs import find_programs
 from rollcall.sandbox.sandbox import ROLLCALL
-from tests.harness.stub_api import Plugin
+from tests.harness.stub_api import HOST, Plugin
+from tests.harness.tunnel import tunnel
 
 
 @pytest.fixture
@@ -128,6 +129,34 @@ async def test_a_plugin_prompts_and_reads_the_terminal(stub_api, kubectl, plugin
         assert "Your code?" in done.stderr
         assert stub_api.requests[0].headers["Authorization"] == f"Bearer {token}"
         assert plugin.told()[-1]["spec"]["interactive"] == (mode != "Never")
+
+
+@pytest.mark.parametrize(
+    ("host", "variable", "field", "connects"),
+    [
+        (HOST, "HTTPS_PROXY", False, 1),
+        (HOST, "https_proxy", False, 1),
+        ("127.0.0.1", "HTTPS_PROXY", False, 0),
+        ("127.0.0.1", None, True, 1),
+    ],
+)
+async def test_it_takes_the_same_proxy(
+    stub_api, kubectl, monkeypatch, host, variable, field, connects
+):
+    async with tunnel(monkeypatch, stub_api.port) as proxy:
+        url = f"http://ann:p%40ss%C3%A9@{proxy.address}"
+        cluster = {"server": f"https://{host}:{stub_api.port}", "proxy-url": url if field else None}
+        if variable:
+            monkeypatch.setenv(variable, url)
+        kubeconfig = stub_api.kubeconfig({"token": "t"}, **cluster)
+
+        assert (await run(kubectl, kubeconfig)).returncode == 0
+        theirs, proxy.asked = proxy.asked, []
+        await get(kubeconfig)
+
+    assert proxy.asked == theirs
+    assert len(theirs) == connects
+    assert "Proxy-Authorization" not in stub_api.requests[-1].headers
 
 
 def test_a_context_that_impersonates_has_only_that_user_s_rights(cluster):

@@ -27,9 +27,18 @@ spec:
     {{- range $.Values.peers.addresses }}
     - ports: [{port: {{ splitList ":" . | last | int }}}]
     {{- end }}
+    {{- range $.Values.extraEnv }}
+    {{- if and .value (has (lower .name) (list "https_proxy" "http_proxy")) }}
+    {{- $port := regexFind ":[0-9]+/?$" .value | trimAll ":/" }}
+    - ports: [{port: {{ $port | default (ternary 443 80 (hasPrefix "https:" .value)) }}}]
+    {{- end }}
+    {{- end }}
     # The EKS Pod Identity agent.
     - ports: [{port: 80}]
       to: [{ipBlock: {cidr: 169.254.170.23/32}}, {ipBlock: {cidr: "fd00:ec2::23/128"}}]
+    {{- end }}
+    {{- range .extraEgress }}
+    - {{ toJson . }}
     {{- end }}
 {{- end }}
 {{- end }}

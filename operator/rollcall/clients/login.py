@@ -13,11 +13,13 @@ import aiohttp
 import orjson
 from kubernetes.aio import config
 from kubernetes.aio.client import Configuration
+from yarl import URL
 
 from rollcall import __version__
 from rollcall.clients.exec_plugin import run_plugin
 from rollcall.clients.kubeconfig import Context, Headers, read_context
 from rollcall.clients.overload import obey_retry_after
+from rollcall.clients.proxies import Proxy, proxy_for
 from rollcall.model.problems import Problem, RollcallError
 from rollcall.runtime.pacing import backoff, now
 
@@ -34,7 +36,7 @@ class _Credentials(NamedTuple):
     namespace: str
     headers: Headers
     tls_name: str | None
-    proxy: str | None
+    proxy: Proxy | None
     loaded: float
     expires: float
     """On the wall clock, which runs on while a laptop sleeps."""
@@ -88,14 +90,13 @@ class Login:
     @property
     def middlewares(self) -> tuple[aiohttp.ClientMiddlewareType, ...]:
         """What every request passes through, outermost first."""
-        return obey_retry_after, self._sign
+        return obey_retry_after, self._sign, self._route
 
     def session(self, *outer: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
         return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, ssl=self._tls),
             headers={"User-Agent": f"rollcall/{__version__}"},
             middlewares=(*outer, *self.middlewares),
-            proxy=self._credentials.proxy,
             response_class=_Response,
         )
 
@@ -124,6 +125,13 @@ class Login:
             response.close()
             raise RollcallError(*self._failure)
         return response
+
+    async def _route(
+        self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        if proxy := self._credentials.proxy:
+            return await proxy.send(request, send)
+        return await send(request)
 
     async def _refreshed(self) -> None:
         """Wait for a refresh, unless it is too soon for one."""
@@ -174,11 +182,12 @@ async def _load(
 ) -> _Credentials:
     found = Configuration()
     headers: Headers = ()
-    expires = math.inf
+    expires, proxy_url = math.inf, None
     try:
         if path:
             chosen = read_context(path, context)
             namespace, headers = chosen.namespace, chosen.headers()
+            proxy_url = chosen.cluster.get("proxy-url")
             async with asyncio.timeout(patience):
                 expires = await _load_kubeconfig(found, chosen)
         else:
@@ -187,17 +196,20 @@ async def _load(
         if token := found.api_key.get("BearerToken", "").strip():
             headers = (*headers, ("Authorization", token))
         _update_tls(tls, found)
+        server = URL(found.host)
     except TimeoutError as error:
         raise _unusable(path, "its credentials did not come in time") from error
     except Exception as error:  # the loader lets YAML, key, type and file errors through
         raise _unusable(path, error) from error
-    name, proxy = found.tls_server_name, found.proxy if path else None
-    return _Credentials(found.host, namespace, headers, name, proxy, now(), expires)
+    proxy = proxy_for(server, proxy_url, os.environ)
+    return _Credentials(
+        found.host, namespace, headers, found.tls_server_name, proxy, now(), expires
+    )
 
 
 async def _load_kubeconfig(found: Any, chosen: Context) -> float:
     """Fill `found` in, and return when its credentials expire."""
-    found.proxy, expires = None, math.inf
+    expires = math.inf
     if chosen.plugin is not None:
         user, expires = await run_plugin(chosen.plugin, chosen.cluster)
         chosen = chosen._replace(user=user)

@@ -33,6 +33,7 @@ _OPTIONS = {
         {"loadBalancingConfig": [{"pick_first": {"shuffleAddressList": True}}]}
     ),
     "grpc.service_config_disable_resolution": 1,
+    "grpc.enable_http_proxy": 0,  # a proxy in the environment is there for AWS or Kubernetes
     "grpc.max_receive_message_length": peering.MAX_MESSAGE_BYTES,
 }
 
