@@ -14,6 +14,7 @@ from yarl import URL
 from rollcall.clients.kube import SHORT_WATCH_MESSAGE, Kube, KubeError, explain_status
 from rollcall.model.problems import RollcallError
 from rollcall.runtime import metrics
+from rollcall.watch.discovery import send_until_discovered
 from rollcall.watch.informer import Informer, WatchSpec
 from rollcall.watch.listings import NoMemories, exact_listings, ignore_abandoned_watches
 
@@ -134,7 +135,8 @@ class Watcher:
         """
         path = str(request.url.with_query(None)).removeprefix(self._server)
         if (informer := self._informers.get(path)) is None:
-            return await send(request)
+            kinds = (spec.kind for spec in self._specs)
+            return await send_until_discovered(kinds, path, request, send)
         if informer.watch_closed():
             # Kopf would reopen it at once, without end. This makes it wait, and list again.
             informer.short_watches += 1
