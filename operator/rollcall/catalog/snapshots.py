@@ -171,5 +171,4 @@ class Snapshots:
         if service.selector:
             return service_pods(service, contract, entry.members.values())
         slices = sorted(self._slices.of_any_manager(service.key), key=lambda each: each.uid)
-        contents = (each.content for each in slices if not each.deleting)
-        return ready_endpoints(contract, ((c.group, e) for c in contents for e in c.endpoints))
+        return ready_endpoints(contract, (each.content for each in slices if not each.deleting))

@@ -1,18 +1,20 @@
 """Backends: the ready instances behind a name, as DNS, xDS and peers are told of them."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache, lru_cache, partial
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from rollcall.model.bodies import Labels
 from rollcall.model.contracts import Contract, ContractPort
 from rollcall.model.endpoints import is_listed, is_ready
 from rollcall.model.members import Member
-from rollcall.model.pods import NamedPort, PortRef, canonical_ip, port_number
+from rollcall.model.pods import NamedPort, PortRef, canonical_ip, port_numbers
 from rollcall.model.services import Service
-from rollcall.model.slices import Endpoint, Group, SlicePort
+from rollcall.model.slices import Content, SlicePort
 from rollcall.model.sources import Source
+
+T = TypeVar("T")
 
 Ports = Mapping[ContractPort, int]
 """The number on which a backend takes each port that it offers."""
@@ -41,42 +43,70 @@ def in_order(backends: Iterable[Backend]) -> tuple[Backend, ...]:
     return tuple(sorted(backends, key=lambda backend: (backend.ips, backend.uid)))
 
 
+def with_ports(
+    backends: Sequence[Backend], convert: Callable[[Ports], T]
+) -> list[tuple[Backend, T]]:
+    """Pair each backend with what `convert` makes of its ports.
+
+    Backends with the same ports share one result, since there can be thousands of both.
+    """
+    by_identity: dict[int, T] = {}  # most share one mapping, which is then read only once
+    by_content: dict[tuple[tuple[ContractPort, int], ...], T] = {}
+    for backend in backends:
+        if id(backend.ports) not in by_identity:
+            content = tuple(backend.ports.items())
+            if content not in by_content:
+                by_content[content] = convert(backend.ports)
+            by_identity[id(backend.ports)] = by_content[content]
+    return [(backend, by_identity[id(backend.ports)]) for backend in backends]
+
+
 def ready_pods(source: Source, contract: Contract, members: Iterable[Member]) -> Iterator[Backend]:
-    targets = _targets(source, contract)
+    ports_of = _port_finder(source, contract)
     for member in members:
         if member.ready:
-            yield _backend(member, member.pod.ips, targets, source)
+            yield _backend(member, member.pod.ips, ports_of(member.pod.named_ports), source)
 
 
 def service_pods(
     service: Service, contract: Contract, members: Iterable[Member]
 ) -> Iterator[Backend]:
     """Yield the pods that Kubernetes lists as ready in the Service's slices."""
-    targets = _targets(service, contract)
+    ports_of = _port_finder(service, contract)
     for member in members:
         if is_listed(member, service) and is_ready(member, service):
             ips = tuple(filter(None, map(member.pod.ip, service.families)))
             if ips:
-                yield _backend(member, ips, targets, service)
+                yield _backend(member, ips, ports_of(member.pod.named_ports), service)
 
 
-def ready_endpoints(
-    contract: Contract, endpoints: Iterable[tuple[Group, Endpoint]]
-) -> Iterable[Backend]:
+def ready_endpoints(contract: Contract, slices: Iterable[Content]) -> Iterable[Backend]:
     """Return the ready endpoints of slices. A pod in a slice of each family counts once."""
     found: dict[tuple[str, frozenset[SlicePort]], Backend] = {}
-    for group, endpoint in endpoints:
-        if group.family == "FQDN" or endpoint.ready is False:  # the API reads a missing one as true
+    ports_of = cache(partial(_slice_ports, contract))
+    for content in slices:
+        if content.group.family == "FQDN":
             continue
-        ip = canonical_ip(endpoint.addresses[0])
-        key = endpoint.uid or ip, group.ports
-        ips = tuple(sorted({ip, *found[key].ips}, key=_ipv4_first)) if key in found else (ip,)
-        ports = _slice_ports(contract, group.ports)
-        found[key] = Backend(key[0], ips, ports, endpoint.hostname, zone=endpoint.zone or "")
+        ports = ports_of(content.group.ports)
+        for endpoint in content.endpoints:
+            if endpoint.ready is False:  # the API reads a missing one as true
+                continue
+            ip = canonical_ip(endpoint.addresses[0])
+            key = endpoint.uid or ip, content.group.ports
+            ips = tuple(sorted({ip, *found[key].ips}, key=_ipv4_first)) if key in found else (ip,)
+            found[key] = Backend(key[0], ips, ports, endpoint.hostname, zone=endpoint.zone or "")
     return found.values()
 
 
 _Targets = tuple[tuple[ContractPort, PortRef], ...]
+
+
+def _port_finder(source: Source, contract: Contract) -> Callable[[tuple[NamedPort, ...]], Ports]:
+    """Return a function from a pod's named ports to the ports that it offers.
+
+    It has a cache of its own, because even a hit in that of `_pod_ports` reads every target.
+    """
+    return cache(partial(_pod_ports, _targets(source, contract)))
 
 
 def _targets(source: Source, contract: Contract) -> _Targets:
@@ -85,12 +115,12 @@ def _targets(source: Source, contract: Contract) -> _Targets:
     return tuple((port, port.port) for port in contract.ports)
 
 
-def _backend(member: Member, ips: tuple[str, ...], targets: _Targets, source: Source) -> Backend:
+def _backend(member: Member, ips: tuple[str, ...], ports: Ports, source: Source) -> Backend:
     pod, node = member.pod, member.node
     return Backend(
         uid=pod.uid,
         ips=ips,
-        ports=_pod_ports(targets, pod.named_ports),
+        ports=ports,
         hostname=pod.hostname_under(source.key.name),
         region=(node and node.region) or "",
         zone=(node and node.zone) or "",
@@ -99,9 +129,10 @@ def _backend(member: Member, ips: tuple[str, ...], targets: _Targets, source: So
     )
 
 
-@lru_cache(maxsize=1024)  # so that the pods of a source share one
+@lru_cache(maxsize=1024)  # so that successive snapshots share one, and compare quickly
 def _pod_ports(targets: _Targets, named: tuple[NamedPort, ...]) -> Ports:
-    return {port: number for port, target in targets if (number := port_number(named, target))}
+    numbers = port_numbers(named, (target for _, target in targets))
+    return {port: number for (port, _), number in zip(targets, numbers, strict=True) if number}
 
 
 @lru_cache(maxsize=1024)

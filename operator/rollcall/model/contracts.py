@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -56,7 +57,7 @@ class Contract:
         names = [each.name for each in self.ports if each.name]
         numbers = [each.written for each in self.ports]
         for values in (names, numbers):
-            if repeated := next((each for each in values if values.count(each) > 1), None):
+            if repeated := next((each for each, n in Counter(values).items() if n > 1), None):
                 raise _invalid(f"the port {repeated} is given twice")
 
     @property
@@ -84,11 +85,15 @@ def usable_contract_of(source: Source) -> Contract:
 
     A condition reports such a port, and it must not cost the source its others.
     """
-    kept: list[ContractPort] = []
+    kept: dict[str, ContractPort] = {}
+    names: set[str] = set()
     for port in _ports_of(source):
-        if not any(port.written == each.written or port.name == each.name != "" for each in kept):
-            kept.append(port)
-    return Contract(source.key, tuple(kept))
+        if port.written in kept or port.name in names:
+            continue
+        kept[port.written] = port
+        if port.name:
+            names.add(port.name)
+    return Contract(source.key, tuple(kept.values()))
 
 
 def _ports_of(source: Source) -> Iterator[ContractPort]:

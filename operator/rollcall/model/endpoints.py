@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from rollcall.model.members import Member, PodState
-from rollcall.model.pods import NamedPort, port_number
+from rollcall.model.pods import NamedPort, port_numbers
 from rollcall.model.services import Service, ServicePort
 from rollcall.model.slices import Endpoint, Group, SlicePort
 
@@ -54,8 +54,9 @@ def endpoints_of(member: Member, service: Service) -> Iterator[tuple[Group, Endp
 def _slice_ports(
     ports: tuple[ServicePort, ...], named: tuple[NamedPort, ...]
 ) -> frozenset[SlicePort]:
+    numbers = port_numbers(named, (port.target for port in ports))
     return frozenset(
         SlicePort(port.name, number, port.target.protocol, port.app_protocol or "")
-        for port in ports
-        if (number := port_number(named, port.target))
+        for port, number in zip(ports, numbers, strict=True)
+        if number
     )

@@ -2,7 +2,7 @@
 
 import ipaddress
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from sys import intern
 from typing import Literal, NamedTuple
@@ -68,13 +68,15 @@ class Pod(NamedTuple):
         return self.hostname if self.subdomain == name else None
 
     def port(self, ref: PortRef) -> int | None:
-        return port_number(self.named_ports, ref)
+        return port_numbers(self.named_ports, [ref])[0]
 
 
-def port_number(named: tuple[NamedPort, ...], ref: PortRef) -> int | None:
-    if isinstance(ref.port, int):
-        return ref.port
-    return next((each.number for each in named if (each.name, each.protocol) == ref), None)
+def port_numbers(named: tuple[NamedPort, ...], refs: Iterable[PortRef]) -> list[int | None]:
+    """Return the number of each port, or None if the pod lacks it. Of namesakes the first wins."""
+    by_name = {(each.name, each.protocol): each.number for each in reversed(named)}
+    return [
+        port if isinstance(port, int) else by_name.get((port, protocol)) for port, protocol in refs
+    ]
 
 
 def family_of(ip: str) -> Family:

@@ -9,8 +9,9 @@ from envoy.config.endpoint.v3.endpoint_pb2 import ClusterLoadAssignment
 from envoy.extensions.upstreams.http.v3.http_protocol_options_pb2 import HttpProtocolOptions
 from google.protobuf.message import Message
 
+from rollcall.model.backends import Backend
 from rollcall.model.contracts import ContractPort
-from rollcall.serve.xds.hosts import Host, target_of
+from rollcall.serve.xds.hosts import Host, Targets
 from rollcall.serve.xds.resources import packed
 
 FROM_ADS = {"ads": {}, "resource_api_version": "V3"}
@@ -43,9 +44,12 @@ def clusters(host: Host) -> Iterator[tuple[str, Message]]:
 
 
 def assignments(host: Host) -> Iterator[tuple[str, Message]]:
+    if not host.ports:
+        return
+    backends = sorted(host.targets(), key=lambda pair: pair[0].remote)
     for port in host.ports:
         assignment = no_endpoints(host.name_of(port))
-        localities = _localities(host, port)
+        localities = _localities(backends, port)
         has_local = not all(each.remote for each in localities)
         for place, endpoints in sorted(localities.items()):
             # Traffic is split between localities first, so each weighs what its endpoints do.
@@ -63,7 +67,9 @@ def no_endpoints(name: str) -> ClusterLoadAssignment:
     return ClusterLoadAssignment(cluster_name=name)
 
 
-def _localities(host: Host, port: ContractPort) -> dict[_Locality, list[tuple[list[str], int]]]:
+def _localities(
+    backends: list[tuple[Backend, Targets]], port: ContractPort
+) -> dict[_Locality, list[tuple[list[str], int]]]:
     """Group a port's addresses by locality, leaving out repeats.
 
     Two pods on a host's network can share an address, and gRPC would reject the whole assignment
@@ -71,8 +77,8 @@ def _localities(host: Host, port: ContractPort) -> dict[_Locality, list[tuple[li
     """
     localities = defaultdict(list)
     seen: set[tuple[str, int]] = set()
-    for backend in sorted(host.backends, key=lambda each: each.remote):
-        number = target_of(backend, port)
+    for backend, targets in backends:
+        number = targets.get(port.port)
         if number and (ips := [ip for ip in backend.ips if (ip, number) not in seen]):
             seen.update((ip, number) for ip in ips)
             place = _Locality(backend.remote, backend.region, backend.zone, backend.cluster)

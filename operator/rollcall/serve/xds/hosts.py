@@ -4,10 +4,17 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from rollcall.catalog.snapshots import Publication
-from rollcall.model.backends import Backend
+from rollcall.model.backends import Backend, Ports, with_ports
 from rollcall.model.contracts import ContractPort
+from rollcall.model.pods import PortRef
 from rollcall.model.sources import SourceKey
 from rollcall.runtime.multimap import MultiMap
+
+Targets = Mapping[PortRef, int]
+"""The number on which a backend takes each port that it offers.
+
+Ports are matched by number, since two sources behind one name may describe a port differently.
+"""
 
 
 class Host(NamedTuple):
@@ -29,14 +36,12 @@ class Host(NamedTuple):
     def name_of(self, port: ContractPort) -> str:
         return f"{self.name}:{port.port.port}"
 
+    def targets(self) -> list[tuple[Backend, Targets]]:
+        return with_ports(self.backends, _targets)
 
-def target_of(backend: Backend, port: ContractPort) -> int | None:
-    """Return the number on which a backend takes a port, if it does.
 
-    Ports are matched by number, since two sources behind one name may describe a port differently.
-    """
-    alike = (number for each, number in backend.ports.items() if each.port == port.port)
-    return backend.ports.get(port) or next(alike, None)
+def _targets(ports: Ports) -> Targets:
+    return {each.port: number for each, number in ports.items()}
 
 
 class Hosts:

@@ -7,7 +7,7 @@ from google.protobuf.message import Message
 from rollcall.model.backends import Backend
 from rollcall.model.contracts import ContractPort
 from rollcall.model.names import is_label
-from rollcall.serve.xds.hosts import Host, target_of
+from rollcall.serve.xds.hosts import Host, Targets
 from rollcall.serve.xds.resources import fingerprint_of, packed, version_of
 from rollcall.wire.istio_mcp_pb2 import Metadata, Resource
 from rollcall.wire.istio_networking_pb2 import ServiceEntry, ServicePort, WorkloadEntry
@@ -23,10 +23,10 @@ def service_entries(host: Host) -> Iterator[tuple[str, Message]]:
     valid = all(map(is_label, host.name.split(".")))  # Cloud Map also allows underscores
     if host.is_service or not ports or not valid:
         return
-    groups: dict[tuple[ContractPort, ...], list[Backend]] = {ports: []}
-    for backend in host.backends:
-        if offered := tuple(port for port in ports if target_of(backend, port)):
-            groups.setdefault(offered, []).append(backend)
+    groups: dict[tuple[ContractPort, ...], list[tuple[Backend, Targets]]] = {ports: []}
+    for backend, targets in host.targets():
+        if offered := tuple(port for port in ports if port.port in targets):
+            groups.setdefault(offered, []).append((backend, targets))
     for offered, backends in groups.items():
         suffix = "" if offered == ports else "".join(f".{each.port.port}" for each in offered)
         name = f"{min(host.namespaces)}/{host.name}{suffix}"
@@ -35,8 +35,13 @@ def service_entries(host: Host) -> Iterator[tuple[str, Message]]:
         yield name, Resource(metadata=metadata, body=body)
 
 
-def _entry(host: str, ports: Sequence[ContractPort], backends: Iterable[Backend]) -> ServiceEntry:
-    workloads = {(each.ips[0], *(target_of(each, p) for p in ports)): each for each in backends}
+def _entry(
+    host: str, ports: Sequence[ContractPort], backends: Iterable[tuple[Backend, Targets]]
+) -> ServiceEntry:
+    workloads = {
+        (each.ips[0], *(targets[p.port] for p in ports)): each for each, targets in backends
+    }
+    names = [_name_of(port) for port in ports]
     return ServiceEntry(
         hosts=[host],
         ports=[
@@ -45,14 +50,17 @@ def _entry(host: str, ports: Sequence[ContractPort], backends: Iterable[Backend]
         ],
         location=ServiceEntry.MESH_INTERNAL,
         resolution=ServiceEntry.STATIC,
-        endpoints=[_workload(backend, ports) for backend in workloads.values()],
+        endpoints=[
+            _workload(backend, dict(zip(names, numbers, strict=True)))
+            for (_, *numbers), backend in workloads.items()
+        ],
     )
 
 
-def _workload(backend: Backend, ports: Sequence[ContractPort]) -> WorkloadEntry:
+def _workload(backend: Backend, ports: dict[str, int]) -> WorkloadEntry:
     return WorkloadEntry(
         address=backend.ips[0],
-        ports={_name_of(port): target_of(backend, port) or 0 for port in ports},
+        ports=ports,
         labels=backend.labels,
         locality=f"{backend.region}/{backend.zone}".rstrip("/"),
         service_account=backend.service_account,
