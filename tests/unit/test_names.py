@@ -1,4 +1,5 @@
 import itertools
+import random
 
 import pytest
 
@@ -12,6 +13,7 @@ from rollcall.model.tenancy import AllowRule
 from rollcall.publish.reports import on_names
 from rollcall.runtime.settings import Settings
 from tests.harness.records import pod, service, virtual_node
+from tests.harness.work import lines_run
 
 RULES = NameRules(
     "cluster.local",
@@ -94,6 +96,91 @@ def test_sources_of_one_cloud_map_service_share_its_name_if_they_may_publish_the
         "Synced",
         "Forbidden",
     ]
+
+
+def rivals_among(sources):
+    """Each claim with the one that outranks it, found by comparing every pair."""
+    asked = (each for source in sources for each in RULES.claims(source))
+    rivals = {}
+    for claim in sorted(each for each in asked if isinstance(each, NameClaim)):
+        granted = (each for each, rival in rivals.items() if not rival)
+        rivals[claim] = next((each for each in granted if each.excludes(claim)), None)
+    return rivals
+
+
+def random_claimant(chance, name):
+    hostnames = [
+        f"{labels}.{zone}"
+        for labels in ("a", "b", "a.a", "b.a", "a.a.a", "b.a.a")
+        for zone in ("apps.internal", "shop.internal", "shop.vn.cluster.local")
+    ]
+    cloud_map = {"namespaceName": "shop.internal", "serviceName": chance.choice(["a", "a.a"])}
+    return virtual_node(
+        name,
+        chance.choice([cloud_map, ELSEWHERE]),
+        hostnames=chance.sample(hostnames, chance.randrange(4)),
+        namespace="shop" if name < "e" else name,
+        created=chance.randrange(5),
+    )
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_after_any_changes_the_owners_are_those_that_comparing_every_pair_finds(seed):
+    chance, (catalog, names, _) = random.Random(seed), catalog_of()
+    announced, before = set(), {}
+    names.changed.subscribe(announced.add)
+    for _ in range(200):
+        name = chance.choice(["a", "a.a", "b", "c", "d", "e", "f", "g"])
+        if chance.random() < 0.2:
+            catalog.drop_source(name)
+        else:
+            catalog.put_source(*random_claimant(chance, name))
+
+        rivals = rivals_among(entry.source for entry in catalog.entries.values())
+        for claim, rival in rivals.items():
+            assert (claim in names.granted(claim.key)) == (rival is None)
+            if rival:
+                said = f"The name {claim.name} is refused: {rival.key} holds"
+                assert any(each.message.startswith(said) for each in names.problems(claim.key))
+        assert announced == {claim.key for claim in rivals if rivals[claim] != before.get(claim)}
+        announced.clear()
+        before = rivals
+
+
+def siblings(count):
+    return [claimant(f"s{n}", f"s{n}.prod.apps.internal", created=n) for n in range(count)]
+
+
+def siblings_under_an_elder(count):
+    return [claimant("top", "prod.apps.internal", namespace="team", created=-1), *siblings(count)]
+
+
+def siblings_under_a_newcomer(count):
+    top = claimant("top", "prod.apps.internal", namespace="team", created=count)
+    return [top, *siblings(count)]
+
+
+def rivals_for_one_name(count):
+    return [claimant(f"s{n}", "web.apps.internal", created=n) for n in range(count)]
+
+
+def sharers_of_one_name(count):
+    return [virtual_node(f"s{n}", created=n) for n in range(count)]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        siblings,
+        siblings_under_an_elder,
+        siblings_under_a_newcomer,
+        rivals_for_one_name,
+        sharers_of_one_name,
+    ],
+)
+def test_claims_cost_in_proportion_to_their_number(make):
+    few, many = make(20), make(200)
+    assert lines_run(lambda: catalog_of(*many)) < 11 * lines_run(lambda: catalog_of(*few))
 
 
 def test_an_invalid_selector_keeps_the_pods_that_it_had():

@@ -70,13 +70,14 @@ class NameRules(NamedTuple):
     def zone_of(self, name: str) -> str | None:
         return max((zone for zone in self.zones if is_under(name, zone)), key=len, default=None)
 
-    def family(self, name: str) -> str:
-        """Return the suffix that two claims must share before one can exclude the other."""
+    def ancestors(self, name: str) -> list[str]:
+        """Return the names above a claimed one whose claims can exclude it, or be excluded."""
         if is_under(name, self.cluster_domain):
             zone, depth = self.cluster_domain, 3
         else:
             zone, depth = min((z for z in self.zones if is_under(name, z)), key=len), 1
-        return ".".join(name.split(".")[-(zone.count(".") + 1 + depth) :])
+        labels, fewest = name.split("."), zone.count(".") + 1 + depth
+        return [".".join(labels[-count:]) for count in range(fewest, len(labels))]
 
     def _zone_problem(self, key: SourceKey, name: str) -> Problem | None:
         if self.zone_of(name) is None or name.endswith(".arpa") or name in self.zones:
