@@ -152,7 +152,9 @@ def test_a_record_stays_until_its_last_owner_goes_and_then_leaves_nothing():
     assert gist(ask(WEB, zones=zones)) == ("NOERROR", THREE[:2])
     zones.update(dict.fromkeys(["twin", "aliases", "big", "huge"], ()), 3)
     empty.update({}, 3)
-    assert zones.nodes.keys() == empty.nodes.keys()
+    assert gist(ask("shop.svc.cluster.local", zones=zones))[0] == "NXDOMAIN"
+    assert vars(zones) | {"cache": None} == vars(empty) | {"cache": None}
+    assert not zones.cache.nodes
 
 
 labels = st.sampled_from([b"web", b"WeB", b"shop", b"svc", b"\0", b"a.b"]) | st.binary(
@@ -200,17 +202,13 @@ def test_every_valid_query_gets_what_dnspython_would_build(query):
             expected.set_rcode(
                 dns.rcode.NOERROR if web.is_subdomain(question.name) else dns.rcode.NXDOMAIN
             )
-    before = len(ZONES.nodes)
 
     # Twice, since records that have been asked for before take a shorter way.
     first, reply = (dns.message.from_wire(Responder(ZONES).respond(query.to_wire())) for _ in "12")
 
     assert first == reply == expected
-    assert (reply.edns, reply.ednsflags, len(ZONES.nodes)) == (
-        expected.edns,
-        expected.ednsflags,
-        before,
-    )
+    assert (reply.edns, reply.ednsflags) == (expected.edns, expected.ednsflags)
+    assert (question.name.to_wire().lower() in ZONES.cache.nodes) == (reply.rcode() == 0)
 
 
 @st.composite

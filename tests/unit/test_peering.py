@@ -248,9 +248,10 @@ async def test_the_local_cluster_comes_first_and_priorities_have_no_gap():
         return {each.locality.sub_zone: each.priority for each in groups}
 
     assert priorities() == {"east": 0, "west": 1}
-    owners = {each.name for each in records_of(east.snapshots.entries[WEB])}
-    hosts = "", "_http._tcp.", "10-1-0-1.east.", "10-2-0-1.west."
-    assert owners == {wire.name(host + NAME) for host in hosts}
+    [endpoints] = records_of(east.snapshots.entries[WEB])
+    assert endpoints.names == (wire.name(NAME),)
+    assert list(endpoints.addresses) == [b"", *map(wire.labels, ["10-1-0-1.east", "10-2-0-1.west"])]
+    assert [list(each.numbers) for each in endpoints.groups] == [[wire.labels("_http._tcp")]]
     east.catalog.drop_pod("web-0")
     assert priorities() == {"west": 0}
 

@@ -1,10 +1,10 @@
-"""From a query's bytes to its answer's. Nothing is kept for a query, so no flood grows memory."""
+"""From a query's bytes to its answer's. Only a cache of bounded size outlives a query."""
 
 import itertools
 import struct
 
 from rollcall.serve.dns import wire
-from rollcall.serve.dns.zones import ZoneNode, Zones
+from rollcall.serve.dns.zones import Zones
 
 MAX_UDP = 1232
 MAX_TCP = 65535
@@ -40,7 +40,7 @@ class Responder:
     def __init__(self, zones: Zones) -> None:
         self.counts = [0] * (wire.BADVERS + 1)
         self._zones = zones
-        self._nodes = zones.nodes
+        self._nodes = zones.cache.nodes
 
     def respond(self, query: bytes, *, tcp: bool = False) -> bytes | None:
         """Return the reply to a query, or None if it must have none.
@@ -93,7 +93,7 @@ class Responder:
     def _look_up(self, query: bytes, end: int, room: int) -> _Answer:
         zones, name = self._zones, query[12:end].lower()  # no label's length is a capital letter
         kind, family = _read_question(query, end)
-        node = zones.nodes.get(name) if family in (1, wire.ANY) else None
+        node = zones.find(name) if family in (1, wire.ANY) else None
         if node and (kind in node.data or (kind == wire.ANY and node.data)):
             kind = min(node.data) if kind == wire.ANY else kind  # one set will do: RFC 8482
             ring = zones.ring(node, kind)
@@ -106,20 +106,20 @@ class Responder:
         if not zones.loaded or name.endswith(zones.unknown):
             return wire.SERVFAIL, 0, 0, b""
         if node and wire.CNAME in node.data:
-            return self._follow(node, kind, room)
+            return self._follow(name, kind, room)
         soa = (0xC000 | end - zone).to_bytes(2) + zones.soa
         return _AUTHORITATIVE | (wire.NOERROR if node else wire.NXDOMAIN), 0, 1, soa
 
-    def _follow(self, start: ZoneNode, kind: int, room: int) -> _Answer:
+    def _follow(self, name: bytes, kind: int, room: int) -> _Answer:
         """Answer with an alias, and with what it leads to as far as that is in our zones."""
         zones, owner, records = self._zones, wire.QUESTION, []
-        seen: set[ZoneNode] = set()
-        node: ZoneNode | None = start
-        while node and wire.CNAME in node.data and node not in seen and len(seen) < _MOST_ALIASES:
-            seen.add(node)
-            target = next(iter(node.data[wire.CNAME]))
-            records.append(owner + wire.after_name(wire.CNAME, zones.ttl, target))
-            owner, node = target, zones.nodes.get(target)
+        seen: set[bytes] = set()
+        node = zones.find(name)
+        while node and wire.CNAME in node.data and name not in seen and len(seen) < _MOST_ALIASES:
+            seen.add(name)
+            name = node.data[wire.CNAME][0]
+            records.append(owner + wire.after_name(wire.CNAME, zones.ttl, name))
+            owner, node = name, zones.find(name)
         found = node.data.get(kind, ()) if node else ()
         records += (owner + wire.after_name(kind, zones.ttl, data) for data in found)
         zone = 0 if found or (node and wire.CNAME in node.data) else zones.zone_of(owner)

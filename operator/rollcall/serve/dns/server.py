@@ -17,6 +17,7 @@ from rollcall.runtime.http import cannot_listen
 from rollcall.runtime.values import Address
 from rollcall.serve.admin import AdminRoute
 from rollcall.serve.dns import worker
+from rollcall.serve.dns.endpoints import EndpointSet
 from rollcall.serve.dns.records import records_of
 from rollcall.serve.dns.wire import Record
 from rollcall.serve.dns.zones import Config
@@ -77,7 +78,7 @@ class DnsServer:
                 metrics.DNS_RESPONSES.labels(rcode).inc(count)
 
 
-def _encode(snapshot: Snapshot) -> dict[str, list[Record]]:
+def _encode(snapshot: Snapshot) -> dict[str, list[Record | EndpointSet]]:
     changes = {}
     for key, publication in snapshot.changed.items():
         try:

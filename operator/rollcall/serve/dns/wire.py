@@ -1,6 +1,7 @@
 """The few parts of DNS's wire format that an authoritative server needs."""
 
 import struct
+from collections.abc import Iterator
 from typing import NamedTuple
 
 A, NS, CNAME, SOA, PTR, TXT, AAAA, SRV, IXFR, AXFR, ANY = 1, 2, 5, 6, 12, 16, 28, 33, 251, 252, 255
@@ -26,14 +27,29 @@ class Record(NamedTuple):
     data: bytes
 
 
+def labels(text: str) -> bytes:
+    """Encode the first labels of a name, to be joined to the rest of it."""
+    return b"".join(bytes([len(label)]) + label for label in text.lower().encode().split(b"."))
+
+
 def name(text: str) -> bytes:
-    return (
-        b"".join(bytes([len(label)]) + label for label in text.lower().encode().split(b".")) + b"\0"
-    )
+    return labels(text) + b"\0"
+
+
+def srv(port: int, target: bytes) -> bytes:
+    """Encode the data of an SRV record. All have the same priority and weight."""
+    return struct.pack("!HHH", 0, 100, port) + target
 
 
 def parent(encoded: bytes) -> bytes:
     return encoded[encoded[0] + 1 :]
+
+
+def suffixes(encoded: bytes) -> Iterator[bytes]:
+    """Yield a name and each of its ancestors but the root."""
+    while encoded[0]:
+        yield encoded
+        encoded = encoded[encoded[0] + 1 :]
 
 
 def after_name(kind: int, ttl: int, data: bytes) -> bytes:

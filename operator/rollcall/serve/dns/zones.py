@@ -1,15 +1,15 @@
-"""The names that exist, and their answers as bytes that are ready to send."""
+"""The names that exist, and their records."""
 
-import itertools
 import struct
-from bisect import bisect_right
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from rollcall.model.kinds import subdomains
 from rollcall.model.names import CLUSTER_SET_DOMAIN, CLUSTER_SET_ZONE
 from rollcall.serve.dns import wire
+from rollcall.serve.dns.cache import MAX_SIZE, NodeCache, Ring, ZoneNode
+from rollcall.serve.dns.endpoints import EndpointSet
 from rollcall.serve.dns.wire import Record
 
 
@@ -19,49 +19,12 @@ class Config(NamedTuple):
     ttl: int
 
 
-class Ring:
-    """A set of records laid end to end twice, so that any rotation of it is one slice."""
-
-    __slots__ = ("_bytes", "_offsets", "_turn", "count", "size", "span")
-
-    def __init__(self, records: list[bytes]) -> None:
-        self.size = len(records)
-        self._bytes = b"".join(records) * 2
-        self._offsets = [0, *itertools.accumulate(map(len, records * 2))]
-        self._turn = 0
-        self.count = self.size.to_bytes(4)[2:]
-        self.span = self._offsets[self.size]
-
-    def turn(self) -> bytes:
-        """Return all of the records, starting one further on than last time."""
-        self._turn = (self._turn + 1) % self.size
-        start = self._offsets[self._turn]
-        return self._bytes[start : start + self.span]
-
-    def take(self, room: int) -> tuple[int, bytes]:
-        """Return as many records as fit, starting one further on than last time."""
-        first = self._turn = (self._turn + 1) % self.size
-        offsets, last = self._offsets, first + self.size
-        if offsets[last] - offsets[first] > room:
-            last = max(bisect_right(offsets, offsets[first] + room) - 1, first)
-        return last - first, self._bytes[offsets[first] : offsets[last]]
-
-
-class ZoneNode:
-    """A name that has records, or has names below it."""
-
-    __slots__ = ("data", "rings", "users")
-
-    def __init__(self) -> None:
-        self.data: dict[int, Counter[bytes]] = {}  # several entries can give the same record
-        self.rings: dict[bytes, Ring] = {}  # by type and class; made when first asked for
-        self.users = 0
-
-
 class Zones:
-    def __init__(self, config: Config) -> None:
+    """Holds each owner's records and endpoint sets, and builds answers from them on demand."""
+
+    def __init__(self, config: Config, cache_size: int = MAX_SIZE) -> None:
         self.loaded = False
-        self.nodes: dict[bytes, ZoneNode] = {}
+        self.cache = NodeCache(cache_size)
         self.ttl = config.ttl
         self.soa = b""
         """All but its owner, which is the zone."""
@@ -71,25 +34,34 @@ class Zones:
         self._apexes = set(
             map(wire.name, (config.cluster_domain, CLUSTER_SET_DOMAIN, *config.zones))
         )
-        self._owned: dict[Hashable, frozenset[Record]] = {}
+        self._owned_records: dict[Hashable, frozenset[Record]] = {}
+        self._owned_sets: dict[Hashable, list[EndpointSet]] = {}
+        self._records: dict[bytes, Counter[Record]] = {}  # several owners can give the same one
+        self._sets: dict[bytes, dict[Hashable, EndpointSet]] = {}  # by name, and then by owner
+        self._users: Counter[bytes] = Counter()  # how many of those are at or under each name
         # CoreDNS forwards these as zones, so they always exist.
         for zone in (CLUSTER_SET_ZONE, *(f"{s}.{self._domain}" for s in subdomains())):
-            self.nodes.setdefault(wire.name(zone), ZoneNode()).users += 1
+            self._users[wire.name(zone)] += 1
 
     def update(
-        self, changes: Mapping[Hashable, Iterable[Record]], serial: int, unknown: Iterable[str] = ()
+        self,
+        changes: Mapping[Hashable, Sequence[Record | EndpointSet]],
+        serial: int,
+        unknown: Iterable[str] = (),
     ) -> None:
         """Replace the records of some owners. No query is answered in between."""
-        for owner, records in {**changes, None: self._fixed_records(serial)}.items():
-            old = self._owned.pop(owner, frozenset())
-            new = frozenset(each for each in records if self.zone_of(each.name))
-            for record in new - old:
-                self._add(record)
-            for record in old - new:
-                self._remove(record)
-            if new:
-                self._owned[owner] = new
+        for owner, items in changes.items():
+            self._replace_records(owner, (each for each in items if isinstance(each, Record)))
+            self._replace_sets(owner, [each for each in items if isinstance(each, EndpointSet)])
+        self._replace_records(None, self._fixed_records(serial))
         self.loaded, self.unknown = True, tuple(map(wire.name, unknown))
+
+    def find(self, name: bytes) -> ZoneNode | None:
+        """Return a name's node, or None if the name does not exist."""
+        node = self.cache.nodes.get(name)
+        if node is None and (node := self._build(name)):
+            self.cache.put(name, node)
+        return node
 
     def zone_of(self, name: bytes) -> int:
         """Return the length of the closest zone's name, or 0 if the name is in none."""
@@ -115,26 +87,72 @@ class Zones:
         for apex in self._apexes:
             yield from (Record(apex, wire.SOA, soa), Record(apex, wire.NS, server))
 
-    def _add(self, record: Record) -> None:
-        for name in self._lineage(record.name):
-            (self.nodes.get(name) or self.nodes.setdefault(name, ZoneNode())).users += 1
-        node = self.nodes[record.name]
-        node.data.setdefault(record.type, Counter())[record.data] += 1
-        node.rings.pop(_question(record.type), None)
+    def _build(self, name: bytes) -> ZoneNode | None:
+        held, exists = self._records.get(name), name in self._users
+        found = [(each.type, each.data) for each in held] if held else []
+        suffix = name
+        while suffix[0]:  # not `wire.suffixes`: every NXDOMAIN comes this way, and this is faster
+            if suffix in self._sets:
+                labels = name[: -len(suffix)]
+                for endpoints in self._sets[suffix].values():
+                    found += endpoints.records(labels, suffix)
+                    exists = exists or endpoints.has_records_below(labels, suffix)
+            suffix = suffix[suffix[0] + 1 :]
+        if not (found or exists):
+            return None
+        data: dict[int, list[bytes]] = {}
+        for kind, each in dict.fromkeys(found):
+            data.setdefault(kind, []).append(each)
+        return ZoneNode(data)
 
-    def _remove(self, record: Record) -> None:
-        node = self.nodes[record.name]
-        data = node.data[record.type]
-        data[record.data] -= 1
-        if not data[record.data]:
-            del data[record.data]
-        if not data:
-            del node.data[record.type]
-        node.rings.pop(_question(record.type), None)
-        for name in self._lineage(record.name):
-            self.nodes[name].users -= 1
-            if not self.nodes[name].users:
-                del self.nodes[name]
+    def _replace_records(self, owner: Hashable, records: Iterable[Record]) -> None:
+        old = self._owned_records.pop(owner, frozenset())
+        new = frozenset(each for each in records if self.zone_of(each.name))
+        for record in new - old:
+            self._records.setdefault(record.name, Counter())[record] += 1
+            self._use(record.name)
+            self.cache.drop(record.name)
+        for record in old - new:
+            held = self._records[record.name]
+            held[record] -= 1
+            if not held[record]:
+                del held[record]
+            if not held:
+                del self._records[record.name]
+            self._release(record.name)
+            self.cache.drop(record.name)
+        if new:
+            self._owned_records[owner] = new
+
+    def _replace_sets(self, owner: Hashable, new: list[EndpointSet]) -> None:
+        if new == self._owned_sets.get(owner, []):
+            return
+        for name in self._by_name(self._owned_sets.pop(owner, [])):
+            del self._sets[name][owner]
+            if not self._sets[name]:
+                del self._sets[name]
+            self._release(name)
+            self.cache.drop_tree(name)
+        for name, endpoints in self._by_name(new).items():
+            self._sets.setdefault(name, {})[owner] = endpoints
+            self._use(name)
+            self.cache.drop_tree(name)
+        if new:
+            self._owned_sets[owner] = new
+
+    def _by_name(self, sets: list[EndpointSet]) -> dict[bytes, EndpointSet]:
+        return {name: each for each in sets for name in each.names if self.zone_of(name)}
+
+    def _use(self, name: bytes) -> None:
+        for each in self._lineage(name):
+            self._users[each] += 1
+
+    def _release(self, name: bytes) -> None:
+        for each in self._lineage(name):
+            self._users[each] -= 1
+            if not self._users[each]:
+                del self._users[each]
+                self.cache.drop(each)
 
     def _lineage(self, name: bytes) -> Iterable[bytes]:
         """Yield a name and its ancestors up to its zone, all of which exist because of it."""
