@@ -6,6 +6,7 @@ from rollcall.model.contracts import contract_of, usable_contract_of
 from rollcall.model.endpoints import endpoints_of
 from rollcall.model.pods import PortRef
 from rollcall.model.slices import parse_slice
+from rollcall.serve.dns.records import records_of
 from rollcall.serve.xds.types import TYPES
 from tests.harness import records
 from tests.harness.work import Counted, lines_run
@@ -30,6 +31,12 @@ def container_ports(count):
     return {f"p{n}": n for n in range(1, count + 1)}
 
 
+def read_everything(world):
+    world.settle()
+    resources = [list(world.cache.of_type(kind.url).resources.values()) for kind in TYPES]
+    return resources, [list(records_of(each)) for each in world.snapshots.entries.values()]
+
+
 def udp_range(world, count):
     world.service("web", ports=ports(count, "UDP"))
     world.pod("web-0", "web")
@@ -46,7 +53,7 @@ def half_of_them_missing(world, count):
 
 
 def as_many_pods(world, count):
-    world.service("web", ports=ports(count, "UDP"))
+    world.service("web", ports=ports(count, "UDP"), clusterIP="None", clusterIPs=[])
     for n in range(count):
         world.pod(f"web-{n}", "web", f"10.0.{n // 256}.{n % 256}")
 
@@ -69,10 +76,8 @@ def as_many_endpoints_in_a_slice(world, count):
 def test_serving_a_service_is_linear_in_its_ports(fill):
     def cost(count):
         world = World()
-        for kind in TYPES:
-            world.cache.of_type(kind.url)
         fill(world, count)
-        lines = lines_run(world.settle)
+        lines = lines_run(lambda: read_everything(world))
         [publication] = world.snapshots.entries.values()
         assert len(publication.contract.ports) == count
         assert all(publication.backends.values())

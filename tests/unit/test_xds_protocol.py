@@ -5,7 +5,7 @@ import random
 import pytest
 from envoy.service.discovery.v3 import discovery_pb2
 
-from rollcall.serve.xds import limits
+from rollcall.serve.xds import envoy, limits
 from rollcall.serve.xds.stream import Stream
 from rollcall.serve.xds.subscription import Delta, StateOfTheWorld
 from tests.harness.world import World
@@ -117,6 +117,30 @@ def test_a_nack_is_recorded_and_only_new_content_is_sent_after_it(client, world)
     assert (report["lastNack"]["message"], report["types"][0]["state"]) == ("no good", "Rejected")
     world.pod("web-1", "web")
     assert client.read() == [(EDS, [(WEB, 2)])]
+
+
+def test_only_the_endpoints_that_a_client_follows_are_built(client, world, monkeypatch):
+    built, build = [], envoy._endpoints
+    monkeypatch.setattr(envoy, "_endpoints", lambda *given: built.append(given) or build(*given))
+    world.node("web", listeners=[{"portMapping": {"port": 8080 + n}} for n in range(50)])
+    world.settle()
+    client.follow(EDS, WEB, "*")
+    world.pod("web-1", "web")
+    world.pod("db-1", "db")
+    assert client.read() == [(EDS, [(WEB, 2)])]
+    assert [port.written for _, port in built] == ["8080/TCP"] * 2
+
+
+def test_endpoints_that_cannot_be_built_stay_as_they_were(client, world, monkeypatch, caplog):
+    client.follow(EDS, WEB)
+    with monkeypatch.context() as broken:
+        broken.setattr(envoy, "_endpoints", None)
+        world.pod("web-1", "web")
+        assert client.read() == []
+        assert DB not in world.cache.of_type(EDS).resources
+    assert f"{WEB} keeps its old EDS" in caplog.text
+    world.pod("web-2", "web")
+    assert client.read() == [(EDS, [(WEB, 3)])]
 
 
 def test_an_old_version_is_no_nack(sotw):

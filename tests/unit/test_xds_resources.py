@@ -7,6 +7,7 @@ from rollcall.model.slices import parse_slice
 from rollcall.wire.istio_mcp_pb2 import Resource
 from rollcall.wire.istio_networking_pb2 import ServiceEntry
 from tests.harness.records import served
+from tests.harness.work import lines_run
 from tests.harness.world import World
 from tests.harness.xds import CDS, EDS, addresses, unpacked
 
@@ -132,3 +133,20 @@ def test_istio_is_sent_nothing_that_it_has_or_would_skip(world):
     world.node("web", SHARED | {"serviceName": "under_score"}, listeners=listeners("http", 80))
     [(name, entry)] = entries(world).items()
     assert (name, [port.number for port in entry.ports]) == ("shop/web.shop.vn.cluster.local", [80])
+
+
+@pytest.mark.parametrize("url", [EDS, "networking.istio.io/v1/ServiceEntry"])
+def test_the_endpoints_of_a_source_are_built_once_for_all_its_names(url):
+    def cost(count):
+        world = World()
+        hostnames = [f"h{n}.apps.internal" for n in range(count)]
+        world.node("web", listeners=listeners(80, 81, 82), hostnames=hostnames)
+        for n in range(200):
+            world.pod(f"web-{n}", "web")
+        before = bodies(world, url)
+        world.pod("web-0", "web", ready=False)
+        lines = lines_run(lambda: bodies(world, url))
+        assert all(body != before[name] for name, body in bodies(world, url).items())
+        return lines
+
+    assert cost(32) < 1.5 * cost(1)

@@ -1,9 +1,13 @@
 """The present resources of each type, and who is to hear when one changes."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+
+from google.protobuf.message import Message
 
 from rollcall.catalog.snapshots import Snapshot, Unknown
+from rollcall.model.contracts import ContractPort
 from rollcall.runtime.multimap import MultiMap
 from rollcall.runtime.signals import Signal
 from rollcall.serve.xds.hosts import Host, Hosts
@@ -12,8 +16,49 @@ from rollcall.serve.xds.resources import Resource, ResourceType
 log = logging.getLogger(__name__)
 
 WILDCARD = "*"
+_KEPT = "%s keeps its old %s; please report this."
 
 Reader = Callable[[str], None]
+Builder = Callable[[], Resource]
+
+
+class Resources(Mapping[str, Resource]):
+    """Resources by name. One that is given as a builder is built when it is first read."""
+
+    def __init__(self, label: str) -> None:
+        self._label = label
+        self._built: dict[str, Resource | None] = {}
+        self._builders: dict[str, Builder] = {}
+
+    def __getitem__(self, name: str) -> Resource:
+        if builder := self._builders.pop(name, None):
+            try:
+                self._built[name] = builder()
+            except Exception:  # or one odd object would end every replica, at each start
+                log.exception(_KEPT, name, self._label)
+        if resource := self._built[name]:
+            return resource
+        del self._built[name]
+        raise KeyError(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._built)
+
+    def __len__(self) -> int:
+        return len(self._built)
+
+    def put(self, name: str, new: Resource | Builder | None) -> bool:
+        """Set or delete a resource, and return whether it may have changed."""
+        if callable(new):
+            self._builders[name] = new
+            self._built.setdefault(name, None)
+            return True
+        self._builders.pop(name, None)
+        if new is None:
+            self._built.pop(name, None)
+            return True
+        old, self._built[name] = self._built.get(name), new
+        return new != old
 
 
 class TypeCache:
@@ -21,7 +66,7 @@ class TypeCache:
 
     def __init__(self, kind: ResourceType) -> None:
         self.type = kind
-        self.resources: dict[str, Resource] = {}
+        self.resources = Resources(kind.label)
         self.readers: MultiMap[str, Reader] = MultiMap()
         """By the name that each reads, or WILDCARD."""
         self.unknown = Unknown()
@@ -40,12 +85,12 @@ class TypeCache:
 
     def replace(self, owner: object, resources: Iterable[Resource]) -> None:
         """Make these all of the owner's resources."""
-        new = {resource.name: resource for resource in resources}
+        self.offer(owner, {resource.name: resource for resource in resources})
+
+    def offer(self, owner: object, new: Mapping[str, Resource | Builder]) -> None:
+        """Do as `replace` does, with resources that may be still to be built."""
         for name in {*self._names.pop(owner, ()), *new}:
-            if new.get(name) != self.resources.get(name):
-                self.resources.pop(name, None)
-                if name in new:
-                    self.resources[name] = new[name]
+            if self.resources.put(name, new.get(name)):
                 for reader in (*self.readers[name], *self.readers[WILDCARD]):
                     reader(name)
         if new:
@@ -92,11 +137,20 @@ class Cache:
 
 
 def _rebuild(cache: TypeCache, name: str, host: Host | None) -> None:
+    if host and (build := cache.type.build_port):
+        cache.offer(name, {host.name_of(p): partial(_of_port, build, host, p) for p in host.ports})
+        return
     try:
         built = (
             [Resource.of(*each, host.namespaces) for each in cache.type.build(host)] if host else []
         )
     except Exception:  # or one odd object would end every replica, at each start
-        log.exception("%s keeps its old %s; please report this.", name, cache.type.label)
+        log.exception(_KEPT, name, cache.type.label)
     else:
         cache.replace(name, built)
+
+
+def _of_port(
+    build: Callable[[Host, ContractPort], Message], host: Host, port: ContractPort
+) -> Resource:
+    return Resource.of(host.name_of(port), build(host, port), host.namespaces)

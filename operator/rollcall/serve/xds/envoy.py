@@ -9,9 +9,8 @@ from envoy.config.endpoint.v3.endpoint_pb2 import ClusterLoadAssignment
 from envoy.extensions.upstreams.http.v3.http_protocol_options_pb2 import HttpProtocolOptions
 from google.protobuf.message import Message
 
-from rollcall.model.backends import Backend
 from rollcall.model.contracts import ContractPort
-from rollcall.serve.xds.hosts import Host, Targets
+from rollcall.serve.xds.hosts import Host, Pool
 from rollcall.serve.xds.resources import packed
 
 FROM_ADS = {"ads": {}, "resource_api_version": "V3"}
@@ -43,33 +42,35 @@ def clusters(host: Host) -> Iterator[tuple[str, Message]]:
         yield cluster.name, cluster
 
 
-def assignments(host: Host) -> Iterator[tuple[str, Message]]:
-    if not host.ports:
-        return
-    backends = sorted(host.targets(), key=lambda pair: pair[0].remote)
-    for port in host.ports:
-        assignment = no_endpoints(host.name_of(port))
-        localities = _localities(backends, port)
-        has_local = not all(each.remote for each in localities)
-        for place, endpoints in sorted(localities.items()):
-            # Traffic is split between localities first, so each weighs what its endpoints do.
-            group = assignment.endpoints.add(
-                locality={"region": place.region, "zone": place.zone, "sub_zone": place.cluster},
-                load_balancing_weight={"value": len(endpoints)},
-                priority=int(place.remote and has_local),  # gRPC allows no gap
-            )
-            for ips, number in endpoints:
-                _add_endpoint(group, ips, number)
-        yield assignment.cluster_name, assignment
+def assignment(host: Host, port: ContractPort) -> Message:
+    built = host.pool.assignments
+    if port.port not in built:
+        built[port.port] = _endpoints(host.pool, port)
+    return packed(no_endpoints(host.name_of(port)), built[port.port])
+
+
+def _endpoints(pool: Pool, port: ContractPort) -> bytes:
+    """Serialise a port's assignment, all but its name."""
+    message = ClusterLoadAssignment()
+    localities = _localities(pool, port)
+    has_local = not all(each.remote for each in localities)
+    for place, endpoints in sorted(localities.items()):
+        # Traffic is split between localities first, so each weighs what its endpoints do.
+        group = message.endpoints.add(
+            locality={"region": place.region, "zone": place.zone, "sub_zone": place.cluster},
+            load_balancing_weight={"value": len(endpoints)},
+            priority=int(place.remote and has_local),  # gRPC allows no gap
+        )
+        for ips, number in endpoints:
+            _add_endpoint(group, ips, number)
+    return bytes(message.SerializeToString(deterministic=True))
 
 
 def no_endpoints(name: str) -> ClusterLoadAssignment:
     return ClusterLoadAssignment(cluster_name=name)
 
 
-def _localities(
-    backends: list[tuple[Backend, Targets]], port: ContractPort
-) -> dict[_Locality, list[tuple[list[str], int]]]:
+def _localities(pool: Pool, port: ContractPort) -> dict[_Locality, list[tuple[list[str], int]]]:
     """Group a port's addresses by locality, leaving out repeats.
 
     Two pods on a host's network can share an address, and gRPC would reject the whole assignment
@@ -77,7 +78,7 @@ def _localities(
     """
     localities = defaultdict(list)
     seen: set[tuple[str, int]] = set()
-    for backend, targets in backends:
+    for backend, targets in sorted(pool.targets, key=lambda pair: pair[0].remote):
         number = targets.get(port.port)
         if number and (ips := [ip for ip in backend.ips if (ip, number) not in seen]):
             seen.update((ip, number) for ip in ips)

@@ -1,6 +1,7 @@
 """The catalog by name. Several sources can stand behind one."""
 
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import NamedTuple
 
 from rollcall.catalog.snapshots import Publication
@@ -17,6 +18,23 @@ Ports are matched by number, since two sources behind one name may describe a po
 """
 
 
+class Pool:
+    """The backends behind a name. A source's names share one, and so what is built from it."""
+
+    def __init__(self, backends: tuple[Backend, ...]) -> None:
+        self._backends = backends
+        self.assignments: dict[PortRef, bytes] = {}
+        """Each port's EDS resource that has been read, serialised without its name."""
+
+    @cached_property
+    def targets(self) -> list[tuple[Backend, Targets]]:
+        return with_ports(self._backends, _targets)
+
+
+def _targets(ports: Ports) -> Targets:
+    return {each.port: number for each, number in ports.items()}
+
+
 class Host(NamedTuple):
     """One name, with the ports and backends of every source behind it."""
 
@@ -26,7 +44,7 @@ class Host(NamedTuple):
     """The TCP ones, each number or container port's name once."""
     is_service: bool
     """It is the name that Kubernetes gives a Service."""
-    backends: tuple[Backend, ...]
+    pool: Pool
 
     @property
     def outline(self) -> object:
@@ -35,13 +53,6 @@ class Host(NamedTuple):
 
     def name_of(self, port: ContractPort) -> str:
         return f"{self.name}:{port.port.port}"
-
-    def targets(self) -> list[tuple[Backend, Targets]]:
-        return with_ports(self.backends, _targets)
-
-
-def _targets(ports: Ports) -> Targets:
-    return {each.port: number for each, number in ports.items()}
 
 
 class Hosts:
@@ -52,25 +63,29 @@ class Hosts:
 
     def update(self, changed: Mapping[SourceKey, Publication | None]) -> dict[str, Host | None]:
         """Apply changed publications, and return what each affected host was before."""
-        affected: set[str] = set()
+        affected: list[str] = []  # in order, so that the names of one pool stay together
         for key, new in changed.items():
             if old := self._publications.pop(key, None):
-                affected.update(old.backends)
+                affected += old.backends
                 for name in old.backends:
                     self._sources.discard(name, key)
             if new:
                 self._publications[key] = new
-                affected.update(new.backends)
+                affected += new.backends
                 for name in new.backends:
                     self._sources.add(name, key)
-        before = {name: self.by_name.pop(name, None) for name in affected}
-        for name in affected:
-            if keys := sorted(self._sources[name]):
-                self.by_name[name] = _merged(name, [self._publications[key] for key in keys])
+        before = {name: self.by_name.pop(name, None) for name in dict.fromkeys(affected)}
+        pools: dict[tuple[int, ...], Pool] = {}
+        for name in before:
+            if publications := [self._publications[key] for key in sorted(self._sources[name])]:
+                parts = [each.backends[name] for each in publications]
+                if (identity := tuple(map(id, parts))) not in pools:
+                    pools[identity] = Pool(tuple(backend for part in parts for backend in part))
+                self.by_name[name] = _merged(name, publications, pools[identity])
         return before
 
 
-def _merged(name: str, publications: list[Publication]) -> Host:
+def _merged(name: str, publications: list[Publication], pool: Pool) -> Host:
     return Host(
         name=name,
         namespaces=frozenset(each.contract.key.namespace for each in publications),
@@ -78,7 +93,7 @@ def _merged(name: str, publications: list[Publication]) -> Host:
         is_service=any(
             p.own_name == name and p.contract.key.kind == "service" for p in publications
         ),
-        backends=tuple(backend for each in publications for backend in each.backends[name]),
+        pool=pool,
     )
 
 

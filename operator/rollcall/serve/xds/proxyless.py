@@ -1,29 +1,28 @@
 """The listener and the route that lead a gRPC channel from its target to a cluster. No I/O."""
 
-from collections.abc import Iterator
-
 from envoy.config.listener.v3.listener_pb2 import Listener
 from envoy.config.route.v3.route_pb2 import RouteConfiguration
 from envoy.extensions.filters.http.router.v3.router_pb2 import Router
 from envoy.extensions.filters.network.http_connection_manager.v3 import http_connection_manager_pb2
 from google.protobuf.message import Message
 
+from rollcall.model.contracts import ContractPort
 from rollcall.serve.xds.envoy import FROM_ADS
 from rollcall.serve.xds.hosts import Host
 from rollcall.serve.xds.resources import packed
 
 
-def listeners(host: Host) -> Iterator[tuple[str, Message]]:
-    for name in map(host.name_of, host.ports):
-        manager = http_connection_manager_pb2.HttpConnectionManager(
-            rds={"config_source": FROM_ADS, "route_config_name": name},
-            http_filters=[{"name": "envoy.filters.http.router", "typed_config": packed(Router())}],
-        )
-        yield name, Listener(name=name, api_listener={"api_listener": packed(manager)})
+def listener(host: Host, port: ContractPort) -> Message:
+    name = host.name_of(port)
+    manager = http_connection_manager_pb2.HttpConnectionManager(
+        rds={"config_source": FROM_ADS, "route_config_name": name},
+        http_filters=[{"name": "envoy.filters.http.router", "typed_config": packed(Router())}],
+    )
+    return Listener(name=name, api_listener={"api_listener": packed(manager)})
 
 
-def routes(host: Host) -> Iterator[tuple[str, Message]]:
-    for name in map(host.name_of, host.ports):
-        everything = {"match": {"prefix": ""}, "route": {"cluster": name}}
-        virtual_host = {"name": name, "domains": ["*"], "routes": [everything]}
-        yield name, RouteConfiguration(name=name, virtual_hosts=[virtual_host])
+def route(host: Host, port: ContractPort) -> Message:
+    name = host.name_of(port)
+    everything = {"match": {"prefix": ""}, "route": {"cluster": name}}
+    virtual_host = {"name": name, "domains": ["*"], "routes": [everything]}
+    return RouteConfiguration(name=name, virtual_hosts=[virtual_host])

@@ -8,6 +8,7 @@ from envoy.service.discovery.v3 import discovery_pb2
 from google.protobuf.any_pb2 import Any
 from google.protobuf.message import Message
 
+from rollcall.model.contracts import ContractPort
 from rollcall.serve.xds.hosts import Host
 
 
@@ -32,7 +33,7 @@ class Resource(NamedTuple):
 
     @classmethod
     def of(cls, name: str, message: Message, namespaces: frozenset[str] = frozenset()) -> Self:
-        body = packed(message)
+        body = message if isinstance(message, Any) else packed(message)
         fingerprint = fingerprint_of(name.encode() + body.value)
         named = discovery_pb2.Resource(name=name, version=version_of(fingerprint), resource=body)
         return cls(
@@ -49,6 +50,8 @@ class ResourceType(NamedTuple):
     label: str
     """For people and metrics."""
     build: Callable[[Host], Iterable[tuple[str, Message]]] = lambda host: ()
+    build_port: Callable[[Host, ContractPort], Message] | None = None
+    """In place of `build`, for a type with a resource for each port, made only if it is read."""
     reads_backends: bool = False
     wildcard: bool = False
     """Whether a client that asks for all of them gets any."""
@@ -60,9 +63,12 @@ class ResourceType(NamedTuple):
     """The URL of a type. When one of those is sent, the client waits for its namesake of this."""
 
 
-def packed(message: Message) -> Any:
+def packed(message: Message, rest: bytes = b"") -> Any:
+    """Pack a message, with any later fields of it that have been serialised already."""
     body = Any()
     body.Pack(message, deterministic=True)
+    if rest:
+        body.value += rest
     return body
 
 

@@ -137,6 +137,8 @@ class Subscription(ABC):
         self.removals.add(name)
 
     def _desired(self, name: str) -> Resource | None:
+        if name not in self.names and not self.type.wildcard:
+            return None  # without reading it, which would have it built
         resource = self._cache.resources.get(name)
         if name not in self.names:
             return resource if resource and self._wildcard_covers(resource) else None
@@ -146,7 +148,7 @@ class Subscription(ABC):
 
     def _wildcard_covers(self, resource: Resource) -> bool:
         chosen = self._namespaces is None or not self._namespaces.isdisjoint(resource.namespaces)
-        return chosen and self.type.wildcard and WILDCARD in self.names
+        return chosen and WILDCARD in self.names
 
     def _subscribe(self, names: Set[str], *, owed: bool) -> None:
         check_names(names)

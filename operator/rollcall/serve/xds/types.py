@@ -11,14 +11,16 @@ CLUSTERS = ResourceType(
 ENDPOINTS = ResourceType(
     _ENVOY + "endpoint.v3.ClusterLoadAssignment",
     "EDS",
-    envoy.assignments,
+    build_port=envoy.assignment,
     reads_backends=True,
     emptied=envoy.no_endpoints,
     follows=CLUSTERS.url,
 )
 # No wildcard, because Envoy refuses an API listener.
-LISTENERS = ResourceType(_ENVOY + "listener.v3.Listener", "LDS", proxyless.listeners, complete=True)
-ROUTES = ResourceType(_ENVOY + "route.v3.RouteConfiguration", "RDS", proxyless.routes)
+LISTENERS = ResourceType(
+    _ENVOY + "listener.v3.Listener", "LDS", build_port=proxyless.listener, complete=True
+)
+ROUTES = ResourceType(_ENVOY + "route.v3.RouteConfiguration", "RDS", build_port=proxyless.route)
 SERVICE_ENTRIES = [
     ResourceType(
         f"networking.istio.io/{version}/ServiceEntry",
