@@ -161,6 +161,29 @@ def test_when_aws_fails_the_last_state_stays_and_a_restart_withdraws_nothing(
     space.wait_for("Synced", **READY)
 
 
+def test_pods_and_other_imports_are_followed_beside_an_import_that_cannot_be_read(space, importer):
+    for service, ip in (("ecs", "198.19.14.1"), ("ecs2", "198.19.14.2")):
+        space.create_service(service)
+        space.register(ip, service, AWS_INSTANCE_PORT="8080")
+        spec = {"namespaceName": space.name, "serviceName": service}
+        space.create(CLOUD_MAP_IMPORT, CLOUD_MAP_IMPORT.body({"name": service}, spec=spec))
+    first = space.pod("web-0")
+    space.backend()
+    backends = "virtualnode/web, cloudmapimport/ecs, cloudmapimport/ecs2"
+    space.service({"backends": backends}, selector=None)
+    eventually(lambda: set(in_slices(space)), {first, "198.19.14.1", "198.19.14.2"})
+
+    importer.kill()
+    space.patch(CLOUD_MAP_IMPORT, "ecs", spec={"namespaceName": "misspelt"})
+    space.deregister("198.19.14.2", "ecs2")
+    second = space.pod("web-1")
+    space.kill("web-0")
+    importer.launch(*FLAGS)
+
+    eventually(lambda: set(in_slices(space)), {second, "198.19.14.1"})
+    assert "cloudmapimport/ecs are unknown" in space.wait_for("BackendUnknown", **SLICES)
+
+
 def test_doctor_reports_an_import_in_trouble(space, cluster, importer):
     def sources():
         found = json.loads(cluster.rollcall("doctor", "-n", space.name, "-ojson").stdout)

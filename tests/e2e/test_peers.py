@@ -220,6 +220,20 @@ def test_no_restart_withdraws_anything_and_a_stale_replica_is_left_for_another(b
         second.kill(free_lease=False)
 
 
+def test_the_cluster_s_own_pods_are_followed_while_a_peer_is_unknown(both):
+    east, west = both
+    ips = export_from_both(east, west)
+
+    west.balancer.ports = []
+    east.operator.kill()
+    east.space.kill("web-0")
+    successor = east.space.pod("web-1", sandbox={"ips": "198.19.9.3"})
+    east.operator.launch(*east.flags(west), "--peer-lease=10m")
+
+    eventually(lambda: slice_addresses(east.space), [ips[1], successor])
+    assert east.peer()["state"] == "Unknown"
+
+
 def test_impostors_and_oversized_messages_are_refused(both, tmp_path):
     east, west = both
     ips = export_from_both(east, west)

@@ -16,6 +16,7 @@ class ClusterSet:
         """Peers whose shards are unknown, which is not the same as empty."""
         self.changed: Signal[SourceKey] = Signal()
         self.peers_synced: Signal[None] = Signal()
+        """A peer has left `pending_peers`."""
         self._exports = exports
         self._remote: dict[SourceKey, dict[tuple[str, str], Shard]] = {}
         exports.changed.subscribe(lambda key: self.changed.emit(set_key(key)))
@@ -26,7 +27,10 @@ class ClusterSet:
         return [*own, *self._remote.get(key, {}).values()]
 
     def merged(self, key: SourceKey) -> Merged | None:
-        return merge(key, shards) if (shards := self.shards(key)) else None
+        shards = self.shards(key)
+        if self.pending_peers:  # one of them may still own the name
+            shards = [each for each in shards if not each.export.in_conflict]
+        return merge(key, shards) if shards else None
 
     def update(self, peer: str, exports: Mapping[SourceKey, Export | None]) -> None:
         """Apply changes to a peer's exports, where None withdraws one.
@@ -46,4 +50,10 @@ class ClusterSet:
         if peer in self.pending_peers:
             self.pending_peers.remove(peer)
             if not self.pending_peers:
-                self.peers_synced.emit(None)
+                self._announce_conflicts()
+            self.peers_synced.emit(None)
+
+    def _announce_conflicts(self) -> None:
+        for source in list(self._exports.marked()):
+            if (export := self._exports.get(source)) and export.in_conflict:
+                self.changed.emit(set_key(source))

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from rollcall.catalog.store import Catalog
 from rollcall.model.backends import in_order, ready_pods, service_pods
-from rollcall.model.exports import Export, exported_contract, exported_since
+from rollcall.model.exports import Export, exported_contract, exported_since, was_in_conflict
 from rollcall.model.problems import Problem, RollcallError
 from rollcall.model.services import Service
 from rollcall.model.sources import SourceKey
@@ -74,5 +74,11 @@ class Exports:
         else:
             pods = ready_pods(source, contract, members)
         backends = in_order(pod._replace(cluster=self.cluster) for pod in pods)
-        since = exported_since(self._catalog.stored(source).status)
-        return Export(contract, since, backends, unknown=self._catalog.members_unknown(key))
+        status = self._catalog.stored(source).status
+        return Export(
+            contract,
+            exported_since(status),
+            backends,
+            unknown=self._catalog.members_unknown(key),
+            in_conflict=was_in_conflict(status),
+        )

@@ -9,6 +9,7 @@ from rollcall.catalog.store import Catalog
 from rollcall.model.addresses import ANYWHERE, Network
 from rollcall.model.exports import Merged, exporter_keys
 from rollcall.model.problems import Problem, some_of
+from rollcall.model.slices import origin_of
 from rollcall.model.sources import CLUSTER_SET, IMPORT, SourceKey
 from rollcall.runtime.signals import Signal
 
@@ -48,6 +49,12 @@ class Shards:
             polled = self.imports.polled(key)
             return (polled and polled.problem) or Problem("Pending", "Asking Cloud Map.")
         return self._catalog.unwatched.get(key.kind)
+
+    def unknown_origins(self, key: SourceKey) -> set[str]:
+        """Return the origins whose backends `merged` may lack."""
+        if key.kind == CLUSTER_SET:
+            return {origin_of(key, peer) for peer in self.cluster_set.pending_peers}
+        return {origin_of(key)} if self.unknown_reason(key) else set()
 
     def _on_change(self, key: SourceKey) -> None:
         self.changed.emit(key)

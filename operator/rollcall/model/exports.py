@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rollcall.model.backends import Backend
 from rollcall.model.bodies import Body, changed_at, conditions_of, is_true
-from rollcall.model.conditions import EXPORTED
+from rollcall.model.conditions import EXPORT_MERGED, EXPORTED
 from rollcall.model.contracts import Contract, usable_contract_of
 from rollcall.model.kinds import exportable_kinds
 from rollcall.model.names import is_label
@@ -23,6 +23,8 @@ class Export(NamedTuple):
     backends: tuple[Backend, ...]
     unknown: bool = False
     """This replica cannot tell which pods are meant, so peers should keep those that they have."""
+    in_conflict: bool = False
+    """It is this cluster's, and its status says that an older export has other ports."""
 
 
 class Shard(NamedTuple):
@@ -86,6 +88,11 @@ def exported_since(status: Body) -> float:
     condition = conditions_of({"status": status}).get(EXPORTED)
     since = changed_at(condition) if is_true(condition) else None
     return since or math.inf
+
+
+def was_in_conflict(status: Body) -> bool:
+    condition = conditions_of({"status": status}).get(EXPORT_MERGED, {})
+    return bool(condition.get("reason") == "PortConflict")
 
 
 def owner_of(shards: Iterable[Shard]) -> Shard:

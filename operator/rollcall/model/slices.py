@@ -1,5 +1,8 @@
 """EndpointSlices, as records and as bodies."""
 
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from sys import intern
 from types import MappingProxyType
 from typing import NamedTuple
@@ -11,10 +14,12 @@ MANAGED_BY = "endpointslice.kubernetes.io/managed-by"
 MANAGER = "rollcall.dev"
 SERVICE_NAME = "kubernetes.io/service-name"
 HEADLESS = "service.kubernetes.io/headless"
+ORIGINS = "rollcall.dev/origins"
 
 NO_TARGET = "", "", ""
 
 _CARRIED = ("generateName", "annotations", "finalizers")
+_LONGEST_ORIGINS = 64 * 1024  # an object's annotations may total 256 KiB
 
 
 class SlicePort(NamedTuple):
@@ -41,6 +46,8 @@ class Endpoint(NamedTuple):
     zone: str | None
     for_zones: tuple[str, ...] = ()
     for_nodes: tuple[str, ...] = ()
+    origins: frozenset[str] = frozenset()
+    """The imports and exports that an endpoint with no pod is from, as far as that is known."""
 
     @property
     def identity(self) -> object:
@@ -101,6 +108,21 @@ class Slice(NamedTuple):
         return self.content.labels.get(MANAGED_BY) == MANAGER
 
 
+def origin_of(backend: SourceKey, cluster: str = "") -> str:
+    """Name an import, or one cluster's share of a name in the cluster set."""
+    return f"{backend.kind}/{backend.name}" + (f"@{cluster}" if cluster else "")
+
+
+def origins_annotation(endpoints: Iterable[Endpoint]) -> dict[str, str]:
+    """Return the annotation that lists each origin's addresses, if there are any and it fits."""
+    addresses = defaultdict(list)
+    for endpoint in endpoints:
+        for origin in endpoint.origins:
+            addresses[origin].append(endpoint.addresses[0])
+    text = json.dumps(addresses, sort_keys=True, separators=(",", ":"))
+    return {ORIGINS: text} if addresses and len(text) <= _LONGEST_ORIGINS else {}
+
+
 def parse_slice(body: Body) -> Slice:
     metadata = body["metadata"]
     labels = metadata.get("labels") or {}
@@ -112,6 +134,12 @@ def parse_slice(body: Body) -> Slice:
         for p in body.get("ports") or ()
     )
     endpoints = tuple(map(_parse_endpoint, body.get("endpoints") or ()))
+    if recorded := (metadata.get("annotations") or {}).get(ORIGINS):
+        origins = _parse_origins(recorded)
+        endpoints = tuple(
+            each._replace(origins=frozenset(origins.get(each.addresses[0], ())))
+            for each in endpoints
+        )
     return Slice(
         uid=metadata["uid"],
         name=metadata["name"],
@@ -121,6 +149,18 @@ def parse_slice(body: Body) -> Slice:
         content=Content(labels, owner.get("uid"), Group(body["addressType"], ports), endpoints),
         carried={key: metadata[key] for key in _CARRIED if key in metadata},
     )
+
+
+def _parse_origins(text: str) -> Mapping[str, set[str]]:
+    """Return the origins of each address. An annotation that cannot be read records none."""
+    origins = defaultdict(set)
+    try:
+        for origin, addresses in json.loads(text).items():
+            for address in addresses:
+                origins[address].add(origin)
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        return {}
+    return origins
 
 
 def _parse_endpoint(raw: Body) -> Endpoint:

@@ -5,30 +5,26 @@ The aim is few writes, not full slices: nothing is ever moved just to balance th
 
 import ipaddress
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import NamedTuple
 
 from rollcall.model.bodies import Labels
-from rollcall.model.contracts import Contract, ContractPort
-from rollcall.model.endpoints import endpoints_of, zone_hints
-from rollcall.model.exports import Merged
+from rollcall.model.endpoints import endpoints_of
 from rollcall.model.members import Member
-from rollcall.model.pods import family_of
-from rollcall.model.services import Service, ServicePort
+from rollcall.model.services import Service
 from rollcall.model.slices import (
     HEADLESS,
     MANAGED_BY,
     MANAGER,
-    NO_TARGET,
     SERVICE_NAME,
     Content,
     Endpoint,
     Group,
     Slice,
-    SlicePort,
 )
+from rollcall.publish.slices.external import External
 
 MAX_ENDPOINTS = 100
 
@@ -66,60 +62,16 @@ class _Draft:
         del waiting[:room]
 
 
-def matched_ports(service: Service, contract: Contract) -> dict[ServicePort, ContractPort]:
-    """Match a Service's ports to a backend's, by name.
-
-    Where each side has only one port, either may be unnamed.
-    """
-    lone = len(service.ports) == len(contract.ports) == 1
-    return {
-        port: offered
-        for port in service.ports
-        for offered in contract.ports
-        if port.target.protocol == offered.port.protocol
-        and (port.name == offered.name or (lone and not (port.name and offered.name)))
-    }
-
-
-def external_endpoints(service: Service, merged: Merged) -> Iterator[tuple[Group, Endpoint]]:
-    matched = matched_ports(service, merged.contract).items()
-    for backend in merged.backends:
-        numbers = {port.port: number for port, number in backend.ports.items()}
-        ports = frozenset(
-            SlicePort(
-                port.name, numbers[offered.port], port.target.protocol, port.app_protocol or ""
-            )
-            for port, offered in matched
-            if offered.port in numbers
-        )
-        if service.ports and not ports:
-            continue
-        zone = backend.zone or None
-        for ip in backend.ips:
-            if (family := family_of(ip)) in service.families:
-                endpoint = Endpoint(
-                    addresses=(ip,),
-                    hostname=None,
-                    pod=NO_TARGET,
-                    uid="",
-                    ready=True,
-                    serving=True,
-                    terminating=False,
-                    node=None,
-                    zone=zone,
-                    for_zones=zone_hints(service, zone),
-                )
-                yield Group(family, ports), endpoint
-
-
 def desired_endpoints(
-    service: Service, members: Iterable[Member], external: Iterable[Merged] = ()
+    service: Service, members: Iterable[Member], external: External | None = None
 ) -> DesiredEndpoints:
     pairs = [pair for member in members for pair in endpoints_of(member, service)]
-    if imported := [pair for merged in external for pair in external_endpoints(service, merged)]:
+    if external:
         # A pod of ours can come back from outside, with older news of itself.
         own = {endpoint.addresses for _, endpoint in pairs}
-        pairs += {(g, e.addresses): (g, e) for g, e in imported if e.addresses not in own}.values()
+        pairs += [
+            (group, each) for (group, _), each in external.items() if each.addresses not in own
+        ]
     endpoints, refused = defaultdict(list), []
     for group, endpoint in pairs:
         if _is_allowed(endpoint.addresses[0]):
@@ -149,7 +101,7 @@ def plan(service: Service, desired: DesiredEndpoints, existing: Sequence[Slice])
     spare = [each for each in existing if each.uid not in kept]
     writes = [Write(old or _recycle(spare, new), new) for old, new in wanted]
     creations = [write for write in writes if not write.old and service.deleted is None]
-    updates = [write for write in writes if write.old and write.old.content != write.new]
+    updates = [w for w in writes if w.old and w.new and not _is_current(w.old.content, w.new)]
     return [*creations, *updates, *(Write(each, None) for each in spare)]
 
 
@@ -179,6 +131,19 @@ def amend(
     return plan(replace(service, families=families), DesiredEndpoints(wanted, ()), touched)
 
 
+def _is_current(old: Content, new: Content) -> bool:
+    """Whether a slice needs no write. An origin that it has yet to record is not worth one."""
+    if old == new:
+        return True
+    if len(old.endpoints) != len(new.endpoints):
+        return False
+    as_recorded = (
+        now._replace(origins=was.origins) if now.origins and not was.origins else now
+        for was, now in zip(old.endpoints, new.endpoints, strict=True)
+    )
+    return old == new._replace(endpoints=tuple(as_recorded))
+
+
 def _room(old: Slice, leaving: Set[str]) -> int:
     return MAX_ENDPOINTS - sum(each.uid not in leaving for each in old.content.endpoints)
 
@@ -191,8 +156,8 @@ def _pack(endpoints: Sequence[Endpoint], existing: Sequence[Slice], labels: Labe
             unplaced.pop(each.identity, None) for each in old.content.endpoints[:MAX_ENDPOINTS]
         )
         if still := [endpoint for endpoint in present if endpoint]:
-            changed = tuple(still) != old.content.endpoints or labels != old.content.labels
-            drafts.append(_Draft(old, still, changed))
+            new = old.content._replace(labels=labels, endpoints=tuple(still))
+            drafts.append(_Draft(old, still, dirty=not _is_current(old.content, new)))
     waiting = sorted(unplaced.values(), key=lambda endpoint: endpoint.pod)
     # Slices that are being written anyway take new endpoints for free.
     for draft in sorted((draft for draft in drafts if draft.dirty), key=lambda draft: draft.room):

@@ -1,6 +1,6 @@
 """What can be wrong with a Service's slices, as it is put to its user. No I/O."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from rollcall.catalog.store import Catalog
 from rollcall.model.exports import Merged
@@ -8,12 +8,21 @@ from rollcall.model.kinds import kind_of
 from rollcall.model.problems import Problem, some_of
 from rollcall.model.services import Service
 from rollcall.model.sources import CLUSTER_SET, SourceKey
-from rollcall.publish.slices.plan import matched_ports
+from rollcall.publish.slices.external import matched_ports
 
 
-def backend_unknown(unknown: Problem) -> Problem:
-    message = f"Its EndpointSlices stay as they are until every backend is known. {unknown.message}"
-    return Problem("Pending" if unknown.reason == "Pending" else "BackendUnknown", message)
+def backend_unknown(unknown: Mapping[SourceKey, Problem], other: Problem | None) -> Problem:
+    """Say which backends are unknown and why, followed by any `other` problem."""
+    lasting = {key: why for key, why in unknown.items() if why.reason != "Pending"}
+    named = lasting or unknown
+    names = some_of([f"{each.kind}/{each.name}" for each in named])
+    message = (
+        f"The endpoints of {names} are unknown, and stay as they were. "
+        f"Any others are followed. {next(iter(named.values())).message}"
+    )
+    if other:
+        message += f" {other.message}"
+    return Problem("BackendUnknown" if lasting else "Pending", message)
 
 
 def refused_addresses(addresses: Sequence[str]) -> Problem | None:
@@ -21,10 +30,12 @@ def refused_addresses(addresses: Sequence[str]) -> Problem | None:
     return Problem("AddressRefused", message) if addresses else None
 
 
-def backend_missing(catalog: Catalog, service: Service, merged: Sequence[Merged]) -> Problem | None:
+def backend_missing(
+    catalog: Catalog, service: Service, merged: Sequence[Merged], unknown: Collection[SourceKey]
+) -> Problem | None:
     entries, found = catalog.entries, {each.contract.key for each in merged}
     found |= {b for b in service.backends if b in entries and entries[b].source.is_served}
-    if absent := [b for b in service.backends if b not in found]:
+    if absent := [b for b in service.backends if b not in found and b not in unknown]:
         names = some_of([f"{_noun(each)} {each.name}" for each in absent])
         message = f"There is no {names} in {service.key.namespace}."
         return Problem("BackendNotFound", f"{message} Create it, or correct the name.")

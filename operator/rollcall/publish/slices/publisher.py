@@ -13,10 +13,16 @@ from rollcall.model.members import Member
 from rollcall.model.pods import Pod
 from rollcall.model.problems import Problem, RollcallError, some_of
 from rollcall.model.services import Service
-from rollcall.model.slices import Content, Slice, parse_slice
+from rollcall.model.slices import ORIGINS, Content, Slice, origins_annotation, parse_slice
 from rollcall.model.sources import SourceKey
 from rollcall.publish.latency import Latency
 from rollcall.publish.slices import problems
+from rollcall.publish.slices.external import (
+    Origins,
+    inferred_origins,
+    offered_endpoints,
+    with_kept_endpoints,
+)
 from rollcall.publish.slices.plan import Write, amend, desired_endpoints, plan
 from rollcall.publish.slices.tracker import WATCH_TIMEOUT, SliceTracker
 from rollcall.runtime.queue import WorkQueue
@@ -52,6 +58,7 @@ class SlicePublisher:
         self._unpublished: dict[SourceKey, Change] = {}
         self._outcomes: dict[SourceKey, tuple[Service, Problem | None]] = {}
         self._settled: dict[SourceKey, _Settled] = {}
+        self._inferred: dict[SourceKey, Origins] = {}
         statuses.attach(self._report)
 
     async def run(self) -> None:
@@ -87,7 +94,7 @@ class SlicePublisher:
             self._on_entry(key)
 
     def _on_peers_synced(self, _: None) -> None:
-        for key in self._outcomes:
+        for key in filter(self._service_with_backends, self._catalog.entries):
             self._queue.add(key)
 
     def _on_slice(self, key: SourceKey) -> None:
@@ -122,12 +129,10 @@ class SlicePublisher:
         change, settled = self._unpublished.pop(key, Change()), self._settled.pop(key, None)
         if service is None or not (service.backends or existing):
             self._triggers.forget(key)
+            self._inferred.pop(key, None)
             self._record_outcome(key, None, None)
             return await self._publish(key, [Write(each, None) for each in existing], change)
         external = [backend for backend in service.backends if backend.is_external]
-        if unknown := next(filter(None, map(self._shards.unknown_reason, external)), None):
-            self._record_outcome(key, service, problems.backend_unknown(unknown))
-            return False
         versions = {each.uid: each.version for each in existing}
         amended = None
         if settled and settled.versions == versions:
@@ -142,15 +147,25 @@ class SlicePublisher:
         return wrote
 
     def _plan(
-        self, service: Service, external: Iterable[SourceKey], existing: Sequence[Slice]
+        self, service: Service, external: Sequence[SourceKey], existing: Sequence[Slice]
     ) -> _Plan:
         members = self._members(service, existing)
         merged = list(filter(None, map(self._shards.merged, external)))
         trigger = self._triggers.observe(service.key, service.created, ready_times(members))
-        desired = desired_endpoints(service, members, merged)
-        problem = problems.refused_addresses(desired.refused) or problems.backend_missing(
-            self._catalog, service, merged
+        unknown = {each: why for each in external if (why := self._shards.unknown_reason(each))}
+        offered = offered_endpoints(service, merged)
+        inferred = inferred_origins(service, existing, offered, self._inferred.pop(service.key, {}))
+        if inferred:
+            self._inferred[service.key] = inferred
+        origins = {origin for each in unknown for origin in self._shards.unknown_origins(each)}
+        desired = desired_endpoints(
+            service, members, with_kept_endpoints(service, existing, offered, origins, inferred)
         )
+        problem = problems.refused_addresses(desired.refused) or problems.backend_missing(
+            self._catalog, service, merged, unknown
+        )
+        if unknown:
+            problem = problems.backend_unknown(unknown, problem)
         return _Plan(plan(service, desired, existing), trigger, problem)
 
     def _amend(
@@ -245,7 +260,9 @@ async def _apply(
 
 
 def _slice_body(key: SourceKey, content: Content, trigger: float | None, **metadata: Any) -> Body:
-    annotations = {k: v for k, v in metadata.get("annotations", {}).items() if k != TRIGGER_TIME}
+    carried = metadata.get("annotations", {})
+    annotations = {k: v for k, v in carried.items() if k not in (TRIGGER_TIME, ORIGINS)}
+    annotations |= origins_annotation(content.endpoints)
     if trigger is not None:
         annotations[TRIGGER_TIME] = format_time(trigger)
     owner = {"apiVersion": SERVICE.api_version, "kind": SERVICE.name, "name": key.name}
