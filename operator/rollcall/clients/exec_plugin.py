@@ -49,7 +49,7 @@ async def run_plugin(plugin: Body, cluster: Body) -> Issued:
 
 async def _output(plugin: Body, cluster: Body) -> bytes:
     interactive = _is_interactive(plugin.get("interactiveMode") or "IfAvailable")
-    spec: Body = {"interactive": interactive}
+    spec: dict[str, object] = {"interactive": interactive}
     if plugin.get("provideClusterInfo"):
         spec["cluster"] = _cluster_info(cluster)
     request = {"kind": "ExecCredential", "apiVersion": plugin["apiVersion"], "spec": spec}

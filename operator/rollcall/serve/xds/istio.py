@@ -49,7 +49,7 @@ def _entry(
     ports: Sequence[ContractPort], backends: Iterable[tuple[Backend, Targets]]
 ) -> ServiceEntry:
     workloads = {
-        (each.ips[0], *(targets[p.port] for p in ports)): each for each, targets in backends
+        (each.ips[0], tuple(targets[p.port] for p in ports)): each for each, targets in backends
     }
     names = [_name_of(port) for port in ports]
     return ServiceEntry(
@@ -61,7 +61,7 @@ def _entry(
         resolution=ServiceEntry.STATIC,
         endpoints=[
             _workload(backend, dict(zip(names, numbers, strict=True)))
-            for (_, *numbers), backend in workloads.items()
+            for (_, numbers), backend in workloads.items()
         ],
     )
 

@@ -4,7 +4,6 @@ from envoy.config.listener.v3.listener_pb2 import Listener
 from envoy.config.route.v3.route_pb2 import RouteConfiguration
 from envoy.extensions.filters.http.router.v3.router_pb2 import Router
 from envoy.extensions.filters.network.http_connection_manager.v3 import http_connection_manager_pb2
-from google.protobuf.message import Message
 
 from rollcall.model.contracts import ContractPort
 from rollcall.serve.xds.envoy import FROM_ADS
@@ -12,7 +11,7 @@ from rollcall.serve.xds.hosts import Host
 from rollcall.serve.xds.resources import packed
 
 
-def listener(host: Host, port: ContractPort) -> Message:
+def listener(host: Host, port: ContractPort) -> Listener:
     name = host.name_of(port)
     manager = http_connection_manager_pb2.HttpConnectionManager(
         rds={"config_source": FROM_ADS, "route_config_name": name},
@@ -21,7 +20,7 @@ def listener(host: Host, port: ContractPort) -> Message:
     return Listener(name=name, api_listener={"api_listener": packed(manager)})
 
 
-def route(host: Host, port: ContractPort) -> Message:
+def route(host: Host, port: ContractPort) -> RouteConfiguration:
     name = host.name_of(port)
     everything = {"match": {"prefix": ""}, "route": {"cluster": name}}
     virtual_host = {"name": name, "domains": ["*"], "routes": [everything]}
