@@ -1,10 +1,13 @@
 """Watches break, credentials rotate and the API server goes away; the catalog stays true."""
 
+import collections
+import itertools
 import json
 import signal
 import sys
 
 import requests
+from aiohttp import web
 
 from rollcall.model.bodies import NODE, POD, SERVICE, VIRTUAL_NODE
 from tests.harness import bodies
@@ -140,6 +143,32 @@ def test_an_api_outage_is_reported_fails_no_probe_and_empties_nothing(space, any
     space.wait_for_instances(ip, new)
     assert not space.calls("DeregisterInstance")
     eventually(lambda: any_operator.metric("rollcall_watch_stale"), 0)
+
+
+def test_a_server_that_puts_off_a_third_of_all_requests_fails_nothing(
+    space, cluster, any_operator, proxy
+):
+    turns = collections.defaultdict(lambda: itertools.cycle([True, False, False]))
+
+    def put_off(request):
+        """Starting with the first of each kind, so that none is spared by chance."""
+        if next(turns[request.method, request.path]):
+            return web.Response(status=429, headers={"Retry-After": "0"})
+        return None
+
+    proxy.intercept = put_off
+    any_operator.restart(KUBECONFIG=proxy.kubeconfig)
+    ip = space.pod("web-0")
+    space.virtual_node()
+
+    space.wait_for_instances(ip)
+    eventually(lambda: "Synced" in space.events())
+    assert "FinalizerRefused" not in space.events()
+    assert "Cannot watch" not in any_operator.log()
+    admin = cluster.kubeconfig("admin", {"token": cluster.sandbox.control_plane.token}, proxy.url)
+    turns.clear()
+    done = cluster.rollcall("status", "-n", space.name, KUBECONFIG=str(admin))
+    assert "web" in done.stdout, done.stderr
 
 
 def test_a_standby_whose_watch_was_black_holed_withdraws_nothing(space, operator, standby, proxy):
