@@ -67,6 +67,7 @@ def test_every_option_with_spaces_any_case_and_trailing_commas():
         ("cloud-map-attributes", "rollcall.dev/owner=me", "reserved"),
         ("cloud-map-attributes", "color=é", "ASCII"),
         ("cloud-map-pod-labels", "a b", "not a pod label's key"),
+        ("cloud-map-pod-labels", ",".join(f"k{n}" for n in range(65)), "at most 64"),
         ("cloud-map-ttl", "10s", "whole number"),
         ("cloud-map-ttl", "9999999999", "between 0 and"),
         ("cloud-map-record-types", "A,SRV", "record types"),
@@ -90,6 +91,44 @@ def test_a_mistake_is_named_and_the_last_valid_annotations_stay_in_force(key, te
         before.accepted,
     )
     assert after.problem is None
+
+
+def test_what_is_accepted_means_the_same_and_has_none_of_the_users_padding():
+    padding = " " * 20_000
+    written = {
+        "cloud-map": "shop.internal",
+        "cloud-map-port": "DNS",
+        "cloud-map-attributes": "a=1,b = 2,\n" * 2_000,
+        "cloud-map-pod-labels": "version," * 2_000,
+        "cloud-map-health-check": "none",
+        "cloud-map-ttl": "00",
+        "cloud-map-record-types": "aaaa+a" + ",A" * 2_000,
+        "cloud-map-create-service": "FALSE",
+        "cloud-map-deletion-policy": "retain",
+        "backends": f"VirtualNode{padding}/blue,virtualnode/blue",
+        "export": "False",
+    }
+    found = read({key: text + padding for key, text in written.items()})
+
+    assert found.spec_warning is None
+    assert len(str(found.accepted)) < 500
+    again = read({"typo": ""}, found.accepted)
+    assert (again.cloud_map, again.backends, again.exported, again.accepted) == (
+        found.cloud_map,
+        found.backends,
+        False,
+        found.accepted,
+    )
+
+
+def test_no_long_text_is_accepted_beside_a_remembered_port_or_from_an_old_record():
+    before = read(VALID | {"cloud-map-port": "http"})
+    beside_typo = read({"typo": "", "cloud-map-port": "x" * 20_000}, before.accepted)
+    recalled = read({"export": "maybe"}, {"export": "true" + " " * 20_000})
+
+    assert beside_typo.cloud_map == before.cloud_map
+    assert len(str(beside_typo.accepted)) < 500
+    assert recalled.accepted == {"export": "true"}
 
 
 def test_beside_an_unknown_key_a_missing_key_is_not_a_removal():

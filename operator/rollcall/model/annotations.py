@@ -32,6 +32,8 @@ _KNOWN_KEYS = (*_CLOUD_MAP_KEYS, "backends", "export")
 _LAST_PORT = "(target port)"
 _OBJECT_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 _MOST_BACKENDS = 64
+_MOST_POD_LABELS = 64
+_LONGEST_PORT_NAME = 63
 
 
 class _Parsed(NamedTuple, Generic[T]):
@@ -39,7 +41,8 @@ class _Parsed(NamedTuple, Generic[T]):
 
     value: T | None
     accepted: Annotations
-    spec_warning: Problem | None
+    """The value written out again. This is what is recorded, since a user's text has no bound."""
+    spec_warning: Problem | None = None
 
 
 def interpret(service: Service, last_valid: Annotations) -> Service:
@@ -56,7 +59,7 @@ def interpret(service: Service, last_valid: Annotations) -> Service:
     if misplaced := "backends" in written and _misplaced_backends(service):
         earlier = _read(["backends"], last_valid, {}, lambda a: _backends(a, service))
         backends = earlier._replace(spec_warning=misplaced)
-    export = _read(["export"], written, last_valid, lambda a: parse_export(a["export"]))
+    export = _read(["export"], written, last_valid, _export)
     lost_cloud_map = None if cloud_map.value else cloud_map.spec_warning or unknown
     lost_backends = None if backends.value or service.selector else backends.spec_warning or unknown
     # A replica that has not read the last valid annotations must not end an export.
@@ -66,12 +69,7 @@ def interpret(service: Service, last_valid: Annotations) -> Service:
         cloud_map=cloud_map.value,
         backends=backends.value or (),
         exported=None if export_unknown else bool(export.value),
-        accepted={
-            **cloud_map.accepted,
-            **_last_port(cloud_map),
-            **backends.accepted,
-            **export.accepted,
-        },
+        accepted={**cloud_map.accepted, **backends.accepted, **export.accepted},
         spec_warning=_joined(
             unknown, cloud_map.spec_warning, backends.spec_warning, export.spec_warning
         ),
@@ -85,7 +83,7 @@ def _read(
     keys: Sequence[str],
     written: Annotations,
     last_valid: Annotations,
-    parse: Callable[[Annotations], T],
+    parse: Callable[[Annotations], _Parsed[T]],
 ) -> _Parsed[T]:
     """Parse one group of annotations, or its last valid version if it has a mistake.
 
@@ -93,14 +91,13 @@ def _read(
     """
     group = {key: written[key] for key in keys if key in written}
     if keys[0] not in group:
-        return _Parsed(None, {}, None)
+        return _Parsed(None, {})
     try:
-        return _Parsed(parse(group), group, None)
+        return parse(group)
     except RollcallError as error:
         kept = {key: last_valid[key] for key in keys if key in last_valid}
-        return _Parsed(
-            _read(keys, kept, {}, parse).value, kept, invalid_annotation(str(error)).problem
-        )
+        value, accepted, _ = _read(keys, kept, {}, parse)
+        return _Parsed(value, accepted or kept, invalid_annotation(str(error)).problem)
 
 
 def _meant(key: str) -> str | None:
@@ -121,18 +118,24 @@ def _unknown_keys(annotations: Annotations) -> Problem | None:
     return None
 
 
-def _cloud_map(group: Annotations, service: Service) -> CloudMapSpec:
+def _export(group: Annotations) -> _Parsed[bool]:
+    exported = parse_export(group["export"])
+    return _Parsed(exported, {"export": "true" if exported else "false"})
+
+
+def _cloud_map(group: Annotations, service: Service) -> _Parsed[CloudMapSpec]:
     def choice(option: str, *choices: str) -> str | None:
         key = f"cloud-map-{option}"
         return keyword(key, group[key], choices) if key in group else None
 
     health_checks: dict[str | None, HealthCheck] = {"None": "None", "Custom": "Custom"}
     record_types = comma_list(group.get("cloud-map-record-types", "").replace("+", ","))
-    return CloudMapSpec(
+    attributes = dict(map(_attribute, comma_list(group.get("cloud-map-attributes", ""))))
+    spec = CloudMapSpec(
         target=_target(group["cloud-map"], service),
         port=_port(group, service),
-        attributes=tuple(map(_attribute, comma_list(group.get("cloud-map-attributes", "")))),
-        pod_labels=tuple(comma_list(group.get("cloud-map-pod-labels", ""))),
+        attributes=tuple(attributes.items()),
+        pod_labels=_pod_labels(group.get("cloud-map-pod-labels", "")),
         health_check=health_checks.get(choice("health-check", "None", "Custom")),
         ttl=_ttl(group["cloud-map-ttl"]) if "cloud-map-ttl" in group else None,
         record_types=frozenset(
@@ -141,6 +144,26 @@ def _cloud_map(group: Annotations, service: Service) -> CloudMapSpec:
         create_service=choice("create-service", "true", "false") != "false",
         retain=choice("deletion-policy", "Delete", "Retain") == "Retain",
     )
+    return _Parsed(spec, _annotations_of(spec, group.get("cloud-map-port")))
+
+
+def _annotations_of(spec: CloudMapSpec, port_text: str | None) -> Annotations:
+    """Return the shortest annotations that give this spec."""
+    options = {
+        "attributes": ",".join(f"{key}={value}" for key, value in spec.attributes),
+        "pod-labels": ",".join(spec.pod_labels),
+        "health-check": spec.health_check,
+        "ttl": None if spec.ttl is None else str(spec.ttl),
+        "record-types": ",".join(sorted(spec.record_types)),
+        "create-service": None if spec.create_service else "false",
+        "deletion-policy": "Retain" if spec.retain else None,
+    }
+    annotations = {"cloud-map": str(spec.target)}
+    annotations |= {f"cloud-map-{option}": text for option, text in options.items() if text}
+    if port_text is not None and spec.port:
+        annotations["cloud-map-port"] = single_value(port_text).lower()[:_LONGEST_PORT_NAME]
+        annotations[_LAST_PORT] = f"{spec.port.port}/{spec.port.protocol}"
+    return annotations
 
 
 def _target(text: str, service: Service) -> Target:
@@ -152,16 +175,12 @@ def _target(text: str, service: Service) -> Target:
     return Target(parts[0], parts[1] if len(parts) == 2 else service.key.name)
 
 
-def _last_port(parsed: _Parsed[CloudMapSpec]) -> Annotations:
-    port = parsed.value.port if parsed.value and "cloud-map-port" in parsed.accepted else None
-    return {_LAST_PORT: f"{port.port}/{port.protocol}"} if port else {}
-
-
 def _port(group: Annotations, service: Service) -> PortRef | None:
     if (text := group.get("cloud-map-port")) is None:
         return service.ports[0].target if service.ports else None
+    named = single_value(text).lower()
     for port in service.ports:
-        if single_value(text).lower() in (port.name or None, str(port.port)):
+        if named in (port.name or None, str(port.port)):
             return port.target
     if _LAST_PORT in group:
         target, _, protocol = group[_LAST_PORT].partition("/")
@@ -177,18 +196,26 @@ def _attribute(text: str) -> tuple[str, str]:
     return key.strip(), value.strip()
 
 
+def _pod_labels(text: str) -> tuple[str, ...]:
+    keys = tuple(dict.fromkeys(comma_list(text)))
+    if len(keys) > _MOST_POD_LABELS:
+        raise wrong_value("cloud-map-pod-labels", text, f"at most {_MOST_POD_LABELS} keys, or *")
+    return keys
+
+
 def _ttl(text: str) -> int:
     if not re.fullmatch(r"[0-9]{1,10}", single_value(text)):
         raise wrong_value("cloud-map-ttl", text, "a whole number of seconds")
     return int(single_value(text))
 
 
-def _backends(group: Annotations, service: Service) -> tuple[SourceKey, ...]:
+def _backends(group: Annotations, service: Service) -> _Parsed[tuple[SourceKey, ...]]:
     items = comma_list(group["backends"])
     if not 0 < len(items) <= _MOST_BACKENDS:
         expected = f"1 to {_MOST_BACKENDS} of virtualnode/NAME, with commas between them"
         raise wrong_value("backends", group["backends"], expected)
-    return tuple(dict.fromkeys(_backend(item, service.key.namespace) for item in items))
+    keys = tuple(dict.fromkeys(_backend(item, service.key.namespace) for item in items))
+    return _Parsed(keys, {"backends": ",".join(f"{key.kind}/{key.name}" for key in keys)})
 
 
 def _backend(text: str, namespace: str) -> SourceKey:

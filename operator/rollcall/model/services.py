@@ -38,7 +38,7 @@ class Service(Source):
     annotations: Mapping[str, str]
     """Ours, without their prefix, as they are written."""
     accepted: Mapping[str, str] = field(default_factory=dict)
-    """Those in force, which are the last valid ones."""
+    """Those in force, which are the last valid ones, in their shortest form."""
 
     @property
     def is_served(self) -> bool:
