@@ -9,10 +9,10 @@ VERSION = $(shell $(BIN)/python -c "import rollcall; print(rollcall.__version__)
 unexport PYTHONDONTWRITEBYTECODE
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo sandbox lint format generate unit test test-aws simulate chaos bench release clean
+.PHONY: help install demo sandbox lint format generate unit test test-rollback test-aws simulate chaos bench release clean
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
 install: .venv/.installed ## Build .venv/ with Rollcall and its sandbox
 
@@ -41,6 +41,9 @@ unit: .venv/.dev ## Run the tests that need no control plane (seconds)
 
 test: .venv/.dev ## Run every test
 	$(BIN)/pytest -q --durations=10 --numprocesses=2 --dist=loadfile
+
+test-rollback: .venv/.dev ## Upgrade from the last release's own code, and roll back to it
+	$(BIN)/pytest -v tests/rollback
 
 test-aws: .venv/.dev ## Run the Cloud Map contract tests against your own AWS account
 	$(BIN)/pytest -v tests/contract/test_cloud_map.py --real-aws

@@ -52,7 +52,7 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(items):
     """The quick suites first, so that a plain mistake shows in seconds. In a file, the tests that
     can share a running operator go before those that start their own."""
-    suites = ["unit", "simulation", "contract", "e2e"]
+    suites = ["unit", "simulation", "contract", "e2e", "rollback"]
     items.sort(
         key=lambda i: (suites.index(i.path.parent.name), i.path, "operator" not in i.fixturenames)
     )

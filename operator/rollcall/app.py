@@ -19,6 +19,7 @@ from rollcall.clients.installation import discover, refuse_second_installation
 from rollcall.clients.kube import Kube
 from rollcall.model.leases import FLAGS_ANNOTATION
 from rollcall.model.names import NameRules
+from rollcall.publish.last_valid import LastValidReader
 from rollcall.publish.leader import Leader
 from rollcall.remote.imports import Importer
 from rollcall.runtime import metrics
@@ -62,8 +63,10 @@ async def run(settings: Settings) -> None:
         await watcher.check()
         importer = Importer(state.shards.imports, settings, region)
         services = [importer, *_optional_services(leader, watcher)]
-        parts: list[_Part] = [partial(s.run, partial(_synced, watcher, importer)) for s in services]
-        parts.append(keep_trimming)
+        reader = LastValidReader(state.catalog, kube, installation, lambda: leader.is_publishing)
+        synced = partial(_synced, watcher, reader, importer)
+        parts: list[_Part] = [partial(each.run, synced) for each in services]
+        parts += [partial(reader.run, partial(watcher.wait_for_sync, 0)), keep_trimming]
         elector = None if settings.dry_run else await _elector(kube, leader)
         if elector:
             parts.append(partial(elector.run, partial(_lead, watcher, leader, kube)))
@@ -110,8 +113,9 @@ def _optional_services(leader: Leader, watcher: Watcher) -> Iterator[_ReplicaSer
         )
 
 
-async def _synced(watcher: Watcher, importer: Importer) -> None:
+async def _synced(watcher: Watcher, reader: LastValidReader, importer: Importer) -> None:
     await watcher.wait_for_sync(0)
+    await reader.has_read.wait()
     await importer.first_polls()
 
 

@@ -5,12 +5,12 @@ import contextlib
 import pytest
 import yaml
 
-from rollcall.model.bodies import APP_MESH_NODE, CONFIG_MAP, POD, conditions_of, is_true
+from rollcall.model.bodies import APP_MESH_NODE, POD, conditions_of, is_true
 from rollcall.model.pods import GATE as OUR_GATE
 from rollcall.sandbox.sandbox import running_sandbox
 from tests.harness.appmesh import CLOUD_MAP_FINALIZER, FINALIZERS, Legacy, install_crds
 from tests.harness.cluster import Cluster
-from tests.harness.operator import STATE_NAMESPACE, Operator
+from tests.harness.operator import Operator
 from tests.harness.space import Space
 from tests.harness.waiting import eventually
 
@@ -233,7 +233,7 @@ def test_sources_restored_from_a_backup_lose_no_instance_nor_does_turning_app_me
     legacy.force_delete()
     legacy.delete_mesh()
     space.force_delete("native")
-    space.api.delete(CONFIG_MAP.path(STATE_NAMESPACE, "rollcall-records"))
+    space.cluster.delete_records()
     legacy.create_mesh()
     create_sources()
     operator.start("--app-mesh")

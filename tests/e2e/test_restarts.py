@@ -7,8 +7,6 @@ from rollcall.model.bodies import CONFIG_MAP, VIRTUAL_NODE
 from tests.harness.operator import STATE_NAMESPACE
 from tests.harness.waiting import eventually
 
-RECORDS = CONFIG_MAP.path(STATE_NAMESPACE, "rollcall-records")
-
 
 def test_a_restart_with_nothing_changed_writes_nothing(space, operator):
     space.pod("web-0")
@@ -100,7 +98,8 @@ def test_records_that_are_not_ours_to_read_are_reported_and_left(space, operator
     eventually(lambda: "serviceID" in space.records()[0])
     [record], namespace = space.records(), space.emulator.namespace_id(space.name)
     assert record == {
-        "version": 1,
+        "version": 2,
+        "chargedTo": space.name,
         "clusterUID": cluster.uid,
         "region": "us-east-1",
         "namespaceName": space.name,
@@ -117,7 +116,9 @@ def test_records_that_are_not_ours_to_read_are_reported_and_left(space, operator
         "cloud-map.newer": json.dumps(record | {"version": 99}),
         "cloud-map.garbled": "{",
     }
-    cluster.api.patch(RECORDS, {"data": strangers})
+    shard = next(name for name, data in cluster.record_maps().items() if space.name in str(data))
+    path = CONFIG_MAP.path(STATE_NAMESPACE, shard)
+    cluster.api.patch(path, {"data": strangers})
 
     operator.restart()
     space.wait_for_instances(ip, space.pod("web-1"))
@@ -125,8 +126,8 @@ def test_records_that_are_not_ours_to_read_are_reported_and_left(space, operator
     eventually(lambda: len(space.records()), 3)
 
     assert all(f"Leaving the record {name} alone" in operator.log() for name in strangers)
-    assert strangers.items() <= cluster.api.get(RECORDS)["data"].items()
-    cluster.api.patch(RECORDS, {"data": dict.fromkeys(strangers)})
+    assert strangers.items() <= cluster.api.get(path)["data"].items()
+    cluster.api.patch(path, {"data": dict.fromkeys(strangers)})
 
 
 def test_retain_is_honoured_when_it_was_set_just_before_the_deletion(space, operator):
@@ -165,7 +166,7 @@ def test_records_that_are_deleted_by_hand_are_restored(space, any_operator, clus
     space.virtual_node()
     before = eventually(lambda: [each for each in space.records() if "serviceID" in each])
 
-    cluster.api.delete(RECORDS)
+    cluster.delete_records()
 
     eventually(space.records, before)
 

@@ -8,19 +8,12 @@ from rollcall.model.bodies import conditions_of
 from rollcall.sandbox.sandbox import running_sandbox
 from tests.harness.appmesh import install_crds
 from tests.harness.cluster import Cluster
-from tests.harness.emulator import READS
 from tests.harness.waiting import eventually
 from tests.release import names, state
 from tests.release.running import COLLECTIONS, SOURCES, objects, running
+from tests.release.state import KEPT, instances, service_names, writes
 
 APP_MESHS_OWN_FINALIZER = "finalizers.appmesh.k8s.aws/aws-appmesh-resources"
-# The services that outlast every source, with the instances that were never Rollcall's.
-KEPT = {
-    "shop/heir": [],
-    "shop/retained": [],
-    "shop/shared": ["198.19.2.1"],
-    "shop/theirs": ["198.19.1.4"],
-}
 
 
 @pytest.fixture
@@ -31,24 +24,6 @@ def upgraded(tmp_path):
         install_crds(cluster)
         cluster.emulator.tune()
         yield cluster
-
-
-def writes(cluster):
-    return [
-        (call["operation"], call["service"], call["instance"])
-        for call in cluster.emulator.journal()
-        if not call["operation"].startswith(READS)
-    ]
-
-
-def service_names(cluster):
-    namespaces = "shop", "shop.internal"
-    return {f"{each}/{name}" for each in namespaces for name in cluster.emulator.services(each)}
-
-
-def instances(cluster):
-    services = state.services(state.cloud_map(cluster.emulator))
-    return {name: sorted(each["Instances"]) for name, each in services.items()}
 
 
 def remembered(cluster):

@@ -3,7 +3,7 @@
 import subprocess
 from pathlib import Path
 
-from rollcall.model.bodies import NAMESPACE, NODE, conditions_of, is_true
+from rollcall.model.bodies import CONFIG_MAP, NAMESPACE, NODE, conditions_of, is_true
 from rollcall.sandbox.kubelet import ZONES
 from rollcall.sandbox.sandbox import ROLLCALL
 from tests.harness.api import Api
@@ -58,6 +58,20 @@ class Cluster:
         path = self.sandbox.state / f"{name}.kubeconfig"
         path.write_text(self.sandbox.control_plane.kubeconfig_for(user, server))
         return path
+
+    def record_maps(self, namespace=STATE_NAMESPACE):
+        """The data of each ConfigMap that holds records, by its name."""
+        found = {
+            each["metadata"]["name"]: each for each in self.api.list(CONFIG_MAP.path(namespace))
+        }
+        return {n: m.get("data", {}) for n, m in found.items() if n.startswith("rollcall-records")}
+
+    def record_texts(self, namespace=STATE_NAMESPACE):
+        return [text for data in self.record_maps(namespace).values() for text in data.values()]
+
+    def delete_records(self):
+        for name in self.record_maps():
+            self.api.delete(CONFIG_MAP.path(STATE_NAMESPACE, name))
 
     def restart_api_server(self):
         self.sandbox.processes.stop("kube-apiserver")

@@ -2,7 +2,7 @@
 
 import json
 
-from rollcall.model.bodies import CONFIG_MAP, LEASE
+from rollcall.model.bodies import LEASE
 
 
 class Installation:
@@ -41,5 +41,4 @@ class Installation:
         assert done.returncode == 0, done.stdout + done.stderr
 
     def records(self):
-        stored = self._space.get(CONFIG_MAP, "rollcall-records") or {}
-        return [json.loads(text) for text in stored.get("data", {}).values()]
+        return list(map(json.loads, self._space.cluster.record_texts(self._space.name)))

@@ -5,7 +5,6 @@ import json
 
 from rollcall.model.bodies import (
     CLOUD_MAP_IMPORT,
-    CONFIG_MAP,
     ENDPOINT_SLICE,
     EVENT,
     NAMESPACE,
@@ -18,7 +17,6 @@ from rollcall.model.bodies import (
 from rollcall.model.slices import MANAGED_BY, MANAGER, SERVICE_NAME
 from tests.harness import bodies
 from tests.harness.emulator import READS
-from tests.harness.operator import STATE_NAMESPACE
 from tests.harness.waiting import eventually
 
 DEPLOYMENT = Kind("Deployment", "apps/v1", "deployments")
@@ -187,5 +185,4 @@ class Space:
         eventually(lambda: len(self.calls("ListInstances")) >= goal)
 
     def records(self):
-        stored = self.api.get(CONFIG_MAP.path(STATE_NAMESPACE, "rollcall-records")) or {}
-        return [json.loads(text) for text in stored.get("data", {}).values() if self.name in text]
+        return [json.loads(text) for text in self.cluster.record_texts() if self.name in text]

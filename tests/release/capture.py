@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 from rollcall.sandbox.processes import free_ports
 from rollcall.sandbox.sandbox import running_sandbox
-from tests.harness import bodies
+from tests.harness import bodies, format_1
 from tests.harness.appmesh import Legacy, install_crds
 from tests.harness.cluster import ROOT, Cluster
 from tests.harness.operator import Operator
@@ -169,7 +169,7 @@ def main():
             started.wait_until_settled(state.services(state.cloud_map(cluster.emulator)))
             served = names.served(started)
         for key, text in state.records(cluster).items():
-            assert key == state.record_key(key.partition(".")[0], text)
+            assert key == format_1.entry_name(json.loads(text))
         saved = state.snapshot(cluster)
     for lease in saved["kubernetes"]["lease"]:
         assert not lease["spec"].get("holderIdentity")

@@ -10,6 +10,7 @@ import grpc
 from envoy.service.discovery.v3.discovery_pb2 import DeltaDiscoveryRequest
 
 from rollcall.sandbox.processes import free_ports
+from rollcall.sandbox.sandbox import ROLLCALL
 from tests.harness import xds
 from tests.harness.operator import STATE_NAMESPACE, Operator
 from tests.harness.waiting import eventually
@@ -32,7 +33,7 @@ COLLECTIONS = {
 SOURCES = "virtualnode", "appmesh-virtualnode", "cloudmapimport", "service"
 _ONLY_OURS = {
     "endpointslice": {"labelSelector": "endpointslice.kubernetes.io/managed-by=rollcall.dev"},
-    "configmap": {"fieldSelector": "metadata.name=rollcall-records"},
+    "configmap": {"labelSelector": "app.kubernetes.io/name=rollcall"},
 }
 
 
@@ -43,10 +44,11 @@ def objects(cluster, kind):
 class Running:
     """An operator with every output on, whose peer "west" says what the release once said."""
 
-    def __init__(self, cluster, peer_port):
+    def __init__(self, cluster, peer_port, program):
         self.cluster = cluster
         self.dns_port, self.xds_port = free_ports(2)
         self.operator = Operator(cluster, "operator")
+        self.operator.program = program
         self.operator.start(
             "--app-mesh",
             "--cloud-map-resync=2s",
@@ -78,9 +80,9 @@ class Running:
 
 
 @contextlib.contextmanager
-def running(cluster):
+def running(cluster, program=ROLLCALL):
     with _replayed_peer() as port:
-        started = Running(cluster, port)
+        started = Running(cluster, port, program)
         try:
             yield started
         finally:

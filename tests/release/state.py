@@ -4,14 +4,22 @@ A new sandbox gives out UIDs and ARNs of its own. They replace the saved ones wh
 and nothing else changes.
 """
 
-import hashlib
 import json
 from pathlib import Path
 
+from tests.harness import format_1
+from tests.harness.emulator import READS
 from tests.harness.waiting import eventually
 from tests.release.running import COLLECTIONS, NAMESPACE, SOURCES, objects
 
 STATE = Path(__file__).with_name("state.json")
+# The services that outlast every source, with the instances that were never Rollcall's.
+KEPT = {
+    "shop/heir": [],
+    "shop/retained": [],
+    "shop/shared": ["198.19.2.1"],
+    "shop/theirs": ["198.19.1.4"],
+}
 _SERVICE_FIELDS = "Name", "Arn", "CreatorRequestId", "DnsConfig", "HealthCheckCustomConfig"
 _KUBELETS_CONDITIONS = "PodScheduled", "Initialized", "ContainersReady", "Ready"
 
@@ -52,18 +60,28 @@ def services(namespaces):
     return {f"{n['Name']}/{each['Name']}": each for n in namespaces for each in n["Services"]}
 
 
+def writes(cluster):
+    return [
+        (call["operation"], call["service"], call["instance"])
+        for call in cluster.emulator.journal()
+        if not call["operation"].startswith(READS)
+    ]
+
+
+def service_names(cluster):
+    namespaces = "shop", "shop.internal"
+    return {f"{each}/{name}" for each in namespaces for name in cluster.emulator.services(each)}
+
+
+def instances(cluster):
+    found = services(cloud_map(cluster.emulator))
+    return {name: sorted(each["Instances"]) for name, each in found.items()}
+
+
 def records(cluster):
-    """The entries of the ConfigMap, by key."""
+    """The entries of every ConfigMap, by key."""
     stored = objects(cluster, "configmap")
     return {key: text for each in stored for key, text in each.get("data", {}).items()}
-
-
-def record_key(kind, text):
-    """The key under which the release keeps a record. It is a digest of the cluster's UID too."""
-    record = json.loads(text)
-    scope = [record[key] for key in ("version", "clusterUID", "region") if key in record]
-    subject = record.get("source") or f"{record['namespaceName']}/{record['serviceName']}"
-    return f"{kind}.{hashlib.sha256(json.dumps([*scope, subject]).encode()).hexdigest()[:24]}"
 
 
 def create_namespaces(cluster):
@@ -116,8 +134,8 @@ class _Restoration:
         body = self._translated(saved)
         body.pop("status", None)
         if kind == "configmap":
-            entries = body["data"].items()
-            body["data"] = {record_key(key.partition(".")[0], text): text for key, text in entries}
+            texts = body["data"].values()
+            body["data"] = {format_1.entry_name(json.loads(text)): text for text in texts}
         uid = body["metadata"].pop("uid")
         self._renamed[uid] = self._api.create(COLLECTIONS[kind], body)["metadata"]["uid"]
 

@@ -34,7 +34,7 @@ def records_are_not_stored():
     async def write(self, *arguments):
         pass
 
-    seams.RecordStore.write = write
+    seams.RecordMap.put = write
 
 
 @convicted_by("synced-means-it", "late")

@@ -6,7 +6,8 @@ import re
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from tests.simulation.names import CONFIG_MAP, EVENT, POD, RECORDS, SERVICE, STATE_NAMESPACE
+from tests.harness import format_1
+from tests.simulation.names import CONFIG_MAP, EVENT, POD, SERVICE, STATE_NAMESPACE
 from tests.simulation.seams import KubeError
 
 _PATH = re.compile(r"/apis?/(.+)/namespaces/([^/]+)/([^/]+)(?:/([^/]+))?(/status)?")
@@ -52,8 +53,19 @@ class ApiServer:
         return list(self._objects.get(kind, {}).values())
 
     def records(self):
-        stored = self.get(CONFIG_MAP, STATE_NAMESPACE, RECORDS) or {}
-        return [json.loads(text) for text in stored.get("data", {}).values()]
+        """Those of both formats."""
+        return [
+            json.loads(text) for each in self.list(CONFIG_MAP) for text in each["data"].values()
+        ]
+
+    def put_records_in_format_1(self, *, keep_format_2):
+        """As before an upgrade, or with `keep_format_2`, before one that follows a rollback."""
+        metadata = {"namespace": STATE_NAMESPACE, "name": format_1.NAME, "uid": "uid-format-1"}
+        newest_last = sorted(self.records(), key=lambda record: record["version"])
+        self._store(CONFIG_MAP, {"metadata": metadata, "data": format_1.data_of(newest_last)})
+        for each in self.list(CONFIG_MAP):
+            if not keep_format_2 and each["metadata"]["name"] != format_1.NAME:
+                self.remove(CONFIG_MAP, each)
 
     def create(self, kind, body):
         metadata, number = body["metadata"], next(self._versions)
@@ -104,6 +116,8 @@ class ApiServer:
         return self.update(kind, merged(body, part))
 
     def _store(self, kind, body, *, gone=False):
+        if sum(len(key + text) for key, text in body.get("data", {}).items()) > 2**20:
+            raise KubeError(422, "may not be more than 1048576 bytes")
         body = merged(body, {"metadata": {"resourceVersion": str(next(self._versions))}})
         objects = self._objects.setdefault(kind, {})
         place = body["metadata"].get("namespace"), body["metadata"]["name"]
@@ -163,6 +177,7 @@ class KubeFault:
     resource: str = "*"
     """A glob, on such as `configmaps` or `pods/status`."""
     times: float = float("inf")
+    verbs: tuple = ("get", "create", "patch")
 
 
 class Client:
@@ -175,6 +190,8 @@ class Client:
 
     async def get(self, path):
         kind, namespace, name, _ = _parse(path)
+        if kind == CONFIG_MAP and not self._api.get(kind, namespace, name):
+            return None  # at once, or dozens of empty shards would take most of the crashes
         return await self._request("get", path, "", lambda: self._api.get(kind, namespace, name))
 
     async def create(self, path, body):
@@ -203,7 +220,7 @@ class Client:
         resource = kind.rpartition("/")[2] + "/status" * of_status
 
         def serve():
-            fault = self._strike(resource)
+            fault = self._strike(verb, resource)
             try:
                 if fault == "error":
                     raise KubeError(500, "Kubernetes answered: told to fail")
@@ -220,9 +237,9 @@ class Client:
 
         return await simulation.exchange(serve, is_write=verb != "get")
 
-    def _strike(self, resource):
+    def _strike(self, verb, resource):
         for fault in self._simulation.kube_faults:
-            if fault.times > 0 and fnmatchcase(resource, fault.resource):
+            if fault.times > 0 and verb in fault.verbs and fnmatchcase(resource, fault.resource):
                 fault.times -= 1
                 self._simulation.trace.count("Faults that struck", f"Kubernetes {fault.action}")
                 self._simulation.oracle.note_kube_fault()

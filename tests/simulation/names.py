@@ -21,7 +21,6 @@ SERVICE = "v1/services"
 VIRTUAL_NODE = "rollcall.dev/v1/virtualnodes"
 SOURCE_KINDS = {VIRTUAL_NODE: "virtualnode", SERVICE: "service", MESH_NODE: "appmesh-virtualnode"}
 
-RECORDS = "rollcall-records"
 GATE = "rollcall.dev/cloud-map-registered"
 MESH_GATE = "conditions.appmesh.k8s.aws/aws-cloudmap-healthy"
 FINALIZER = "rollcall.dev/cloud-map"

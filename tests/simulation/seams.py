@@ -13,7 +13,7 @@ from rollcall.model.problems import RollcallError
 from rollcall.publish import leader
 from rollcall.publish.cloudmap import bindings, plan
 from rollcall.publish.cloudmap.state import ServiceState
-from rollcall.publish.records import RecordStore
+from rollcall.publish.records.store import RecordMap
 from rollcall.runtime.settings import Settings
 from rollcall.sandbox.cloudmap.faults import Fault
 from rollcall.sandbox.cloudmap.model import Model
@@ -31,7 +31,7 @@ __all__ = [
     "KubeError",
     "Model",
     "PodState",
-    "RecordStore",
+    "RecordMap",
     "Replica",
     "RollcallError",
     "ServiceState",

@@ -185,7 +185,11 @@ class _Settled:
             retained = name in self.oracle.ever_retained and name in self.services
             if not (self._is_in_use(name) or retained):
                 yield "nothing-leaks", f"the record of {name} is left, with no source"
-        for record in self.oracle.api.records():
+        records = [each | {"chargedTo": None} for each in self.oracle.api.records()]
+        for record in records:
+            is_copy = "inUse" in record or "*/*/*" in record.get("retainedBy", ())
+            if record["version"] == 1 and not (is_copy and record | {"version": 2} in records):
+                yield "records-migrated", f"{record} is left in format 1"
             if "annotations" in record:
                 source = self.view.source(record["source"])
                 if not (source and (source.service or source.typo)):

@@ -18,7 +18,7 @@ from tests.simulation.world import NODES, SHORTEST_DOWNTIME, Simulation
 _OF_SOURCES = "services shared arns moves invalid forbidden missing retain ttls app-mesh forced"
 _OF_PODS = "reused-ips custom-health lost-nodes gates gate-timeout ipv6"
 _OF_AWS = "foreign drift late failed errors lost-replies lag throttling quotas denied pages rates"
-_OF_THE_OPERATOR = "kube-faults slow-watch slow-network crashes handovers"
+_OF_THE_OPERATOR = "kube-faults slow-watch slow-network crashes handovers upgrades"
 FEATURES = f"{_OF_SOURCES} {_OF_PODS} {_OF_AWS} {_OF_THE_OPERATOR}".split()
 _NEED_A_RESYNC = "foreign", "drift", "ttls", "app-mesh"
 
@@ -118,6 +118,7 @@ class Run:
             "kube-faults": [(self._break_kubernetes, 2)],
             "crashes": [(self._crash, 3)],
             "handovers": [(self._lose_lease, 3)],
+            "upgrades": [(self._upgrade, 2)],
         }
         return [
             (self._add_pod, 12),
@@ -340,7 +341,7 @@ class Run:
         recorded = [
             each["annotations"] for each in self.sim.api.records() if each.get("source") == key
         ]
-        return self.sim.is_leading and recorded == [given]
+        return self.sim.is_leading and recorded and all(each == given for each in recorded)
 
     def _delete_source(self):
         if not (manifest := self._pick(self._live_sources())):
@@ -526,6 +527,21 @@ class Run:
 
     def _lose_lease(self):
         return self._end_term_soon(keep_catalog=True)
+
+    def _upgrade(self):
+        """Start on records in format 1, and often crash again in the middle of their migration."""
+        if not self.sim.is_leading:
+            return False
+
+        def start():
+            self.sim.api.put_records_in_format_1(keep_format_2=self._chance(0.3))
+            self.sim.start()
+            if self._chance(0.7):
+                self._crash()
+
+        self.sim.stop()
+        self._start_timer = self.sim.loop.call_later(SHORTEST_DOWNTIME, start)
+        return True
 
     def _end_term_soon(self, *, keep_catalog):
         if not self.sim.is_leading:

@@ -267,3 +267,17 @@ def test_operations_that_fail_as_throttled_slow_the_calls_down_and_are_counted()
     assert throttles() == before
     assert registrations_in_ten_seconds("THROTTLED_REQUEST") < 0.7 * unthrottled
     assert throttles() >= before + 100
+
+
+def test_a_dead_pod_is_withdrawn_after_a_restart_though_its_services_record_cannot_grow():
+    with Simulation() as sim:
+        publish(sim, Manifest())
+        sim.stop()
+        sim.cluster.add_pod("new", NEW, app="next")
+        sim.cluster.apply(second := Manifest("second", app="next"))
+        sim.cluster.remove_pod("old")
+        sim.start()
+        sim.kube_fault("error", "configmaps", verbs=("patch", "create"))
+
+        sim.until(lambda: OLD not in sim.cloud.instances(WEB), within=5)
+        sim.until(lambda: sim.cluster.reason(second) == "CannotRecord", within=5)

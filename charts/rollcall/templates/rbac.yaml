@@ -116,7 +116,11 @@ rules:
     verbs: [create]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [rollcall-records]
+    resourceNames:
+      - rollcall-records
+      {{- range until 64 }}
+      - rollcall-records-{{ . }}
+      {{- end }}
     verbs: [get, patch]
   - apiGroups: [""]
     resources: [configmaps]

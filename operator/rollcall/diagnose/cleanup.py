@@ -18,7 +18,7 @@ from rollcall.model.source_kind import SourceKind
 from rollcall.model.sources import parse_stored
 from rollcall.publish.conditions import without_our_conditions
 from rollcall.publish.last_valid import annotation_records, recall
-from rollcall.publish.records import RecordStore
+from rollcall.publish.records.store import RecordStore
 from rollcall.runtime.settings import Settings
 
 

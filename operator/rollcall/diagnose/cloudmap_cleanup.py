@@ -21,7 +21,7 @@ from rollcall.publish.cloudmap.executor import Executor
 from rollcall.publish.cloudmap.ownership import Precondition, identify
 from rollcall.publish.cloudmap.plan import may_delete
 from rollcall.publish.cloudmap.record import ServiceRecords, recorded_regions, service_records
-from rollcall.publish.records import RecordStore
+from rollcall.publish.records.store import RecordStore
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from rollcall.diagnose.survey import Operator
 from rollcall.model.bodies import CONFIG_MAP, EVENT, LEASE, NAMESPACE, NODE, POD, Body, Kind
 from rollcall.model.leases import LEASE_NAME
 from rollcall.model.permissions import Permission, may
-from rollcall.publish.records import CONFIG_MAP_NAME
+from rollcall.publish.records.store import CONFIG_MAP_NAMES
 from rollcall.runtime.settings import Settings
 
 _DEPLOYMENT = Kind("Deployment", "apps/v1", "deployments")
@@ -49,7 +49,8 @@ def _needed(settings: Settings, state_namespace: str) -> Iterator[Permission]:
     yield from may("get", NAMESPACE, where="cluster", name=state_namespace)
     yield from may("list", LEASE, where="cluster", name=LEASE_NAME)
     yield from may("get update", LEASE, where="state namespace", name=LEASE_NAME)
-    yield from may("get patch", CONFIG_MAP, where="state namespace", name=CONFIG_MAP_NAME)
+    for name in CONFIG_MAP_NAMES:
+        yield from may("get patch", CONFIG_MAP, where="state namespace", name=name)
     for api in (LEASE, CONFIG_MAP):  # Kubernetes cannot limit `create` by name
         yield from may("create", api, where="state namespace")
     yield from may("list watch", POD)
@@ -75,7 +76,7 @@ async def missing_permissions(kube: Kube, operator: Operator) -> tuple[str | Non
     needs = [need for need in needs if not need.permission.optional]
     allowed = await asyncio.gather(*(_is_allowed(kube, subject, need) for need in needs))
     missing = [str(need) for need, has in zip(needs, allowed, strict=True) if not has]
-    return subject.get("user"), missing
+    return subject.get("user"), list(dict.fromkeys(missing))
 
 
 def _service_account_of(deployment: Body) -> Body:

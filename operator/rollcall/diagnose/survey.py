@@ -1,6 +1,7 @@
 """The cluster as the operator sees it: the same watches, catalog and settings."""
 
 import asyncio
+import logging
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -10,15 +11,17 @@ from typing import NamedTuple
 from rollcall.catalog.state import ClusterState
 from rollcall.catalog.store import Catalog, Entry
 from rollcall.clients.installation import Installation, discover, find_leases
-from rollcall.clients.kube import Kube
+from rollcall.clients.kube import Kube, KubeError
 from rollcall.model.bodies import Body
 from rollcall.model.leases import is_live, published_flags
 from rollcall.model.problems import RollcallError
 from rollcall.publish.last_valid import annotation_records, recall
-from rollcall.publish.records import RecordStore
+from rollcall.publish.records.store import RecordStore
 from rollcall.runtime.settings import Settings
 from rollcall.watch.handlers import watch_specs
 from rollcall.watch.watcher import Watcher
+
+log = logging.getLogger(__name__)
 
 
 class Operator(NamedTuple):
@@ -87,7 +90,7 @@ async def surveying(kube: Kube, namespace: str | None) -> AsyncIterator[Survey]:
     specs = watch_specs(settings, state, operator.installation.state_namespace)
     catalog, watcher = state.catalog, Watcher(specs, settings.watch_namespace, kube)
     await watcher.check()
-    store = await RecordStore.load(kube, operator.installation.state_namespace)
+    store = await _read_records(kube, operator.installation.state_namespace)
     surveyor = asyncio.current_task()
     assert surveyor
     async with asyncio.TaskGroup() as tasks:
@@ -96,3 +99,15 @@ async def surveying(kube: Kube, namespace: str | None) -> AsyncIterator[Survey]:
         recall(catalog, annotation_records(store, operator.installation.cluster_uid))
         yield Survey(kube, operator, catalog, store)
         watching.cancel()
+
+
+async def _read_records(kube: Kube, namespace: str) -> RecordStore:
+    """Someone whose Role was written for format 1 still gets an answer, with a warning."""
+    try:
+        return await RecordStore.load(kube, namespace)
+    except KubeError as error:
+        if error.status != 403:
+            raise
+        store = await RecordStore.load(kube, namespace, shards=())
+        log.warning("Services that no source names any more may be overlooked. %s", error)
+        return store

@@ -24,7 +24,7 @@ from rollcall.publish.cloudmap.record import service_records
 from rollcall.publish.gates import GatePublisher
 from rollcall.publish.identity.publisher import IdentityPublisher
 from rollcall.publish.last_valid import LastValidKeeper
-from rollcall.publish.records import RecordGuard, RecordStore
+from rollcall.publish.records.store import RecordGuard, RecordStore
 from rollcall.publish.reports import reporters
 from rollcall.publish.slices.publisher import SlicePublisher
 from rollcall.publish.status import StatusPublisher
@@ -46,6 +46,7 @@ class Leader:
     region: str | None
     state: ClusterState
     names: Names | None
+    is_publishing: bool = False
 
     @property
     def catalog(self) -> Catalog:
@@ -55,9 +56,8 @@ class Leader:
         """Runs until it is cancelled. The catalog must be current."""
         store = await self._load_records(kube)
         log.info("Publishing for %s.", count_of(len(self.catalog.pods), "pod"))
-        with contextlib.closing(
-            Aws(self.region or "", self.settings.rates, before_aws_call)
-        ) as aws:
+        aws = Aws(self.region or "", self.settings.rates, before_aws_call)
+        with contextlib.closing(aws), self._publishing():
             cloud_map = DryRunCloudMap(aws) if self.settings.dry_run else CloudMap(aws)
             statuses = StatusStore()
             outputs = list(self._outputs(statuses, kube, cloud_map, store))
@@ -65,6 +65,14 @@ class Leader:
                 async with asyncio.TaskGroup() as tasks:
                     for publisher in (*outputs, *self._reporters(statuses, kube, store)):
                         tasks.create_task(publisher.run())
+
+    @contextlib.contextmanager
+    def _publishing(self) -> Iterator[None]:
+        self.is_publishing = True
+        try:
+            yield
+        finally:
+            self.is_publishing = False
 
     @contextlib.contextmanager
     def _reporting(self, statuses: StatusStore) -> Iterator[None]:

@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -10,7 +10,8 @@ from rollcall.model.bodies import Body
 from rollcall.model.cloudmap import Target
 from rollcall.model.sources import SourceKey
 from rollcall.publish.cloudmap.ownership import Adoption
-from rollcall.publish.records import Records, RecordStore
+from rollcall.publish.records.formats import Records, entries_of
+from rollcall.publish.records.store import RecordStore
 
 _KIND = "cloud-map"
 
@@ -31,6 +32,32 @@ class ServiceRecord(NamedTuple):
     retained_by: frozenset[SourceKey] = frozenset()
     app_mesh_uids: frozenset[str] = frozenset()
     adopted: Mapping[str, Adoption] = MappingProxyType({})
+    migrated: bool = True
+    """False if it was found in format 1. It then differs from what it should be, and is saved."""
+
+    @property
+    def namespaces(self) -> Collection[str]:
+        return {key.namespace for key in self.sources}
+
+    @property
+    def needed_after_rollback(self) -> bool:
+        """Nothing else says that the service must outlive its present sources."""
+        return bool(self.sources) and DEPARTED in self.retained_by
+
+    def migrating(self, newer_format: "ServiceRecord | None") -> "ServiceRecord":
+        """Keep what either says, since an earlier release may have run after a later one.
+
+        A source that is listed in vain is drained of nothing, and a Retain only keeps a service.
+        """
+        if newer_format is None or newer_format.namespace_arn != self.namespace_arn:
+            return self._replace(migrated=False)
+        return newer_format._replace(
+            sources={**self.sources, **newer_format.sources},
+            retained_by=self.retained_by | newer_format.retained_by,
+            app_mesh_uids=self.app_mesh_uids | newer_format.app_mesh_uids,
+            adopted={**newer_format.adopted, **self.adopted},
+            migrated=False,
+        )
 
     def to_json(self) -> Body:
         sources = sorted(self.sources, key=str)
@@ -63,7 +90,7 @@ def service_records(store: RecordStore, cluster_uid: str, region: str) -> Servic
 def recorded_regions(store: RecordStore, cluster_uid: str) -> set[str]:
     """The regions in which this cluster has records. Entries that cannot be read are skipped."""
     regions = set()
-    for _, text in store.entries_of(_KIND):
+    for text in entries_of(store, _KIND):
         with contextlib.suppress(ValueError, KeyError, TypeError):
             if (raw := json.loads(text))["clusterUID"] == cluster_uid:
                 regions.add(str(raw["region"]))

@@ -1,0 +1,1 @@
+"""What Rollcall must remember between runs, in ConfigMaps that Helm does not own."""
