@@ -171,19 +171,31 @@ def test_draining_withdraws_at_once_and_restarts_nothing(both):
     eventually(east.resolve, ips)
 
 
-def test_an_address_outside_the_ranges_is_refused_with_its_whole_message(both):
+def test_only_the_endpoint_whose_address_is_outside_the_ranges_is_left_out(both):
     east, west = both
     ips = export_from_both(east, west)
+    slices = {"name": "front", "of": SERVICE, "kind": "EndpointSlicesSynced"}
+
+    def left_out():
+        labels = {"part": "endpoint", "reason": "AddressRefused"}
+        return east.operator.metric("rollcall_peer_left_out", **labels)
 
     west.space.pod("stray", sandbox={"ips": "198.18.9.9"})
+    eventually(left_out, 1)
+    ips.append(west.space.pod("web-1", sandbox={"ips": "198.19.9.3"}))
 
-    eventually(
-        lambda: east.operator.metric("rollcall_peer_refusals_total", reason="AddressRefused")
-    )
-    assert "'198.18.9.9' of service/" in east.operator.log()
-    eventually(east.resolve, ips[:1])
-    west.space.kill("stray")
     eventually(east.resolve, ips)
+    eventually(lambda: slice_addresses(east.space), ips)
+    assert east.operator.metric("rollcall_peer_refusals_total", reason="AddressRefused")
+    peer = east.peer()
+    assert (peer["state"], peer["leftOutEndpoints"], peer["leftOutExports"]) == ("Live", 1, 0)
+    condition = east.space.wait_for("AddressRefused", **slices)
+    for report in (peer["problem"], condition, east.operator.log()):
+        assert "'198.18.9.9' is outside the ranges" in report
+
+    west.space.kill("stray")
+    eventually(left_out, 0)
+    east.space.wait_for("Synced", **slices)
 
 
 def test_no_restart_withdraws_anything_and_a_stale_replica_is_left_for_another(both):

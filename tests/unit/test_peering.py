@@ -7,6 +7,7 @@ import itertools
 import pytest
 from envoy.service.discovery.v3 import discovery_pb2
 
+from rollcall.catalog.export_limits import Size, over_limits
 from rollcall.catalog.imports import PollResult
 from rollcall.model.addresses import ANYWHERE, admitted
 from rollcall.model.bodies import format_time
@@ -119,7 +120,8 @@ async def test_what_was_merged_is_never_exported_again():
     annotations = {"export": "true", "backends": "clusterset/web"}
     east.catalog.put_source(*records.service("front", selector=None, annotations=annotations))
     offered = decode(Replica(east).message()).endpoints
-    assert {key.name: [e.addresses for e in each.ready] for key, each in offered.items()} == {
+    ready = {key.name: Offer.FromString(each).endpoints.ready for key, each in offered.items()}
+    assert {name: [e.addresses for e in each] for name, each in ready.items()} == {
         "web": [["10.1.0.1"]],
         "front": [],
     }
@@ -178,22 +180,6 @@ def first(offer):
             "--peer calls it west",
         ),
         ("heartbeat", lambda o, r: setattr(o.heartbeat, "cluster_uid", "2"), "A second cluster"),
-        (CONTRACT, lambda o, r: setattr(o.contract.ports[0], "number", 81), "match its digest"),
-        (CONTRACT, lambda o, r: setattr(o.contract.ports[0], "number", 0), "not a port"),
-        (CONTRACT, lambda o, r: setattr(o.contract.ports[0], "name", "a.b"), "invalid name"),
-        (CONTRACT, lambda o, r: setattr(r, "name", "contract/service/a.b/web"), "not the name"),
-        (CONTRACT, lambda o, r: setattr(r, "name", "future/web"), "no contract"),
-        (ENDPOINTS, lambda o, r: setattr(r, "name", "future/web"), "without its endpoints"),
-        (ENDPOINTS, lambda o, r: setattr(o.endpoints, "digest", "0"), "no contract"),
-        (ENDPOINTS, lambda o, r: first(o).ports.append(81), "not the contract's"),
-        (ENDPOINTS, lambda o, r: setattr(first(o), "hostname", "a.b"), "hostname"),
-        (ENDPOINTS, lambda o, r: setattr(first(o), "zone", "a b"), "locality"),
-        (ENDPOINTS, lambda o, r: first(o).addresses.append("192.168.0.1"), "outside the ranges"),
-        (
-            ENDPOINTS,
-            lambda o, r: o.endpoints.ready.extend([first(o)] * 100_000),
-            "not 1 and 100001",
-        ),
     ],
 )
 async def test_a_bad_message_is_refused_whole_and_renews_nothing(name, edit, words):
@@ -203,6 +189,232 @@ async def test_a_bad_message_is_refused_whole_and_renews_nothing(name, edit, wor
     with pytest.raises(RollcallError, match=words):
         lease.apply(decode(data), whole=True)
     assert (ips(east), round(lease.remaining)) == (["10.1.0.1", "10.2.0.1"], 25)
+
+
+def with_a_bystander():
+    """A cluster that exports `web`, with two pods, and `other`, with one."""
+    west = cluster("west", "10.2.0.8")
+    west.pod("web-1", "web", "10.2.0.9")
+    west.service("other", annotations={"export": "true"})
+    west.pod("other-0", "other", "10.2.1.1")
+    return west
+
+
+def refusals(lease):
+    return [(r.part, r.number, r.problem.reason) for each in lease.refusals.values() for r in each]
+
+
+@pytest.mark.looptime
+@pytest.mark.parametrize(
+    ("name", "edit", "part", "words"),
+    [
+        (CONTRACT, lambda o, r: setattr(o.contract.ports[0], "number", 81), "export", "its digest"),
+        (CONTRACT, lambda o, r: setattr(o.contract.ports[0], "number", 0), "export", "not a port"),
+        (
+            CONTRACT,
+            lambda o, r: setattr(o.contract.ports[0], "name", "a.b"),
+            "export",
+            "invalid name",
+        ),
+        (CONTRACT, lambda o, r: setattr(o.contract, "since", -1), "export", "no valid age"),
+        (
+            CONTRACT,
+            lambda o, r: o.contract.ports.extend([o.contract.ports[0]] * 100),
+            "export",
+            "not 101",
+        ),
+        (
+            CONTRACT,
+            lambda o, r: setattr(r, "name", "contract/service/a.b/web"),
+            "export",
+            "not the name",
+        ),
+        (CONTRACT, lambda o, r: setattr(r, "name", "contract/"), "export", "not the name"),
+        (CONTRACT, lambda o, r: setattr(r, "name", "future/web"), "export", "no contract"),
+        (
+            ENDPOINTS,
+            lambda o, r: setattr(r, "name", "future/web"),
+            "export",
+            "without its endpoints",
+        ),
+        (ENDPOINTS, lambda o, r: setattr(o.endpoints, "digest", "0"), "export", "no contract"),
+        (
+            ENDPOINTS,
+            lambda o, r: o.endpoints.ready.extend([first(o)] * 99_999),
+            "export",
+            "100,000",
+        ),
+        (ENDPOINTS, lambda o, r: first(o).ports.append(81), "endpoint", "not the contract's"),
+        (ENDPOINTS, lambda o, r: setattr(first(o), "hostname", "a.b"), "endpoint", "hostname"),
+        (ENDPOINTS, lambda o, r: setattr(first(o), "zone", "a b"), "endpoint", "locality"),
+        (
+            ENDPOINTS,
+            lambda o, r: first(o).addresses.append("192.168.0.1"),
+            "endpoint",
+            "outside the",
+        ),
+    ],
+)
+async def test_a_bad_export_or_endpoint_alone_is_left_out(name, edit, part, words):
+    east, _, _, lease = joined()
+    data = edited(Replica(with_a_bystander()).message(), name, edit)
+    await asyncio.sleep(10)
+
+    lease.apply(decode(data), whole=True)
+
+    assert ips(east) == (["10.1.0.1"] if part == "export" else ["10.1.0.1", "10.2.0.9"])
+    assert len(east.shards.merged(WEB._replace(name="other")).backends) == 1
+    assert (lease.state, round(lease.remaining)) == ("Live", 35)
+    assert {each[:2] for each in refusals(lease)} == {(part, 1)}
+    assert any(words in each.problem.message for [each] in lease.refusals.values())
+
+
+async def test_an_export_that_cannot_be_decoded_is_left_out_until_that_part_is_sent_again():
+    east, west = cluster("east", peers=["west"]), with_a_bystander()
+    lease, replica = lease_on("west", east), Replica(west)
+    message = decode(replica.message())
+    broken = {**message.endpoints, WEB._replace(kind="service"): b"\xff"}
+    lease.apply(message._replace(endpoints=broken), whole=True)
+    replica.tell(lease)
+    assert (ips(east), refusals(lease)) == (None, [("export", 1, "InvalidMessage")])
+    assert "The peer west: The export 'service/shop/web'" in east.shards.refused_reason(WEB).message
+
+    west.catalog.drop_pod("web-0")
+    assert not replica.tell(lease).contracts
+    assert (ips(east), refusals(lease), east.shards.refused_reason(WEB)) == (["10.2.0.9"], [], None)
+
+
+async def test_a_refused_address_is_logged_once_and_reported_for_as_long_as_it_is_offered(caplog):
+    east, west, replica, lease = joined()
+    for name, ip in (("host-0", "192.168.0.1"), ("host-1", "192.168.0.2")):
+        west.pod(name, "web", ip)
+    replica.tell(lease)
+    west.pod("web-1", "web", "10.2.0.2")
+    replica.tell(lease)
+    replica.tell(lease)
+    assert ips(east) == ["10.1.0.1", "10.2.0.1", "10.2.0.2"]
+    assert refusals(lease) == [("endpoint", 2, "AddressRefused")]
+    assert caplog.text.count("2 endpoints of 'service/shop/web' are left out") == 1
+
+    lease.expire()
+    assert refusals(lease) == []
+    replica.tell(lease)
+    assert refusals(lease) == [("endpoint", 2, "AddressRefused")]
+    west.catalog.drop_source("web")
+    replica.tell(lease)
+    assert (refusals(lease), east.shards.refused_reason(WEB)) == ([], None)
+
+
+async def test_a_subscriber_takes_an_export_back_when_another_makes_room(monkeypatch):
+    east, west = cluster("east", peers=["west"]), with_a_bystander()
+    lease, replica = lease_on("west", east), Replica(west)
+    unlimited = decode(replica.message())
+    west.catalog.drop_pod("other-0")
+    smaller = decode(replica.message())
+    monkeypatch.setattr(peering, "MAX_ENDPOINTS", 2)
+
+    lease.apply(unlimited, whole=True)
+    assert (ips(east), refusals(lease)) == (None, [("export", 1, "Oversized")])
+    lease.apply(smaller, whole=False)
+    assert (ips(east), refusals(lease)) == (["10.2.0.8", "10.2.0.9"], [])
+
+
+async def test_what_is_left_out_cannot_pile_up_without_end():
+    east, _, replica, lease = joined()
+    junk = bytes(peering.MAX_MESSAGE_BYTES * 3 // 4)
+
+    def send(name):
+        contracts = {SourceKey("service", "shop", name): junk}
+        lease.apply(decode(replica.message())._replace(contracts=contracts), whole=False)
+
+    send("a")
+    send("b")
+    with pytest.raises(RollcallError, match="add up to over 64 MiB"):
+        send("c")
+    assert ips(east) == ["10.1.0.1", "10.2.0.1"]
+
+
+@pytest.mark.parametrize(("limit", "value"), [("MAX_ENDPOINTS", 4), ("MAX_EXPORT_BYTES", 1600)])
+async def test_an_export_with_no_room_is_held_back_until_it_fits(monkeypatch, limit, value):
+    monkeypatch.setattr(peering, limit, value)
+    east, west = cluster("east", peers=["west"]), with_a_bystander()
+    lease, replica, key = lease_on("west", east), Replica(west), WEB._replace(kind="service")
+    replica.tell(lease)
+    assert len(lease.published) == 2
+
+    for number in range(20):
+        west.pod(f"more-{number}", "web")
+    replica.tell(lease)
+    assert ([each.name for each in lease.published], refusals(lease)) == (["other"], [])
+    assert (on_export(west.state, key)[1:3], ips(west)) == ((False, "Oversized"), None)
+
+    for number in range(20):
+        west.catalog.drop_pod(f"more-{number}")
+    replica.tell(lease)
+    assert (ips(east), on_export(west.state, key).reason) == (["10.2.0.8", "10.2.0.9"], "Synced")
+
+
+async def test_an_export_that_has_not_changed_is_told_when_it_loses_or_gains_room(monkeypatch):
+    monkeypatch.setattr(peering, "MAX_ENDPOINTS", 3)
+    east, west = cluster("east", peers=["west"]), with_a_bystander()
+    lease, replica, key = lease_on("west", east), Replica(west), WEB._replace(kind="service")
+    replica.tell(lease)
+    west.shards.reported.subscribe((reported := []).append)
+
+    west.pod("other-1", "other")
+    replica.tell(lease)
+    assert (ips(east), reported.count(key)) == (None, 1)
+    west.catalog.drop_source("service-other")
+    replica.tell(lease)
+    assert (ips(east), reported.count(key)) == (["10.2.0.8", "10.2.0.9"], 2)
+
+
+async def test_no_more_exports_are_sent_than_a_peer_takes(monkeypatch):
+    monkeypatch.setattr(peering, "MAX_EXPORTS", 1)
+    assert [key.name for key in decode(Replica(with_a_bystander()).message()).contracts] == [
+        "other"
+    ]
+
+
+async def test_no_message_outgrows_the_room_that_its_exports_were_given(monkeypatch):
+    monkeypatch.setattr(peering, "MAX_EXPORT_BYTES", 100_000)
+    west, since = World("west"), records.condition("Exported", True, at=2**32)
+    for number in range(200):
+        name = f"{'n' * 59}-{number:03}"
+        source, stored = records.service(name, namespace="s" * 63, annotations={"export": "true"})
+        west.catalog.put_source(source, stored._replace(status={"conditions": [since]}))
+    assert 80_000 < len(Replica(west).message()) < 100_000
+
+
+async def test_after_a_restart_an_export_stays_held_back_until_it_is_measured():
+    west, key = cluster("west", "10.2.0.1"), WEB._replace(kind="service")
+    source = west.catalog.entries[key].source
+    status = {"conditions": [records.condition("Exported", False, reason="Oversized")]}
+    west.catalog.put_source(source, west.catalog.stored(source)._replace(status=status))
+    assert (on_export(west.state, key).reason, ips(west)) == ("Oversized", None)
+    assert decode(Replica(west).message()).contracts.keys() == {key}
+    assert on_export(west.state, key).reason == "Synced"
+
+
+def test_room_is_taken_from_the_namespace_that_has_the_most():
+    def left_out(**namespaces):
+        sizes = {
+            SourceKey("service", namespace, f"s{number:05}"): size
+            for namespace, each in namespaces.items()
+            for number, size in enumerate(each)
+        }
+        return sorted(f"{key.namespace}/{key.name}" for key in over_limits(sizes))
+
+    assert left_out(one=[Size(40_000)], many=[Size(20_000)] * 3) == []
+    assert left_out(one=[Size(40_000)], many=[Size(20_000)] * 4) == ["many/s00003"]
+    assert left_out(one=[Size(9)], many=[Size(0)] * 10_000) == ["many/s09999"]
+    assert left_out(one=[Size(1, 2**25)], many=[Size(1, 2**20)] * 31) == ["one/s00000"]
+
+
+async def test_an_age_that_peers_would_refuse_is_not_sent():
+    east = cluster("east", peers=["west"])
+    Replica(cluster("west", "10.2.0.1", since=-5)).tell(lease_on("west", east))
+    assert ips(east) == ["10.2.0.1"]
 
 
 @pytest.mark.parametrize(
@@ -348,9 +560,16 @@ async def test_a_stale_replica_ends_no_wait_early_but_can_drain():
     assert ips(east) == []
 
 
-async def test_an_export_that_peers_would_refuse_is_not_made():
-    world = cluster("west", "10.2.0.1", ports=[{"name": f"p{n}", "port": n} for n in range(1, 102)])
-    assert "100 ports" in on_export(world.state, WEB._replace(kind="service")).message
+@pytest.mark.parametrize(
+    ("ports", "words"),
+    [
+        ([{"name": f"p{n}", "port": n} for n in range(1, 102)], "100 ports"),
+        ([{"name": "a.b", "port": 80}], "invalid name"),
+    ],
+)
+async def test_an_export_that_peers_would_refuse_is_not_made(ports, words):
+    world = cluster("west", "10.2.0.1", ports=ports)
+    assert words in on_export(world.state, WEB._replace(kind="service")).message
     assert not decode(Replica(world).message()).contracts
 
 

@@ -75,3 +75,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Messages of {{ $labels.peer }} are being refused with {{ $labels.reason }}.
+      - alert: RollcallPeerLeftOut
+        expr: rollcall_peer_left_out > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: An {{ $labels.part }} of {{ $labels.peer }} is left out with {{ $labels.reason }}.

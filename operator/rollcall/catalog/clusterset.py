@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from rollcall.catalog.exports import Exports
 from rollcall.model.exports import Export, Merged, Shard, exporter_keys, merge, set_key
+from rollcall.model.problems import Problem
 from rollcall.model.sources import SourceKey
 from rollcall.runtime.signals import Signal
 
@@ -19,6 +20,7 @@ class ClusterSet:
         """A peer has left `pending_peers`."""
         self._exports = exports
         self._remote: dict[SourceKey, dict[tuple[str, str], Shard]] = {}
+        self._refused: dict[str, Mapping[SourceKey, Problem]] = {}
         exports.changed.subscribe(lambda key: self.changed.emit(set_key(key)))
 
     def shards(self, key: SourceKey) -> list[Shard]:
@@ -31,6 +33,20 @@ class ClusterSet:
         if self.pending_peers:  # one of them may still own the name
             shards = [each for each in shards if not each.export.in_conflict]
         return merge(key, shards) if shards else None
+
+    def refused_reason(self, key: SourceKey) -> Problem | None:
+        """Return why some of what a peer exports under this name is left out, if any is."""
+        for peer, refused in sorted(self._refused.items()):
+            if problem := next(filter(None, map(refused.get, exporter_keys(key))), None):
+                return Problem(problem.reason, f"The peer {peer}: {problem.message}")
+        return None
+
+    def set_refused(self, peer: str, refused: Mapping[SourceKey, Problem]) -> None:
+        """Make these the peer's exports that are left out, in whole or in part."""
+        old, self._refused[peer] = self._refused.get(peer, {}), refused
+        for source in {*old, *refused}:
+            if old.get(source) != refused.get(source):
+                self.changed.emit(set_key(source))
 
     def update(self, peer: str, exports: Mapping[SourceKey, Export | None]) -> None:
         """Apply changes to a peer's exports, where None withdraws one.

@@ -1,11 +1,17 @@
 """What this cluster offers to its peers: its own pods, and never what it has imported."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from rollcall.catalog.store import Catalog
 from rollcall.model.backends import in_order, ready_pods, service_pods
-from rollcall.model.exports import Export, exported_contract, exported_since, was_in_conflict
+from rollcall.model.exports import (
+    Export,
+    exported_contract,
+    exported_since,
+    was_held_back,
+    was_in_conflict,
+)
 from rollcall.model.problems import Problem, RollcallError
 from rollcall.model.services import Service
 from rollcall.model.sources import SourceKey
@@ -26,6 +32,7 @@ class Exports:
         self._disabled_reason = disabled_reason
         self._marked: set[SourceKey] = set()
         self._built: dict[SourceKey, Export] = {}
+        self._held_back: Mapping[SourceKey, Problem] | None = None  # until they are first measured
         catalog.entry_changed.subscribe(self._on_entry)
         catalog.stored_changed.subscribe(self._on_entry)
 
@@ -37,20 +44,44 @@ class Exports:
 
     def denied_reason(self, key: SourceKey) -> Problem | None:
         """Return why a source cannot be exported, if it cannot."""
+        return self._invalid_reason(key) or self._held_back_reason(key)
+
+    def get(self, key: SourceKey) -> Export | None:
+        export = self.candidate(key)
+        return None if export is None or self._held_back_reason(key) else export
+
+    def candidate(self, key: SourceKey) -> Export | None:
+        """Return what a source would export if there were room for it."""
+        if key in self._marked and key not in self._built and not self._invalid_reason(key):
+            self._built[key] = self._build(key)
+        return self._built.get(key)
+
+    def hold_back(self, excess: Mapping[SourceKey, Problem]) -> None:
+        """Make these the exports for which there is no room."""
+        keys = self._marked if self._held_back is None else {*self._held_back, *excess}
+        changed = [
+            k for k in keys if k in self._marked and self._held_back_reason(k) != excess.get(k)
+        ]
+        self._held_back = excess
+        for key in changed:
+            self.changed.emit(key)
+
+    def set_draining(self, draining: bool) -> None:
+        self.draining = draining
+        self.drained.emit(None)
+
+    def _held_back_reason(self, key: SourceKey) -> Problem | None:
+        if self._held_back is not None:
+            return self._held_back.get(key)
+        # The last verdict stands in, so that a restart does not turn the condition over twice.
+        return was_held_back(self._catalog.stored(self._catalog.entries[key].source).status)
+
+    def _invalid_reason(self, key: SourceKey) -> Problem | None:
         try:
             exported_contract(self._catalog.entries[key].source)
         except RollcallError as error:
             return self._disabled_reason or error.problem
         return self._disabled_reason
-
-    def get(self, key: SourceKey) -> Export | None:
-        if key in self._marked and key not in self._built and not self.denied_reason(key):
-            self._built[key] = self._build(key)
-        return self._built.get(key)
-
-    def set_draining(self, draining: bool) -> None:
-        self.draining = draining
-        self.drained.emit(None)
 
     def _on_entry(self, key: SourceKey) -> None:
         entry, was = self._catalog.entries.get(key), key in self._marked

@@ -50,6 +50,10 @@ class Shards:
             return (polled and polled.problem) or Problem("Pending", "Asking Cloud Map.")
         return self._catalog.unwatched.get(key.kind)
 
+    def refused_reason(self, key: SourceKey) -> Problem | None:
+        """Return why `merged` lacks something that a peer has sent."""
+        return self.cluster_set.refused_reason(key) if key.kind == CLUSTER_SET else None
+
     def unknown_origins(self, key: SourceKey) -> set[str]:
         """Return the origins whose backends `merged` may lack."""
         if key.kind == CLUSTER_SET:

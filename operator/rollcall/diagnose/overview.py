@@ -38,7 +38,8 @@ async def peers(survey: Survey) -> list[Body]:
         answers = [Answer("-", error=str(error))]
 
     def unasked(answer: Answer) -> list[Body]:
-        blank = dict.fromkeys(("leaseSeconds", "exports", "endpoints"))
+        counts = "leaseSeconds", "exports", "endpoints", "leftOutExports", "leftOutEndpoints"
+        blank = dict.fromkeys(counts)
         problem = f"The replica cannot be asked. {answer.error or 'It has no peers.'}"
         rest = {"state": "Unknown", **blank, "problem": problem}
         return [{"name": name, "address": str(address), **rest} for name, address in settings.peer]

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from rollcall.model.backends import Backend
 from rollcall.model.bodies import Body, changed_at, conditions_of, is_true
 from rollcall.model.conditions import EXPORT_MERGED, EXPORTED
-from rollcall.model.contracts import Contract, usable_contract_of
+from rollcall.model.contracts import Contract, ContractPort, usable_contract_of
 from rollcall.model.kinds import exportable_kinds
 from rollcall.model.names import is_label
-from rollcall.model.problems import RollcallError, some_of
+from rollcall.model.problems import Problem, RollcallError, some_of
 from rollcall.model.services import Service
 from rollcall.model.sources import CLUSTER_SET, Source, SourceKey
 
@@ -68,13 +68,22 @@ def exported_contract(source: Source) -> Contract:
     numbered = tuple(each for each in whole.ports if isinstance(each.port.port, int))
     if whole.ports and not numbered:
         raise RollcallError("NamedPort", unexported_ports(whole))
-    if len(numbered) > MAX_PORTS:  # for which peers would refuse all of this cluster's exports
+    if len(numbered) > MAX_PORTS:
         raise RollcallError("InvalidExport", f"An export may have {MAX_PORTS} ports.")
+    check_ports(numbered)
     if not is_label(source.key.name):
         raise RollcallError("InvalidExport", "Only a name that is one DNS label can be exported.")
     if isinstance(source, Service) and source.external_name is not None:
         raise RollcallError("InvalidExport", "An ExternalName has no endpoints to export.")
     return Contract(source.key, numbered)
+
+
+def check_ports(ports: Iterable[ContractPort]) -> None:
+    """Raise RollcallError for a port that no export may have."""
+    for each in ports:
+        if each.port.protocol not in ("TCP", "UDP", "SCTP") or not is_label(each.name or "none"):
+            cause = f"The port {each.port.port} has an invalid name or protocol."
+            raise RollcallError("InvalidExport", cause)
 
 
 def unexported_ports(contract: Contract) -> str:
@@ -87,7 +96,15 @@ def exported_since(status: Body) -> float:
     """Return when a source was exported. Until its status says so, it is the youngest."""
     condition = conditions_of({"status": status}).get(EXPORTED)
     since = changed_at(condition) if is_true(condition) else None
-    return since or math.inf
+    return since if since and since > 0 else math.inf  # peers refuse a time before 1970
+
+
+def was_held_back(status: Body) -> Problem | None:
+    """Return why a status says that there was no room for its export, if it does."""
+    condition = conditions_of({"status": status}).get(EXPORTED, {})
+    if condition.get("reason") != "Oversized":
+        return None
+    return Problem("Oversized", condition.get("message", ""))
 
 
 def was_in_conflict(status: Body) -> bool:

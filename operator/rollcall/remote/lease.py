@@ -1,14 +1,14 @@
 """One peer's exports, which stand for only as long as it keeps saying so. No I/O."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from rollcall.catalog.clusterset import ClusterSet
 from rollcall.model.exports import Export
 from rollcall.model.problems import RollcallError
 from rollcall.model.sources import SourceKey
-from rollcall.remote.messages import Message, Origin, applied
+from rollcall.remote.messages import Message, Origin, Received, Refusal, applied, summary_of
 from rollcall.runtime.pacing import now
 from rollcall.wire.peering_pb2 import Heartbeat
 
@@ -23,12 +23,14 @@ class PeerLease:
     def __init__(self, origin: Origin, duration: float, cluster_set: ClusterSet) -> None:
         self.state: PeerState = "Unknown"
         self.published: Mapping[SourceKey, Export] = {}
+        self.refusals: Mapping[SourceKey, Sequence[Refusal]] = {}
+        """What would be published too, if it had no fault."""
         self._origin = origin
         self._duration = duration
         self._cluster_set = cluster_set
         self._began = self._renewed = now()
         self._last = Heartbeat()
-        self._exports: Mapping[SourceKey, Export] = {}  # as of `_last`, even once withdrawn
+        self._received = Received()  # as of `_last`, even once withdrawn
 
     @property
     def remaining(self) -> float:
@@ -44,11 +46,11 @@ class PeerLease:
         continued = beat.session == last.session
         if beat.view == Heartbeat.TOO_STALE or (continued and beat.sequence <= last.sequence):
             return
-        exports = applied(message, self._exports, self._origin, whole=whole or not continued)
+        received = applied(message, self._received, self._origin, whole=whole or not continued)
         current = beat.view == Heartbeat.CURRENT
         # What another replica has told us is likely to be newer than a stale one's view.
         if current or continued or not self._is_held():
-            self._last, self._exports = beat, exports
+            self._last, self._received = beat, received
         self._renewed = now()
         if beat.draining or self._last.draining:
             self._publish("Draining")
@@ -72,13 +74,24 @@ class PeerLease:
         if self._is_held() and beat.cluster_uid != self._last.cluster_uid:
             raise RollcallError("WrongCluster", f"A second cluster answers to the name {name}.")
 
+    def _set_refusals(self, new: Mapping[SourceKey, Sequence[Refusal]]) -> None:
+        if new == self.refusals:
+            return
+        news = [r for key, each in new.items() for r in each if r not in self.refusals.get(key, ())]
+        if news:
+            log.warning("The peer %s: %s", self._origin.cluster, summary_of(news))
+        self.refusals = new
+        problems = {key: each[0].problem for key, each in new.items()}
+        self._cluster_set.set_refused(self._origin.cluster, problems)
+
     def _publish(self, state: PeerState) -> None:
-        old, new = self.published, {} if state == "Expired" else self._exports
+        old, new = self.published, {} if state == "Expired" else self._received.exports
         # A draining peer's contracts stay, or clusters would differ on who owns a name.
         if state == "Draining":
             new = {key: export._replace(backends=()) for key, export in new.items()}
         changed = {key: new.get(key) for key in {*old, *new} if old.get(key) is not new.get(key)}
         self.published = new
+        self._set_refusals({} if state in ("Expired", "Draining") else self._received.refusals)
         self._cluster_set.update(self._origin.cluster, changed)
         if state != self.state:
             level = logging.WARNING if state in ("Stale", "Expired") else logging.INFO

@@ -4,7 +4,8 @@ import asyncio
 import json
 import logging
 import socket
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from functools import partial
 from typing import Any, NoReturn
 
 import grpc
@@ -14,7 +15,7 @@ from rollcall.catalog.clusterset import ClusterSet
 from rollcall.model.bodies import Body
 from rollcall.model.problems import RollcallError
 from rollcall.remote.lease import PeerLease
-from rollcall.remote.messages import Origin, decode, oversized
+from rollcall.remote.messages import Message, Origin, Refusal, decode, oversized, summary_of
 from rollcall.runtime import metrics
 from rollcall.runtime.pacing import backoff
 from rollcall.runtime.settings import Settings
@@ -26,6 +27,12 @@ from rollcall.wire.tls import Certificates
 log = logging.getLogger(__name__)
 
 _REFUSALS = "AddressRefused", "InvalidMessage", "Oversized", "WrongCluster"
+_LEFT_OUT = (
+    ("endpoint", "AddressRefused"),
+    ("endpoint", "InvalidMessage"),
+    ("export", "InvalidMessage"),
+    ("export", "Oversized"),
+)
 # Each attempt is a new connection, to any of the name's addresses, and so may find another replica.
 _OPTIONS = {
     "grpc.use_local_subchannel_pool": 1,
@@ -85,6 +92,9 @@ class _Link:
         metrics.PEER_ENDPOINTS.labels(peer.name).set_function(self._endpoints)
         for reason in _REFUSALS:
             metrics.PEER_REFUSALS.labels(peer.name, reason)
+        for part, reason in _LEFT_OUT:
+            count = partial(self._left_out, part, reason)
+            metrics.PEER_LEFT_OUT.labels(peer.name, part, reason).set_function(count)
 
     async def expire_when_silent(self) -> NoReturn:
         while True:
@@ -119,8 +129,23 @@ class _Link:
             "leaseSeconds": round(self._lease.remaining),
             "exports": len(self._lease.published),
             "endpoints": self._endpoints(),
-            "problem": self._last_error,
+            "leftOutExports": self._left_out("export"),
+            "leftOutEndpoints": self._left_out("endpoint"),
+            "problem": self._last_error or summary_of(self._refusals()) or None,
         }
+
+    def _refusals(self) -> Iterator[Refusal]:
+        return (each for refusals in self._lease.refusals.values() for each in refusals)
+
+    def _left_out(self, part: str, reason: str | None = None) -> int:
+        of_part = (each for each in self._refusals() if each.part == part)
+        return sum(each.number for each in of_part if reason in (None, each.problem.reason))
+
+    def _count_refusals(self, message: Message) -> None:
+        """Count a message once for each reason for which a part of it is left out."""
+        sent, refusals = {*message.contracts, *message.endpoints}, self._lease.refusals
+        for reason in {each.problem.reason for key in sent for each in refusals.get(key, ())}:
+            metrics.PEER_REFUSALS.labels(self._peer.name, reason).inc()
 
     def _endpoints(self) -> int:
         return sum(len(export.backends) for export in self._lease.published.values())
@@ -136,6 +161,7 @@ class _Link:
         while data := await self._exchange(call, request.SerializeToString()):
             message = decode(data)
             self._lease.apply(message, whole=request.HasField("node"))
+            self._count_refusals(message)
             if message.heartbeat.view != Heartbeat.CURRENT:
                 return "Its replica cannot watch its cluster, so another is being looked for."
             self._last_error, self._failures = None, 0

@@ -91,7 +91,14 @@ PEER_LEASE = Gauge(
 PEER_STALE = Gauge("rollcall_peer_stale", "1 while a peer says that its view is old.", ["peer"])
 PEER_ENDPOINTS = Gauge("rollcall_peer_endpoints", "The endpoints that a peer has here.", ["peer"])
 PEER_REFUSALS = Counter(
-    "rollcall_peer_refusals_total", "Messages of a peer that were refused.", ["peer", "reason"]
+    "rollcall_peer_refusals_total",
+    "Messages of a peer that were refused, in whole or in part.",
+    ["peer", "reason"],
+)
+PEER_LEFT_OUT = Gauge(
+    "rollcall_peer_left_out",
+    "What a peer offers and is left out just now, by endpoint or export.",
+    ["peer", "part", "reason"],
 )
 IMPORTS = Gauge(
     "rollcall_imports", "CloudMapImports: all, the stale, and those still unknown.", ["state"]

@@ -161,8 +161,10 @@ class SlicePublisher:
         desired = desired_endpoints(
             service, members, with_kept_endpoints(service, existing, offered, origins, inferred)
         )
-        problem = problems.refused_addresses(desired.refused) or problems.backend_missing(
-            self._catalog, service, merged, unknown
+        problem = (
+            problems.refused_addresses(desired.refused)
+            or next(filter(None, map(self._shards.refused_reason, external)), None)
+            or problems.backend_missing(self._catalog, service, merged, unknown)
         )
         if unknown:
             problem = problems.backend_unknown(unknown, problem)

@@ -5,9 +5,10 @@ import contextlib
 import itertools
 import math
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NoReturn
 
+from rollcall.catalog.export_limits import Size, Sizes
 from rollcall.catalog.exports import Exports
 from rollcall.model.backends import Backend
 from rollcall.model.contracts import ContractPort
@@ -21,6 +22,8 @@ from rollcall.wire.peering_pb2 import Contract, Endpoints, Heartbeat, Offer
 EXPORTS = ResourceType(TYPE_URL, "Export", wildcard=True, complete=True)
 
 _MIN_INTERVAL = 0.02
+_FRAMING_BYTES = 400
+"""The most that an export's two resources take beside their key, ports and endpoints."""
 
 
 class ExportResources:
@@ -42,6 +45,7 @@ class ExportResources:
         self._session = secrets.token_hex(8)
         self._sequence = itertools.count(1)
         self._dirty = set(exports.marked())
+        self._sizes = Sizes()
         self._outdated = asyncio.Event()
         exports.changed.subscribe(self._touch)
         exports.drained.subscribe(lambda _: self._outdated.set())
@@ -59,12 +63,32 @@ class ExportResources:
 
         They change in one step, so that no response has a change without a heartbeat.
         """
+        offers = self._measure() if self._dirty else {}
         dirty, self._dirty = self._dirty, set()
         self._outdated.clear()
         for key in dirty:
-            export = self._exports.get(key)
-            self.cache.replace(key, _resources(export) if export else ())
+            resources = []
+            if export := self._exports.get(key):
+                contract, endpoints = offers.get(key) or _offers(export)
+                resources.append(Resource.of(f"contract/{key}", contract))
+                resources.append(Resource.of(f"endpoints/{key}", endpoints))
+            self.cache.replace(key, resources)
         self.cache.replace(None, [Resource.of("heartbeat", Offer(heartbeat=self._heartbeat()))])
+
+    def _measure(self) -> dict[SourceKey, tuple[Offer, Offer]]:
+        """Return the offers of the changed exports, having held back any that do not fit.
+
+        An export that gains or loses its room is then among the changed ones.
+        """
+        offers = {}
+        for key in self._dirty:
+            if export := self._exports.candidate(key):
+                offers[key] = _offers(export)
+                self._sizes.put(key, _size(key, *offers[key]))
+            else:
+                self._sizes.drop(key)
+        self._exports.hold_back(self._sizes.over_limits())
+        return offers
 
     def _touch(self, key: SourceKey) -> None:
         self._dirty.add(key)
@@ -84,8 +108,19 @@ class ExportResources:
         )
 
 
-def _resources(export: Export) -> Iterator[Resource]:
-    key, digest = export.contract.key, export.contract.digest
+def _size(key: SourceKey, contract: Offer, endpoints: Offer) -> Size:
+    """Return the room that an export needs.
+
+    Its age is not measured: holding an export back changes that, which must not let it in again.
+    """
+    ports = Contract(ports=contract.contract.ports).ByteSize()
+    total = _FRAMING_BYTES + 2 * len(str(key)) + ports + endpoints.ByteSize()
+    return Size(len(endpoints.endpoints.ready), total)
+
+
+def _offers(export: Export) -> tuple[Offer, Offer]:
+    """Return an export's contract and its endpoints."""
+    digest = export.contract.digest
     # A digest disregards the order of the ports, on which the endpoints depend.
     ports = sorted(export.contract.ports)
     contract = Contract(
@@ -104,8 +139,7 @@ def _resources(export: Export) -> Iterator[Resource]:
     endpoints = Endpoints(
         digest=digest, unknown=export.unknown, ready=[_endpoint(b, ports) for b in export.backends]
     )
-    yield Resource.of(f"contract/{key}", Offer(contract=contract))
-    yield Resource.of(f"endpoints/{key}", Offer(endpoints=endpoints))
+    return Offer(contract=contract), Offer(endpoints=endpoints)
 
 
 def _endpoint(backend: Backend, ports: list[ContractPort]) -> Endpoints.Endpoint:
