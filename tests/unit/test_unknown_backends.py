@@ -108,9 +108,11 @@ async def started(api, backends, pods=(), **service):
         await task
 
 
-@pytest.fixture
-async def api():
-    """Slices with the pod 1, the instance 11 of the import a, and 21 and 22 of b."""
+async def first_slices():
+    """Slices with the pod 1, the instance 11 of the import a, and 21 and 22 of b.
+
+    This is no fixture, since those run on the real clock.
+    """
     async with started(api := Api(), BOTH, [1]) as replica:
         replica.poll("a", [11])
         replica.poll("b", [21, 22])
@@ -119,7 +121,8 @@ async def api():
     return api
 
 
-async def test_only_the_unknown_import_s_endpoints_stay_through_two_restarts(api):
+async def test_only_the_unknown_import_s_endpoints_stay_through_two_restarts():
+    api = await first_slices()
     async with started(api, BOTH, [2]) as replica:
         replica.poll("a", None)
         replica.poll("b", [22, 23])
@@ -137,7 +140,8 @@ async def test_only_the_unknown_import_s_endpoints_stay_through_two_restarts(api
         assert replica.condition().reason == "Synced"
 
 
-async def test_an_import_that_fails_is_reported_beside_one_that_is_pending_and_a_typo(api):
+async def test_an_import_that_fails_is_reported_beside_one_that_is_pending_and_a_typo():
+    api = await first_slices()
     async with started(api, f"{BOTH}, virtualnode/typo", [1]) as replica:
         replica.poll("b", None)
         assert await api.hosts() == [1, 11, 21, 22]
@@ -145,7 +149,8 @@ async def test_an_import_that_fails_is_reported_beside_one_that_is_pending_and_a
         assert "There is no VirtualNode typo" in replica.condition().message
 
 
-async def test_an_import_of_a_kind_that_cannot_be_watched_is_unknown_and_not_missing(api):
+async def test_an_import_of_a_kind_that_cannot_be_watched_is_unknown_and_not_missing():
+    api = await first_slices()
     async with started(api, BOTH, [2]) as replica:
         replica.catalog.set_unwatched(IMPORTS, Problem("NotInstalled", "No CRD."))
         for name in "ab":
@@ -154,12 +159,14 @@ async def test_an_import_of_a_kind_that_cannot_be_watched_is_unknown_and_not_mis
         assert replica.condition().message.endswith("No CRD.")
 
 
-async def test_a_backend_that_is_no_longer_named_loses_its_endpoints(api):
+async def test_a_backend_that_is_no_longer_named_loses_its_endpoints():
+    api = await first_slices()
     async with started(api, "cloudmapimport/a", [1]):
         assert await api.hosts() == [11]
 
 
-async def test_an_address_of_two_imports_stays_while_either_may_have_it(api):
+async def test_an_address_of_two_imports_stays_while_either_may_have_it():
+    api = await first_slices()
     async with started(api, BOTH, [1]) as replica:
         replica.poll("a", [11, 21])
         assert await api.hosts() == [1, 11, 21, 22]
@@ -168,7 +175,8 @@ async def test_an_address_of_two_imports_stays_while_either_may_have_it(api):
         assert await api.hosts() == [1, 11, 21]
 
 
-async def test_a_pod_takes_its_address_over_from_a_kept_endpoint(api):
+async def test_a_pod_takes_its_address_over_from_a_kept_endpoint():
+    api = await first_slices()
     async with started(api, BOTH, [11]) as replica:
         assert await api.hosts() == [11, 21, 22]
         replica.catalog.drop_pod("web-11")
@@ -176,7 +184,8 @@ async def test_a_pod_takes_its_address_over_from_a_kept_endpoint(api):
 
 
 @pytest.mark.parametrize("recorded", [None, "{", "[1]", '{"a": 1}', '{"a": [[]]}'])
-async def test_slices_that_record_no_origin_are_taken_over_with_no_write(api, recorded):
+async def test_slices_that_record_no_origin_are_taken_over_with_no_write(recorded):
+    api = await first_slices()
     api.set_origins(recorded)
     async with started(api, BOTH, [1]) as replica:
         for name, hosts in (("a", None), ("b", [21, 22]), ("a", [11])):
@@ -184,7 +193,8 @@ async def test_slices_that_record_no_origin_are_taken_over_with_no_write(api, re
             assert (await api.hosts(), api.writes) == ([1, 11, 21, 22], 0)
 
 
-async def test_with_no_record_an_endpoint_goes_once_the_backend_that_had_it_drops_it(api):
+async def test_with_no_record_an_endpoint_goes_once_the_backend_that_had_it_drops_it():
+    api = await first_slices()
     api.set_origins(None)
     async with started(api, BOTH, [1]) as replica:
         replica.poll("b", [21, 22])
