@@ -10,9 +10,11 @@ from rollcall.publish.cloudmap import actions, bindings
 from rollcall.publish.cloudmap.config import ControllerConfig
 from rollcall.publish.cloudmap.desired import DesiredService
 from rollcall.publish.cloudmap.nodeloss import NodeLoss
-from rollcall.publish.cloudmap.plan import plan
+from rollcall.publish.cloudmap.progress import Progress
+from rollcall.publish.cloudmap.schedule import Schedule
 from rollcall.publish.cloudmap.state import ServiceState
-from rollcall.publish.cloudmap.status import status_of
+from rollcall.publish.cloudmap.status import Report, status_of
+from rollcall.publish.cloudmap.statuses import SourceStatuses
 from rollcall.runtime.settings import Settings
 from tests.harness import records
 
@@ -114,17 +116,17 @@ class Bench:
         return bindings.bound_sources(self.state, self.catalog)
 
     def finished(self):
-        return [
-            key for key, each in self.sources().items() if bindings.may_unbind(each, self.state)
-        ]
+        return bindings.finished(self.sources().values(), self.state)
 
     def desired(self):
         return DesiredService(self.sources(), self.state, self.catalog, self.node_loss, self.now)
 
-    def plan(self):
-        made = plan(self.desired(), self.state, self.now)
-        self.state.planned(made.steps, emptying=made.last_instance is not None, now=self.now)
-        return made
+    def plan(self, desired=None):
+        desired, schedule = desired or self.desired(), Schedule()
+        ids = {*desired.instances, *self.state.instances}
+        schedule.update(ids, desired, self.state, self.now)
+        self.state.planned(schedule.steps, ids, emptying=bool(schedule.last_instance), now=self.now)
+        return schedule
 
     def action(self, slot=IP):
         step = self.plan().steps.get(slot)
@@ -132,10 +134,19 @@ class Bench:
 
     def due(self):
         """The names of the actions that are due."""
-        return sorted(type(step.action).__name__ for step in self.plan().due(self.now).values())
+        schedule = self.plan()
+        due = schedule.due(schedule.steps, self.now)
+        return sorted(type(step.action).__name__ for step in due.values())
 
-    def status(self, key):
-        return status_of(self.desired(), self.state, self.plan(), self.catalog, self.now)[key]
+    def statuses(self):
+        """What a full pass would publish."""
+        desired, progress = self.desired(), Progress()
+        schedule, ids = self.plan(desired), {*desired.instances, *self.state.instances}
+        instances = progress.update(ids, desired, self.state, schedule, self.now)
+        sources = status_of(desired.sources, desired, self.state, progress, self.catalog)
+        statuses = SourceStatuses(self.catalog, self.config)
+        statuses.publish(self.state.key, Report(sources, instances, complete=True))
+        return statuses
 
     def _rebind(self, key):
         entry = self.catalog.entries.get(key)

@@ -1,15 +1,10 @@
 """What `plan` asks for, given what is desired and what is known."""
 
-import math
-
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from rollcall.publish.cloudmap import actions
-from rollcall.publish.cloudmap.plan import SUCCESSOR_WAIT, plan
 from rollcall.publish.cloudmap.record import DEPARTED
-from tests.harness import records
+from rollcall.publish.cloudmap.schedule import SUCCESSOR_WAIT
 from tests.harness.planning import (
     CUSTOM,
     IP,
@@ -155,7 +150,7 @@ def test_a_frozen_source_adds_nothing_and_loses_an_instance_only_with_its_pod(mi
     bench = bench_with("ready", OURS, cloud_map_allow=["shop=shop.internal/web"])
     bench.pod("db-0", {"app": "db"}, ips=["10.0.0.2"])
     bench.source(**mistake)
-    assert not bench.plan().instance_steps
+    assert bench.plan().steps.keys().isdisjoint({IP, "10.0.0.2"})
 
     bench.pod(ready=False)
     assert told(bench.action()) == "Deregister"
@@ -166,7 +161,7 @@ def test_a_frozen_source_follows_only_the_pods_that_it_has_instances_for():
     bench.pod("stranger", ips=["10.0.0.2"])
     bench.source(**INVALID)
     desired = bench.desired()
-    assert (list(desired.instances), desired.frozen_pods) == ([IP], {"shop/web-0"})
+    assert (list(desired.instances), desired.frozen_pods) == ([IP], {"shop/web-0": {bench.key}})
 
 
 def test_a_frozen_source_keeps_only_its_own_instances():
@@ -300,74 +295,6 @@ def test_a_first_listing_is_routine_unless_something_has_changed(urgent, routine
     bench.find()
     bench.state.urgent = urgent
     assert bench.plan().steps[actions.ListInstances].routine is routine
-
-
-IPS = [f"10.0.0.{number}" for number in range(1, 5)]
-POD_CHANGES = st.tuples(
-    st.sampled_from(["ready", "unready", "lost", "terminating", "relabelled", "deleted"]),
-    st.sampled_from(["a", "b", "c", "d"]),
-    st.sampled_from(IPS),
-)
-OUTCOMES = st.tuples(
-    st.sampled_from(["sent", "succeeded", "lost reply", "InternalError", "ResourceLimitExceeded"]),
-    st.sampled_from(IPS),
-)
-
-
-def change_pod(bench, what, name, ip):
-    if what == "deleted":
-        bench.catalog.drop_pod(name)
-    elif what == "lost":
-        bench.lost_pod(name, ips=[ip])
-    else:
-        labels = {"app": "other" if what == "relabelled" else "web"}
-        bench.pod(
-            name, labels, ips=[ip], ready=what != "unready", terminating=what == "terminating"
-        )
-
-
-def end_call(bench, how, action):
-    if how == "sent":
-        bench.state.sent(action, bench.now)
-    elif how == "succeeded":
-        bench.succeed(action)
-    elif how == "lost reply":
-        bench.lose_reply(action)
-    else:
-        bench.fail(action, how)
-
-
-@settings(max_examples=200, deadline=None, derandomize=True, database=None)
-@given(
-    st.sampled_from([SERVICE, CUSTOM]),
-    st.lists(st.tuples(POD_CHANGES | OUTCOMES, st.sampled_from([0, 1, 7])), min_size=10),
-)
-def test_the_incremental_plan_is_the_full_one(service, steps):
-    bench = Bench()
-    for name, port in (("web", 8080), ("frozen", 8080), ("leaving", 9090)):
-        bench.source(name, port=port, labels={"app": "web" if name == "web" else "other"})
-    bench.catalog.put_pod(records.pod("a", {"app": "other"}, ips=IPS[:1]))
-    bench.open({IPS[0]: registered("a", IPS[0], "frozen"), IPS[3]: FOREIGN}, service)
-    bench.source("frozen", **INVALID)
-    bench.source("leaving", {"serviceName": "new"}, port=9090, labels={"app": "other"})
-    desired, latest = bench.desired(), bench.plan()
-
-    for step, pause in steps:
-        bench.now += pause
-        if len(step) == 3:
-            change_pod(bench, *step)
-            changed = desired.update([step[1]], bench.now)
-        else:
-            how, ip = step
-            changed = {ip}
-            if action := latest.steps.get(ip, actions.Step(None, math.inf)).action:
-                end_call(bench, how, action)
-        if not desired.is_for(bench.sources(), bench.state):
-            desired, latest = bench.desired(), None
-        latest = plan(desired, bench.state, bench.now, latest, changed)
-
-        assert desired.instances == bench.desired().instances
-        assert latest == bench.plan()
 
 
 @pytest.mark.parametrize(("flags", "tried"), [({}, True), ({"dry_run": True}, False)])

@@ -6,7 +6,6 @@ from rollcall.catalog.status import StatusStore
 from rollcall.model.pods import GATE
 from rollcall.publish.cloudmap import actions
 from rollcall.publish.cloudmap.controller import CloudMapController
-from rollcall.publish.cloudmap.statuses import SourceStatuses
 from tests.harness import records
 from tests.harness.planning import CUSTOM, IP, SERVICE, TARGET, Bench, registered
 
@@ -114,13 +113,11 @@ def bench():
 def test_the_condition_and_the_gate(bench, case):
     arrange, *expected = CASES[case]
     arrange(bench)
-    status = bench.status(bench.key)
-    assert [
-        status.condition.synced,
-        status.condition.reason,
-        status.gate("web-0").reason,
-    ] == expected
-    assert status.condition.needs_finalizer
+    statuses = bench.statuses()
+    condition = statuses.condition(bench.key)
+    [gate] = statuses.gate_status(bench.key, bench.catalog.pods["web-0"])
+    assert [condition.synced, condition.reason, gate.reason] == expected
+    assert condition.needs_finalizer
 
 
 @pytest.mark.parametrize(("lost_nodes", "reason"), [(0, "Syncing"), (3, "WithdrawalsHeld")])
@@ -130,7 +127,7 @@ def test_a_held_instance_is_not_synced(bench, lost_nodes, reason):
     for number in range(lost_nodes):
         bench.catalog.put_node(records.node(f"n{number}", ready=False))
     bench.node_loss.reassess(bench.now)
-    assert bench.status(bench.key).condition.reason == reason
+    assert bench.statuses().condition(bench.key).reason == reason
 
 
 @pytest.mark.parametrize(
@@ -146,8 +143,7 @@ def test_a_held_instance_is_not_synced(bench, lost_nodes, reason):
 )
 def test_any_change_to_a_source_or_its_pods_outdates_its_status(bench, change):
     confirmed(bench)
-    statuses = SourceStatuses(bench.catalog, bench.config)
-    statuses.publish(bench.state.key, {bench.key: bench.status(bench.key)})
+    statuses = bench.statuses()
     assert statuses.is_current(bench.key)
     assert statuses.is_confirmed_elsewhere(bench.key, TARGET)
 
@@ -161,7 +157,7 @@ class IdleExecutor:
     def __init__(self):
         self.syncs = 0
 
-    def sync(self, key, due):
+    def sync(self, key, due, only):
         self.syncs += 1
 
     def take_events(self, key):
@@ -182,7 +178,6 @@ async def test_readers_wait_for_a_reconcile_and_reading_starts_nothing(bench):
 
     assert (store.is_current(bench.key), announced) == (True, [bench.key])
     assert [each.reason for each in store.read(bench.key)] == ["Pending"]
-    assert [e.reason for e in store.gate_status(bench.key, bench.catalog.pods["web-0"])] == [
-        "Pending"
-    ]
+    gates = controller.statuses.gate_status(bench.key, bench.catalog.pods["web-0"])
+    assert [each.reason for each in gates] == ["Pending"]
     assert executor.syncs == 1

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import uuid
+from collections.abc import Set
 
 from rollcall.clients.aws import Aws, AwsError, Proceed
 from rollcall.model.aws import (
@@ -148,11 +149,22 @@ class CloudMap:
         await self._operate("DeregisterInstance", service, proceed, InstanceId=instance_id)
         log.info("Deregistered %s from %s.", instance_id, service)
 
-    async def health(self, service: Service) -> dict[str, bool]:
-        """Whether each instance is healthy. Those whose health is unknown are left out."""
+    async def health(self, service: Service, only: Set[str] | None = None) -> dict[str, bool]:
+        """Whether each instance, or at least each of `only`, is healthy, if that is known."""
+        if only is None:
+            return await self._read_health(ServiceId=service.id)
+        try:
+            return await self._read_health(ServiceId=service.id, Instances=sorted(only))
+        except AwsError as error:
+            if error.code != "InstanceNotFound":
+                raise
+        # One instance that reads do not show, such as a new one, fails the whole request.
+        return {} if len(only) == 1 else await self._read_health(ServiceId=service.id)
+
+    async def _read_health(self, **request: object) -> dict[str, bool]:
         return {
             instance_id: status == "HEALTHY"
-            async for page in self._aws.pages("GetInstancesHealthStatus", ServiceId=service.id)
+            async for page in self._aws.pages("GetInstancesHealthStatus", **request)
             for instance_id, status in page.get("Status", {}).items()
             if status != "UNKNOWN"
         }

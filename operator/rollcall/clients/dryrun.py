@@ -3,6 +3,7 @@
 import logging
 import uuid
 from collections import defaultdict
+from collections.abc import Set
 from typing import Any
 
 from rollcall.clients.aws import Aws, Proceed
@@ -114,6 +115,6 @@ class DryRunCloudMap(CloudMap):
         merged = {**real, **self._instances[service.arn]}
         return {instance_id: found for instance_id, found in merged.items() if found is not None}
 
-    async def health(self, service: Service) -> dict[str, bool]:
-        real = {} if service.id == _IMAGINED else await super().health(service)
+    async def health(self, service: Service, only: Set[str] | None = None) -> dict[str, bool]:
+        real = {} if service.id == _IMAGINED else await super().health(service, only)
         return real | self._health[service.arn]

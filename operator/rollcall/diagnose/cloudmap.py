@@ -23,8 +23,8 @@ from rollcall.publish.cloudmap.config import ControllerConfig
 from rollcall.publish.cloudmap.controller import CloudMapController
 from rollcall.publish.cloudmap.desired import DesiredService
 from rollcall.publish.cloudmap.executor import Executor
-from rollcall.publish.cloudmap.plan import Plan
 from rollcall.publish.cloudmap.record import ServiceRecords, service_records
+from rollcall.publish.cloudmap.schedule import Schedule
 from rollcall.publish.cloudmap.state import ServiceKey, ServiceState
 from rollcall.publish.cloudmap.status import failed_call
 from rollcall.runtime.pacing import now
@@ -45,7 +45,7 @@ class Inspection(NamedTuple):
 
     state: ServiceState
     desired: DesiredService
-    plan: Plan
+    plan: Schedule
 
     @property
     def target(self) -> Target:
@@ -79,7 +79,9 @@ class _ReadOnlyExecutor(Executor):
         self._next: dict[tuple[ServiceKey, Slot], Action] = {}
         self._results: dict[ServiceKey, list[Event]] = {}
 
-    def sync(self, key: ServiceKey, due: Mapping[Slot, Step]) -> None:
+    def sync(
+        self, key: ServiceKey, due: Mapping[Slot, Step], only: Iterable[Slot] | None = None
+    ) -> None:
         for slot, step in due.items():
             needed = isinstance(step.action, actions.Describe) and not step.routine
             is_read = (needed or isinstance(step.action, _READS)) and (key, slot) not in self._made
@@ -138,7 +140,8 @@ async def inspect(
                 controller.reconcile(key)
         if not await executor.run_planned():
             break
-    found = (Inspection(controller.services[key], *controller.plans[key]) for key in keys)
+    views = {key: controller.views[key] for key in keys}
+    found = (Inspection(controller.services[k], v.desired, v.schedule) for k, v in views.items())
     return sorted((each for each in found if each.state.aliases), key=lambda each: each.target)
 
 
@@ -161,7 +164,7 @@ def differences_of(inspection: Inspection) -> list[Difference]:
 
 
 def _differences(
-    state: ServiceState, desired: DesiredService, plan: Plan
+    state: ServiceState, desired: DesiredService, plan: Schedule
 ) -> Iterable[tuple[str, str, str]]:
     if desired.specs and state.missing_at is not None:
         yield "", "missing", f"the {'service' if state.namespace else 'namespace'} does not exist"
@@ -172,7 +175,7 @@ def _differences(
     unseen = any(e.role is Role.UNKNOWN and scope.covers(e.key) for e in desired.sources.values())
     if actions.UpdateTtl in plan.steps and not unseen:
         yield "", "ttl", f"is {state.ttl}, and should be {desired.ttl}"
-    for instance_id in sorted({*desired.instances, *plan.instance_steps}):
+    for instance_id in sorted({*desired.instances, *state.instances}):
         wanted, instance = desired.instances.get(instance_id, ()), state.instances.get(instance_id)
         yield from ((instance_id, "missing", e.problem.message) for e in wanted if e.problem)
         there = instance.observed.attributes if instance and instance.observed else {}

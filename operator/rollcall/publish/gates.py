@@ -3,7 +3,6 @@
 import time
 from dataclasses import dataclass
 
-from rollcall.catalog.status import StatusStore
 from rollcall.catalog.store import Catalog
 from rollcall.clients.aws import AWS_REASONS
 from rollcall.clients.kube import Kube
@@ -12,8 +11,10 @@ from rollcall.model.bodies import Body
 from rollcall.model.pods import GATE, Pod
 from rollcall.model.problems import Problem
 from rollcall.model.sources import APP_MESH, SourceKey
+from rollcall.publish.cloudmap.statuses import SourceStatuses
 from rollcall.publish.conditions import PASSING_REASONS
 from rollcall.runtime import metrics
+from rollcall.runtime.multimap import MultiMap
 from rollcall.runtime.pacing import now
 from rollcall.runtime.queue import WorkQueue
 
@@ -39,7 +40,9 @@ class _FaultTimer:
 
 
 class GatePublisher:
-    def __init__(self, catalog: Catalog, statuses: StatusStore, kube: Kube, timeout: float) -> None:
+    def __init__(
+        self, catalog: Catalog, statuses: SourceStatuses, kube: Kube, timeout: float
+    ) -> None:
         self._catalog = catalog
         self._statuses = statuses
         self._kube = kube
@@ -47,14 +50,17 @@ class GatePublisher:
         self._queue = WorkQueue("gates", self._reconcile, workers=16, min_interval=0.2)
         self._waiting: dict[str, _FaultTimer] = {}  # by pod UID
         self._left_alone: set[str] = set()  # those among them that wait on App Mesh's controller
+        self._put_off: MultiMap[SourceKey, str] = MultiMap()  # until the source's status is current
 
     async def run(self) -> None:
         for pod in self._catalog.pods.values():
             self._on_pod(pod)
         with (
             self._catalog.pod_changed.subscribed(self._on_pod),
-            self._catalog.entry_changed.subscribed(self._on_source),
-            self._statuses.changed.subscribed(self._on_source),
+            self._catalog.member_changed.subscribed(lambda change: self._add(change[1].uid)),
+            self._catalog.redefined.subscribed(self._on_source),
+            self._statuses.changed.subscribed(self._on_status),
+            self._statuses.gate_changed.subscribed(self._add),
         ):
             try:
                 await self._queue.run()
@@ -71,8 +77,17 @@ class GatePublisher:
 
     def _on_source(self, key: SourceKey) -> None:
         if entry := self._catalog.entries.get(key):
-            for uid in entry.members.keys() & self._waiting.keys():
-                self._queue.add(uid)
+            for uid in entry.members:
+                self._add(uid)
+
+    def _on_status(self, key: SourceKey) -> None:
+        for uid in list(self._put_off[key]):
+            self._put_off.discard(key, uid)
+            self._add(uid)
+
+    def _add(self, uid: str) -> None:
+        if uid in self._waiting:
+            self._queue.add(uid)
 
     def _count(self, uid: str, *, left_alone: bool) -> None:
         if left_alone:
@@ -87,7 +102,8 @@ class GatePublisher:
         pod = self._catalog.pods[uid]
         sources = [self._catalog.entries[key].source for key in self._catalog.selected_by(pod)]
         keys = sorted(source.key for source in sources if not source.paused)
-        if not all(map(self._statuses.is_current, keys)):
+        if outdated := [key for key in keys if not self._statuses.is_current(key)]:
+            self._put_off.add(outdated[0], uid)
             return False
         results = [each for key in keys for each in self._statuses.gate_status(key, pod)]
         paused = any(source.paused and source.cloud_map for source in sources)

@@ -93,7 +93,10 @@ class Leader:
             records = service_records(store, self.installation.cluster_uid, cloud_map.region)
             config = ControllerConfig(settings, self.installation, catalog.scope)
             executor = Executor(cloud_map, records)
-            yield CloudMapController(catalog, config, executor, records.known.values(), statuses)
+            known = records.known.values()
+            yield (controller := CloudMapController(catalog, config, executor, known, statuses))
+            if not settings.dry_run:
+                yield GatePublisher(catalog, controller.statuses, kube, settings.gate_timeout)
         if settings.endpoint_slices:
             yield SlicePublisher(self.state, statuses, kube)
         if settings.identity:
@@ -108,8 +111,6 @@ class Leader:
             return
         yield RecordGuard(store, settings.cloud_map_resync)
         yield StatusPublisher(catalog, statuses, kube, settings.finalizer_timeout)
-        if settings.cloud_map:
-            yield GatePublisher(catalog, statuses, kube, settings.gate_timeout)
         if settings.source_trigger_time:
             yield TriggerTimePublisher(catalog, statuses, kube)
 

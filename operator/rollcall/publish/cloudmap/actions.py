@@ -77,7 +77,8 @@ class ListOperations(ServiceAction):
 
 @dataclass(frozen=True, slots=True)
 class ReadHealth(ServiceAction):
-    pass
+    only: frozenset[str] | None = field(default=None, compare=False)
+    """The IDs of the instances to ask about, or None for all."""
 
 
 @dataclass(frozen=True, slots=True)

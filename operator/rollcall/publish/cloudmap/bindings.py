@@ -1,6 +1,7 @@
 """Which sources are bound to a service, and what each may do there. No I/O."""
 
 import enum
+from collections.abc import Iterable, Set
 from typing import NamedTuple
 
 from rollcall.catalog.store import Catalog
@@ -109,14 +110,19 @@ def is_unknown(key: SourceKey, source: Source | None, config: ControllerConfig) 
     return not config.scope.covers(key) or (source is not None and source.paused)
 
 
-def may_unbind(source: BoundSource, state: ServiceState) -> bool:
-    """Whether a source has nothing left in the service."""
+def finished(sources: Iterable[BoundSource], state: ServiceState) -> list[SourceKey]:
+    """The sources that have nothing left in the service, and so may be unbound."""
+    owners = state.owners()
+    return [each.key for each in sources if _may_unbind(each, state, owners)]
+
+
+def _may_unbind(source: BoundSource, state: ServiceState, owners: Set[SourceKey]) -> bool:
     if source.role is Role.ACTIVE or _retain_is_unsaved(source.key, state):
         return False
     if state.service is None:
         # A record precedes the first write, so with none an AWS outage need hold nobody up.
         return state.missing_at is not None or not (state.has_record or source.inherits)
-    drained = source.role is Role.DRAINING and source.key not in state.owners()
+    drained = source.role is Role.DRAINING and source.key not in owners
     return drained and state.is_settled_for(source.key)
 
 

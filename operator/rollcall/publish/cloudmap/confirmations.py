@@ -1,21 +1,32 @@
 """Follows each change to a source until Cloud Map has confirmed the instances that it touched."""
 
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from rollcall.catalog.status import StatusStore
 from rollcall.catalog.store import Entry
 from rollcall.catalog.triggers import Change, TriggerTracker
 from rollcall.model.members import Member
+from rollcall.model.pods import Pod
 from rollcall.model.sources import SourceKey
+from rollcall.publish.cloudmap.progress import InstanceStatus
 from rollcall.publish.latency import Latency
 
 
-@dataclass
+@dataclass(slots=True)
+class _UnderWay:
+    change: Change
+    instances: int
+    """How many it still waits for."""
+
+
+@dataclass(slots=True)
 class _SourceChanges:
     unplanned: Change | None = None
-    under_way: list[tuple[Change, Set[str]]] = field(default_factory=list)
-    """Each with the IDs of the instances that it still waits for."""
+    pods: dict[str, str] | None = None
+    """The names, by UID, of the pods that `unplanned` is about. None if it may be about any."""
+    under_way: dict[str, _UnderWay] = field(default_factory=dict)
+    """By the ID of each instance that a change waits for."""
     flips: dict[str, tuple[bool, float | None]] = field(default_factory=dict)
     """By pod UID: whether it is registrable, and since when."""
 
@@ -25,9 +36,9 @@ class _SourceChanges:
         A condition that changes without changing `registrable`, as when our own gate opens, is no
         trigger.
         """
-        before, self.flips, times = self.flips, {}, {}
+        times = {}
         for member in members:
-            was, since = before.get(member.pod.uid, (False, None))
+            was, since = self.flips.get(member.pod.uid, (False, None))
             since = since if was == member.registrable else member.registrable_changed
             self.flips[member.pod.uid] = member.registrable, since
             if since is not None:
@@ -44,28 +55,49 @@ class Confirmations:
         self._latency = Latency("cloud-map")
         self._sources: dict[SourceKey, _SourceChanges] = {}
 
-    def expect(self, key: SourceKey, change: Change) -> None:
+    def expect(self, key: SourceKey, change: Change, pod: Pod | None = None) -> None:
+        """Begin to follow a change to one of a source's pods, or with none, to the source."""
         changes = self._sources.setdefault(key, _SourceChanges())
         changes.unplanned = change.merge(changes.unplanned or Change())
+        if pod and changes.pods is not None:
+            changes.pods[pod.uid] = pod.name
+        else:
+            changes.pods = None
 
     def forget(self, key: SourceKey) -> None:
         self._tracker.forget(key)
         if self._sources.pop(key, None):
             self._statuses.confirmed.emit((key, None))
 
-    def check(self, entry: Entry, unconfirmed: Set[str]) -> None:
-        """Take in which of the source's instances are still to change."""
-        source = entry.source
-        if (changes := self._sources.get(source.key)) is None:
+    def check(
+        self, entry: Entry, instances: Mapping[str, InstanceStatus], *, complete: bool
+    ) -> None:
+        """Take in the statuses of some of a source's instances, or of all."""
+        key = entry.source.key
+        if (changes := self._sources.get(key)) is None:
             return
-        if change := changes.unplanned:
-            changes.unplanned = None
-            times = changes.flip_times(entry.members.values())
-            trigger = self._tracker.observe(source.key, source.created, times)
-            if touched := set(unconfirmed).difference(*(ids for _, ids in changes.under_way)):
-                changes.under_way.append((change.merge(Change(trigger)), touched))
-        waiting = [(change, ids & unconfirmed) for change, ids in changes.under_way]
-        changes.under_way = [(change, ids) for change, ids in waiting if ids]
-        for change in (change for change, ids in waiting if not ids):
-            self._latency.published(change)
-            self._statuses.confirmed.emit((source.key, change.trigger))
+        unconfirmed = {i for i, status in instances.items() if status.unconfirmed}
+        if changes.unplanned:
+            change = changes.unplanned.merge(Change(self._trigger(entry, changes)))
+            changes.unplanned, changes.pods = None, {}
+            touched = [i for i in unconfirmed if i not in changes.under_way]
+            changes.under_way.update(dict.fromkeys(touched, _UnderWay(change, len(touched))))
+        for instance_id in list(changes.under_way if complete else instances):
+            if instance_id not in unconfirmed and instance_id in changes.under_way:
+                self._confirm(key, changes.under_way.pop(instance_id))
+
+    def _confirm(self, key: SourceKey, under_way: _UnderWay) -> None:
+        under_way.instances -= 1
+        if not under_way.instances:
+            self._latency.published(under_way.change)
+            self._statuses.confirmed.emit((key, under_way.change.trigger))
+
+    def _trigger(self, entry: Entry, changes: _SourceChanges) -> float | None:
+        source, members, pods = entry.source, entry.members, changes.pods
+        for uid in [uid for uid in (changes.flips if pods is None else pods) if uid not in members]:
+            changes.flips.pop(uid, None)
+        if pods is None:
+            times = changes.flip_times(members.values())
+            return self._tracker.observe(source.key, source.created, times)
+        times = changes.flip_times(members[uid] for uid in pods if uid in members)
+        return self._tracker.observe_some(source.key, pods.values(), times)

@@ -2,15 +2,18 @@
 
 A change in the catalog, the end of a call, or a deadline queues a service's key. `reconcile` then
 takes in what has happened, plans, hands the plan to the executor and publishes statuses. It never
-waits, and nothing else changes what is known of services.
+waits, and nothing else changes what is known of services. After a change to a pod, or a call about
+an instance, it looks only at the instances concerned. After anything else it makes a *full pass*.
 
 A source is *bound* to a service from naming it until none of its instances is left there, and keeps
 its finalizer for that long. A service has two *aliases*, with its namespace's name or ARN.
 """
 
 import asyncio
+import contextlib
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Set
+from typing import NamedTuple
 
 from rollcall.catalog.status import StatusStore
 from rollcall.catalog.store import Catalog
@@ -21,26 +24,36 @@ from rollcall.model.problems import count_of
 from rollcall.model.sources import SourceKey
 from rollcall.publish.cloudmap import actions, bindings
 from rollcall.publish.cloudmap.actions import Action, Event, InstanceAction
-from rollcall.publish.cloudmap.bindings import BoundSource, Role
+from rollcall.publish.cloudmap.bindings import Role
 from rollcall.publish.cloudmap.config import ControllerConfig
 from rollcall.publish.cloudmap.confirmations import Confirmations
 from rollcall.publish.cloudmap.desired import DesiredService
 from rollcall.publish.cloudmap.executor import Executor
-from rollcall.publish.cloudmap.inbox import Inbox, Interest
+from rollcall.publish.cloudmap.inbox import Changes, Inbox, Interest
 from rollcall.publish.cloudmap.nodeloss import NodeLoss
 from rollcall.publish.cloudmap.ownership import adoptable
-from rollcall.publish.cloudmap.plan import Plan, plan
+from rollcall.publish.cloudmap.progress import Progress
 from rollcall.publish.cloudmap.record import ServiceRecord
+from rollcall.publish.cloudmap.schedule import Schedule
 from rollcall.publish.cloudmap.state import Binding, ServiceKey, ServiceState
-from rollcall.publish.cloudmap.status import SourceStatus, status_of
+from rollcall.publish.cloudmap.status import Report, status_of
 from rollcall.publish.cloudmap.statuses import SourceStatuses
 from rollcall.runtime.pacing import now as clock
 from rollcall.runtime.queue import WorkQueue
 
 log = logging.getLogger(__name__)
 
-# Working out statuses reads every instance, so a large service's changes are taken in batches.
+# A service rests after a full pass, so that a large one whose sources keep changing cannot take up
+# the event loop.
 _PAUSE_PER_INSTANCE = 50e-6
+
+
+class ServiceView(NamedTuple):
+    """What has been worked out from the catalog and a service's state, since its last full pass."""
+
+    desired: DesiredService
+    schedule: Schedule
+    progress: Progress
 
 
 class CloudMapController:
@@ -53,13 +66,11 @@ class CloudMapController:
         store: StatusStore,
     ) -> None:
         self.services: dict[ServiceKey, ServiceState] = {}
-        self.plans: dict[ServiceKey, tuple[DesiredService, Plan]] = {}
-        """Each service's latest plan, with the desired state that it was made for."""
+        self.views: dict[ServiceKey, ServiceView] = {}
         self.statuses = SourceStatuses(catalog, config)
         self._catalog = catalog
         self._config = config
         self._executor = executor
-        self._store = store
         self._queue = WorkQueue(
             "cloud-map-instances", self._work, workers=16, min_interval=self._pause_after
         )
@@ -70,21 +81,27 @@ class CloudMapController:
         executor.on_outcome = self._queue.add
         store.attach(self.statuses.condition)
         store.is_current = self.statuses.is_current
-        store.gate_status = self.statuses.gate_status
+        self.statuses.changed.subscribe(store.changed.emit)
         for record in records:
             self._inherit(record)
 
     async def run(self) -> None:
         self.start()
-        with (
-            self._inbox.subscribed(),
-            self._catalog.entry_changed.subscribed(self._on_entry),
-            self._catalog.pod_changed.subscribed(self._on_pod),
-            self._catalog.node_changed.subscribed(self._on_node),
-        ):
+        with self.subscribed():
             async with asyncio.TaskGroup() as tasks:
                 with self._executor.running_in(tasks):
                     await self._queue.run()
+
+    @contextlib.contextmanager
+    def subscribed(self) -> Iterator[None]:
+        with (
+            self._inbox.subscribed(),
+            self._catalog.redefined.subscribed(self._on_source),
+            self._catalog.member_changed.subscribed(self._on_member),
+            self._catalog.pod_changed.subscribed(self._on_pod),
+            self._catalog.node_changed.subscribed(self._on_node),
+        ):
+            yield
 
     def start(self) -> None:
         """Queue every service that has a source or a record."""
@@ -103,7 +120,7 @@ class CloudMapController:
         """
         now, changes = clock(), self._inbox.take(key)
         state = self.services.get(key) or self._add_service(key)
-        desired, previous = self.plans.pop(key, (None, None))
+        view = self.views.pop(key, None)  # so that a full pass follows an exception
         state.urgent |= changes.urgent
 
         # 1. Take in what has become of earlier calls.
@@ -112,42 +129,38 @@ class CloudMapController:
             self._take_in(event, state, now)
             if _frees_quota(event):
                 self._inbox.note_freed(key)
-        changed = {e.action.instance_id for e in events if isinstance(e.action, InstanceAction)}
-        changed.update(state.wake_for_quota(changes.freed, now) if changes.freed else ())
-        plan_all = any(map(_can_affect_any_instance, events))
+        woken = view.schedule.next_for_quota(changes.freed, now) if view else []
+        state.wake_for_quota(woken)
+        changed = {*woken, *(each for event in events for each in _instance_ids(event))}
 
-        # 2. Settle which sources are bound to the service, and in what role.
-        for source in sorted(changes.sources):
-            self._rebind(source, state, now)
-        if state.namespace and state.namespace.arn != key.namespace:
-            self._move_under_arn(state, now)
-        if plan_all or changes.sources:
-            self._claim_instances(state)
-        sources = self._advance_bindings(state, now)
+        # 2. For a full pass, settle which sources are bound to the service, and in what role.
+        full = _needs_full_pass(view, changes, events, state)
+        if full or view is None:
+            self._settle_bindings(changes.sources, state, now)
+            view = self._new_view(view, changes, state, now)
+        desired, schedule, progress = view
 
-        # 3. Work out the desired instances: all of them, or those of the pods that have changed.
-        if (
-            changes.sources
-            or changes.everything
-            or not (desired and desired.is_for(sources, state))
-        ):
-            desired = DesiredService(sources, state, self._catalog, self._node_loss, now)
-            plan_all = True
-        else:
-            changed |= desired.update(changes.pods, now)
+        # 3. Work out the desired instances of the pods that have changed.
+        changed |= desired.update(changes.pods, now)
+        if full:
+            changed.update(desired.instances, state.instances)
 
         # 4. Plan, and start what is due. Calls that are no longer planned are cancelled if unsent.
-        new_plan = plan(desired, state, now, None if plan_all else previous, changed)
-        state.planned(new_plan.steps, emptying=new_plan.last_instance is not None, now=now)
-        self._executor.sync(key, new_plan.due(now))
-        self.plans[key] = desired, new_plan
-        self._inbox.set_interests(key, _interests(desired, state, new_plan))
+        slots = schedule.update(changed, desired, state, now)
+        ids = [slot for slot in slots if isinstance(slot, str)]
+        state.planned(schedule.steps, ids, emptying=bool(schedule.last_instance), now=now)
+        self._executor.sync(key, schedule.due(slots, now), only=None if full else slots)
+        self._inbox.set_waits_for_quota(key, waits=schedule.waits_for_quota)
 
         # 5. Report. Conditions, finalizers and readiness gates are written from these statuses.
-        self._publish(key, status_of(desired, state, new_plan, self._catalog, now))
+        instances = progress.update(ids, desired, state, schedule, now)
+        sources = desired.sources if full else {*instances, *changes.revised}
+        statuses = status_of(sources, desired, state, progress, self._catalog)
+        self._publish(key, Report(statuses, instances, complete=full))
+        self.views[key] = view
         if state.is_unused and not self._executor.is_busy(key):
             self._remove_service(key)
-        return new_plan.next_deadline(now) - now
+        return schedule.next_deadline(now) - now
 
     def _take_in(self, event: Event, state: ServiceState, now: float) -> None:
         known_problem = state.problem_of(event.action)
@@ -181,6 +194,26 @@ class CloudMapController:
         if (problem := state.problem_of(event.action)) and problem != known_problem:
             log.warning("%s: %s", _subject(event.action, state), problem.message)
 
+    def _settle_bindings(self, redefined: Set[SourceKey], state: ServiceState, now: float) -> None:
+        for source in sorted(redefined):
+            self._rebind(source, state, now)
+        if state.namespace and state.namespace.arn != state.key.namespace:
+            self._move_under_arn(state, now)
+        self._claim_instances(state)
+        self._advance_bindings(state, now)
+
+    def _new_view(
+        self, before: ServiceView | None, changes: Changes, state: ServiceState, now: float
+    ) -> ServiceView:
+        sources = bindings.bound_sources(state, self._catalog)
+        redefined = changes.sources or changes.everything
+        if before and not redefined and before.desired.is_for(sources, state):
+            desired = before.desired
+        else:
+            desired = DesiredService(sources, state, self._catalog, self._node_loss, now)
+        self._inbox.set_interests(state.key, _interests(desired, state))
+        return ServiceView(desired, Schedule(), Progress())
+
     def _rebind(self, key: SourceKey, state: ServiceState, now: float) -> None:
         """Take in the creation, edit or deletion of a source. Only `_advance_bindings` unbinds."""
         source = self._catalog.entries[key].source if key in self._catalog.entries else None
@@ -209,7 +242,9 @@ class CloudMapController:
         other = self.services.get(key) or self._add_service(key)
         other.take_alias(by_name, state, now)
         self._inbox.set_alias(by_name, key)
-        self._inbox.note(key, urgent=True).sources.update(other.bindings)
+        changes = self._inbox.note(key, urgent=True)
+        changes.sources.update(other.bindings)
+        changes.everything = True  # its records have changed, even if it has no source
         for source in other.bindings:
             self.statuses.expect(source, key)
 
@@ -233,26 +268,31 @@ class CloudMapController:
                 state.bind(owner, Binding(next(allowed, aliases[0])))
                 self._inbox.note(state.key).sources.add(owner)
 
-    def _advance_bindings(self, state: ServiceState, now: float) -> dict[SourceKey, BoundSource]:
+    def _advance_bindings(self, state: ServiceState, now: float) -> None:
         """Start draining the sources whose new service is ready, and unbind the drained ones."""
         for key, binding in state.bindings.items():
             if self.statuses.is_confirmed_elsewhere(key, state.key):
                 state.bind(key, binding._replace(draining=True))
-        sources = bindings.bound_sources(state, self._catalog)
-        for key in [key for key, each in sources.items() if bindings.may_unbind(each, state)]:
+        for key in bindings.finished(bindings.bound_sources(state, self._catalog).values(), state):
             state.unbind(key, now)
-            del sources[key]
-        return sources
 
-    def _publish(self, key: ServiceKey, statuses: Mapping[SourceKey, SourceStatus]) -> None:
-        for source in self.statuses.publish(key, statuses):
-            self._store.changed.emit(source)
-            status = statuses.get(source)
-            if status and status.role is Role.ACTIVE and status.unconfirmed is not None:
-                self._confirmations.check(self._catalog.entries[source], status.unconfirmed)
-                if status.confirmed:  # so the services that it is leaving can be drained
-                    for old in self.statuses.services_of(source) - {key}:
-                        self._queue.add(old)
+    def _publish(self, key: ServiceKey, report: Report) -> None:
+        """Publish statuses, and ask for a full pass wherever they let a binding advance."""
+        for source in self.statuses.publish(key, report):
+            status = report.sources[source]
+            if status.role is Role.ACTIVE and status.confirmed:
+                for old in self.statuses.services_to_drain(source):
+                    self._inbox.note_bindings(old)
+        for source, status in report.sources.items():
+            instances = report.instances.get(source, {})
+            if status.role is Role.ACTIVE and status.listed:
+                entry = self._catalog.entries[source]
+                self._confirmations.check(entry, instances, complete=report.complete)
+            elif status.role is Role.ACTIVE:  # so that its changed pods do not pile up meanwhile
+                self._confirmations.expect(source, Change())
+            emptied = instances and not (status.has_instances or report.complete)
+            if emptied and status.role is Role.DRAINING:
+                self._inbox.note_bindings(key)
 
     def _inherit(self, record: ServiceRecord) -> None:
         key = Target(record.namespace_arn, record.target.service)
@@ -266,23 +306,29 @@ class CloudMapController:
         return self.services[key]
 
     def _remove_service(self, key: ServiceKey) -> None:
-        del self.services[key], self.plans[key]
+        del self.services[key], self.views[key]
         self._inbox.forget(key)
 
     async def _work(self, key: ServiceKey) -> bool:
+        """Returns whether that was a full pass, which the queue follows with a pause."""
+        before = self.views.get(key)
         # A timer can fire a hair early, and must not then fire again without time passing.
         self._queue.add_after(key, max(self.reconcile(key), 0.001))
-        return True
+        return self.views.get(key) is not before
 
     def _pause_after(self, key: ServiceKey) -> float:
-        return len(self.plans[key][0].instances) * _PAUSE_PER_INSTANCE if key in self.plans else 0
+        view = self.views.get(key)
+        return len(view.desired.instances) * _PAUSE_PER_INSTANCE if view else 0
 
-    def _on_entry(self, key: SourceKey) -> None:
+    def _on_source(self, key: SourceKey, pod: Pod | None = None) -> None:
         entry = self._catalog.entries.get(key)
         if entry and bindings.requested_target(entry.source, self._config):
-            self._confirmations.expect(key, Change.heard_now())
+            self._confirmations.expect(key, Change.heard_now(), pod)
         else:
             self._confirmations.forget(key)
+
+    def _on_member(self, change: tuple[SourceKey, Pod]) -> None:
+        self._on_source(*change)
 
     def _on_pod(self, pod: Pod) -> None:
         if pod.uid not in self._catalog.pods:
@@ -299,10 +345,23 @@ def _subject(action: Action, state: ServiceState) -> str:
     return f"{action.instance_id} in {service}" if isinstance(action, InstanceAction) else service
 
 
-def _can_affect_any_instance(event: Event) -> bool:
-    return not isinstance(event.action, InstanceAction) or isinstance(
-        event, actions.PreconditionFailed
-    )
+def _instance_ids(event: Event) -> Set[str]:
+    """The IDs of the instances that an event is about. There are none if it can affect any."""
+    action, has_failed = event.action, isinstance(event, actions.Failed | actions.OutcomeUnknown)
+    if isinstance(action, InstanceAction) and not isinstance(event, actions.PreconditionFailed):
+        return {action.instance_id}
+    if isinstance(action, actions.ReadHealth) and not has_failed:
+        return action.only or set()
+    return set()
+
+
+def _needs_full_pass(
+    view: ServiceView | None, changes: Changes, events: list[Event], state: ServiceState
+) -> bool:
+    if view is None or changes.sources or changes.everything:
+        return True
+    touched = map(_instance_ids, events)
+    return not all(ids and view.desired.outlasts(ids, state) for ids in touched)
 
 
 def _frees_quota(event: Event) -> bool:
@@ -312,11 +371,9 @@ def _frees_quota(event: Event) -> bool:
     return ended and isinstance(event.action, actions.Deregister)
 
 
-def _interests(desired: DesiredService, state: ServiceState, new_plan: Plan) -> set[Interest]:
+def _interests(desired: DesiredService, state: ServiceState) -> set[Interest]:
     """What the service must be queued for, besides changes to its own sources and their pods."""
     interests = {Interest("pod", name) for name in desired.frozen_pods}
     if desired.specs and not (state.service or desired.family):
         interests.add(Interest("any IP"))
-    if any(retry and retry.over_quota for retry in map(state.retry_of, new_plan.instance_steps)):
-        interests.add(Interest("quota", state.key.namespace))
     return interests

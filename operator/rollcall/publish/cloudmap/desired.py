@@ -43,6 +43,14 @@ class DesiredInstance(NamedTuple):
         return self.member.registrable or service.custom_health or self.is_held(now)
 
 
+class _Follower(NamedTuple):
+    """A source whose pods the service follows."""
+
+    source: Source
+    role: Role
+    marks: Attributes
+
+
 class DesiredService:
     """What the sources of one service want. Make a new one once `is_for` no longer holds."""
 
@@ -56,25 +64,29 @@ class DesiredService:
     ) -> None:
         self.sources = sources
         self.service = service = state.service
-        self.frozen_pods = _frozen_pods(sources, state)
+        self.frozen_pods = _frozen_pods(sources, state, state.instances)
         self.instances: dict[str, list[DesiredInstance]] = {}
         """By instance ID. Pods can share an IP and sources a pod, so the strongest is first."""
         self.specs: list[CloudMapSpec] = [
             each.spec for each in sources.values() if each.role is Role.ACTIVE and each.spec
         ]
         """Those of the sources that name the service, the oldest first."""
+        self.ttl = next((spec.ttl for spec in self.specs if spec.ttl is not None), None)
+        self.is_draining = any(each.role is Role.DRAINING for each in sources.values())
+        """Some source's instances are being removed."""
+        self.inheritors = [e.source for e in sources.values() if e.source and e.inherits]
         self.nodes_lost = node_loss.widespread
         self._catalog = catalog
         self._node_loss = node_loss
         self._ids: dict[str, str] = {}  # by pod UID
-        self._following = [
-            (each.source, each.role, marks_of(each.key, state.config.installation))
-            for each in sources.values()
+        self._following = {
+            key: _Follower(each.source, each.role, marks_of(key, state.config.installation))
+            for key, each in sources.items()
             if each.source and each.role <= Role.FROZEN and service and not self.problem
-        ]
-        for source, role, marks in self._following:
-            for member in self._members(source, role):
-                self._add(source, role, marks, member, now)
+        }
+        for follower in self._following.values():
+            for member in self._members(follower):
+                self._add(follower, member, now)
         self.family = None if service else self._primary_family()
         """For a service that is still to be created. None until some pod has an IP."""
 
@@ -82,42 +94,54 @@ class DesiredService:
     def problem(self) -> Problem | None:
         return _ALIASES_ONLY if self.service and "CNAME" in self.service.record_types else None
 
-    @property
-    def ttl(self) -> int | None:
-        return next((spec.ttl for spec in self.specs if spec.ttl is not None), None)
-
     def is_for(self, sources: Mapping[SourceKey, BoundSource], state: ServiceState) -> bool:
         same = sources == self.sources and state.service == self.service
-        return same and _frozen_pods(sources, state) == self.frozen_pods
+        return same and _frozen_pods(sources, state, state.instances) == self.frozen_pods
+
+    def outlasts(self, ids: Iterable[str], state: ServiceState) -> bool:
+        """Whether this still holds after the outcomes of calls about these instances.
+
+        It does no harm to go on following a frozen source's pod whose instance has gone.
+        """
+        frozen = _frozen_pods(self.sources, state, ids)
+        known = all(owners <= self.frozen_pods.get(name, set()) for name, owners in frozen.items())
+        return known and state.service == self.service
 
     def update(self, uids: Iterable[str], now: float) -> set[str]:
         """Take in changes to these pods, and return the IDs of the instances that they affect."""
         affected = set()
         for uid in uids:
             affected.add(self._remove(uid))
-            for source, role, marks in self._following:
-                if member := self._member(source, role, uid):
-                    self._add(source, role, marks, member, now)
+            for follower in self._followers_of(uid):
+                if member := self._member(follower, uid):
+                    self._add(follower, member, now)
             affected.add(self._ids.get(uid))
         return {instance_id for instance_id in affected if instance_id}
 
-    def _members(self, source: Source, role: Role) -> Iterable[Member]:
-        if role is not Role.FROZEN:
-            return self._catalog.entries[source.key].members.values()
-        pods = self._catalog.pods_in(source.key.namespace) if self.frozen_pods else ()
-        return filter(None, (self._member(source, role, pod.uid) for pod in pods))
+    def _followers_of(self, uid: str) -> list[_Follower]:
+        if (pod := self._catalog.pods.get(uid)) is None:
+            return []
+        keys = {*self._catalog.selected_by(pod), *self.frozen_pods.get(full_name(pod), ())}
+        return [self._following[key] for key in keys if key in self._following]
 
-    def _member(self, source: Source, role: Role, uid: str) -> Member | None:
-        if role is not Role.FROZEN:
-            return self._catalog.entries[source.key].members.get(uid)
-        pod = self._catalog.pods.get(uid)
-        if pod and pod.namespace == source.key.namespace and full_name(pod) in self.frozen_pods:
-            return kind_of(source.key).member(self._catalog.resolve(pod))
+    def _members(self, follower: _Follower) -> Iterable[Member]:
+        key = follower.source.key
+        if follower.role is not Role.FROZEN:
+            return self._catalog.entries[key].members.values()
+        pods = self._catalog.pods_in(key.namespace) if self.frozen_pods else ()
+        return filter(None, (self._member(follower, pod.uid) for pod in pods))
+
+    def _member(self, follower: _Follower, uid: str) -> Member | None:
+        key = follower.source.key
+        if follower.role is not Role.FROZEN:
+            return self._catalog.entries[key].members.get(uid)
+        pod = self._catalog.pods[uid]
+        if pod.namespace == key.namespace and key in self.frozen_pods.get(full_name(pod), ()):
+            return kind_of(key).member(self._catalog.resolve(pod))
         return None
 
-    def _add(
-        self, source: Source, role: Role, marks: Attributes, member: Member, now: float
-    ) -> None:
+    def _add(self, follower: _Follower, member: Member, now: float) -> None:
+        source, role, marks = follower
         assert self.service
         held_until = self._node_loss.hold(member, now)
         if member.state in (PodState.IGNORED, PodState.TERMINATING):
@@ -161,14 +185,20 @@ def instance_id(pod: Pod) -> str:
     return pod.ips[0]
 
 
-def _frozen_pods(sources: Mapping[SourceKey, BoundSource], state: ServiceState) -> set[str]:
-    """The full names of the pods that frozen sources have instances for.
+def _frozen_pods(
+    sources: Mapping[SourceKey, BoundSource], state: ServiceState, ids: Iterable[str]
+) -> dict[str, set[SourceKey]]:
+    """By a pod's full name, the frozen sources that have one of these instances for it.
 
-    A frozen source's selector cannot be trusted, so these stand in for its members.
+    A frozen source's selector cannot be trusted, so these pods stand in for its members.
     """
-    frozen = {key for key, each in sources.items() if each.role is Role.FROZEN}
-    found = (each.uncertain or each.observed for each in state.instances.values()) if frozen else ()
-    return {pod_of(each.attributes) for each in found if each and each.owner in frozen}
+    pods: dict[str, set[SourceKey]] = {}
+    for instance in map(state.instance, ids):
+        found = instance.uncertain or instance.observed
+        owner = sources.get(found.owner) if found and found.owner else None
+        if found and owner and owner.role is Role.FROZEN:
+            pods.setdefault(pod_of(found.attributes), set()).add(owner.key)
+    return pods
 
 
 def _precedence(desired: DesiredInstance) -> tuple[object, ...]:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -76,14 +76,17 @@ class Executor:
         self._events: dict[Target, list[Event]] = {}
         self._lines: dict[_Line, AdmissionQueue[_Call]] = {}
 
-    def sync(self, key: Target, due: Mapping[Slot, Step]) -> None:
+    def sync(
+        self, key: Target, due: Mapping[Slot, Step], only: Iterable[Slot] | None = None
+    ) -> None:
         """Start the steps that are not under way, and cancel unsent calls that are not among them.
 
-        A call that has been sent keeps its slot until it ends.
+        A call that has been sent keeps its slot until it ends. With `only`, the calls in other
+        slots are left as they are.
         """
         calls = self._calls.setdefault(key, {})
-        for slot, call in list(calls.items()):
-            step = due.get(slot)
+        for slot in list(calls) if only is None else [slot for slot in only if slot in calls]:
+            call, step = calls[slot], due.get(slot)
             call.planned = step is not None and step.action == call.action
             if not call.sent and not (step and call.planned and step.routine == call.routine):
                 self._cancel(calls.pop(slot))
@@ -221,8 +224,8 @@ class Executor:
                 return instances
             case actions.ListOperations(service):
                 return await self._cloud_map.unfinished_operations(service)
-            case actions.ReadHealth(service):
-                return await self._cloud_map.health(service)
+            case actions.ReadHealth(service, only):
+                return await self._cloud_map.health(service, only)
         raise AssertionError(action)
 
     async def _write(self, action: Action, proceed: Proceed) -> object:

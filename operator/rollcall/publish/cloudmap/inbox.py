@@ -25,6 +25,8 @@ class Changes:
     """Those that have been created, edited or deleted."""
     pods: set[str] = field(default_factory=set)
     """By UID."""
+    revised: set[SourceKey] = field(default_factory=set)
+    """The sources whose statuses are of an old revision."""
     everything: bool = False
     freed: int = 0
     """How many places our deregistrations have made in the namespace's quota."""
@@ -74,8 +76,15 @@ class Inbox:
         if interests:
             self._interests[key] = interests
 
+    def set_waits_for_quota(self, key: ServiceKey, *, waits: bool) -> None:
+        interest = Interest("quota", key.namespace)
+        self._interested.discard(interest, key)
+        if waits:
+            self._interested.add(interest, key)
+
     def forget(self, key: ServiceKey) -> None:
         self.set_interests(key, set())
+        self.set_waits_for_quota(key, waits=False)
         for target in list(self._aliases[key]):
             self._aliases.discard(key, target)
             del self._keys[target]
@@ -100,6 +109,11 @@ class Inbox:
         for key in self._statuses.services_of(source):
             self.note(key, urgent=urgent).sources.add(source)
 
+    def note_bindings(self, key: ServiceKey) -> None:
+        """Have a service see whether it can drain or unbind a source."""
+        self.note(key).everything = True
+        self._queue.add(key)
+
     def note_existing_sources(self) -> None:
         """Note every source at the start of a term, first those that are likely to have changed.
 
@@ -120,7 +134,7 @@ class Inbox:
     def note_freed(self, key: ServiceKey) -> None:
         """Give a place that a service has freed to one that waits for quota: itself, if it does.
 
-        Otherwise they take turns, since each reconcile renews a service's interests.
+        Otherwise they take turns, since each reconcile puts a service at the back.
         """
         waiting = self._interested[Interest("quota", key.namespace)]
         if chosen := key if key in waiting else next(iter(waiting), None):
@@ -145,6 +159,7 @@ class Inbox:
     def _on_entry(self, source: SourceKey) -> None:
         """Whatever has changed, the source's statuses are now of an old revision."""
         for key in self._statuses.services_of(source):
+            self.note(key).revised.add(source)
             self._queue.add(key)
 
     def _on_pod(self, pod: Pod) -> None:

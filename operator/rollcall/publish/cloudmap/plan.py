@@ -1,11 +1,11 @@
 """Which calls take one service from what is known of it to what is desired, and when.
 
-`plan` is a pure function. The operator, dry runs, `diff`, `explain` and `cleanup` all use it.
+These are pure functions, whose results a `Schedule` keeps. The operator, dry runs, `diff`,
+`explain` and `cleanup` all use them.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence, Set
 
 from rollcall.model.aws import Attributes, Namespace, NewService, Service
 from rollcall.model.cloudmap import Target
@@ -20,64 +20,38 @@ from rollcall.publish.cloudmap.ownership import (
     creator_prefix,
     is_out_of_scope,
 )
-from rollcall.publish.cloudmap.state import HEALTH_DELAY, NEVER, InstanceState, ServiceState
-
-SUCCESSOR_WAIT = 5.0
-"""How long a service's last instance may outlive its pod, while its successor is registered."""
+from rollcall.publish.cloudmap.state import HEALTH_DELAY, NEVER, ServiceState
 
 _LOOKUP_WAIT = 2.0
 _RESOLVE_AGAIN = 60.0
+_HEALTH_PAGE = 100  # the most instances whose health one request returns
 _NOW = -math.inf
 _LATER = math.inf
 _WAIT = Step(None)
-_ABSENT = InstanceState()
 
 
-class Plan(NamedTuple):
-    steps: Mapping[Slot, Step]
-    """Everything that is left to do or to wait for. An instance that is in order has no step."""
-    instance_steps: Mapping[str, Step]
-    """Each instance's step when it is taken alone, which is what the next plan can reuse."""
-    last_instance: str | None
-    """The instance whose deregistration waits for its successor's registration."""
-
-    def due(self, now: float) -> dict[Slot, Step]:
-        return {slot: step for slot, step in self.steps.items() if step.action and step.due <= now}
-
-    def next_deadline(self, now: float) -> float:
-        moments = (moment for step in self.steps.values() for moment in (step.due, step.expires))
-        return min((moment for moment in moments if moment > now), default=math.inf)
+def instance_step(
+    instance_id: str, desired: DesiredService, state: ServiceState, now: float
+) -> Step | None:
+    """What one instance needs when it is taken alone, if anything."""
+    step = _instance_step(instance_id, desired, state, now) if state.is_listed else None
+    return step and _after_backoff(step, state)
 
 
-def plan(
-    desired: DesiredService,
-    state: ServiceState,
-    now: float,
-    previous: Plan | None = None,
-    changed: Set[str] = frozenset(),
-) -> Plan:
-    """Plan every instance, or given the previous plan, only those with the `changed` IDs."""
-    instance_steps: dict[str, Step] = {}
-    ids: Iterable[str]
-    if previous:
-        instance_steps.update(previous.instance_steps)
-        ids = changed | {i for i, step in instance_steps.items() if step.expires <= now}
-    else:
-        ids = desired.instances.keys() | state.instances.keys()
-    for instance_id in sorted(ids) if state.is_listed else ():
-        if step := _instance_step(instance_id, desired, state, now):
-            instance_steps[instance_id] = _after_backoff(step, state)
-        else:
-            instance_steps.pop(instance_id, None)
+def read_steps(
+    desired: DesiredService, state: ServiceState, reported: Set[str], *, has_clash: bool
+) -> dict[Slot, Step]:
+    """The reads that show how the instances stand. Those `reported` await a change of health."""
+    return _by_slot(_steps_to_observe(desired, state, reported, has_clash=has_clash), state)
 
-    steps: dict[Slot, Step] = {**instance_steps}  # type: ignore[dict-item]
-    if last := _last_instance(instance_steps, state):
-        since = now if state.emptying_since is None else state.emptying_since
-        steps[last] = steps[last]._replace(due=max(steps[last].due, since + SUCCESSOR_WAIT))
-    for step in _service_steps(desired, state, instance_steps):
-        assert step.action
-        steps[slot_of(step.action)] = _after_backoff(step, state)
-    return Plan(steps, instance_steps, last)
+
+def upkeep_steps(desired: DesiredService, state: ServiceState) -> dict[Slot, Step]:
+    """The calls that find, create, record, adjust and delete the service itself."""
+    return _by_slot(_service_steps(desired, state), state)
+
+
+def _by_slot(steps: Iterable[Step], state: ServiceState) -> dict[Slot, Step]:
+    return {slot_of(step.action): _after_backoff(step, state) for step in steps if step.action}
 
 
 def _after_backoff(step: Step, state: ServiceState) -> Step:
@@ -93,7 +67,7 @@ def _after_backoff(step: Step, state: ServiceState) -> Step:
 def _instance_step(
     instance_id: str, desired: DesiredService, state: ServiceState, now: float
 ) -> Step | None:
-    service, instance = state.service, state.instances.get(instance_id, _ABSENT)
+    service, instance = state.service, state.instance(instance_id)
     assert service
     wanted = [each for each in desired.instances.get(instance_id, ()) if each.applies(service, now)]
     if instance.is_foreign:
@@ -136,7 +110,7 @@ def _keep(
     instance_id: str, chosen: DesiredInstance, wanted: Attributes, state: ServiceState, now: float
 ) -> Step | None:
     """The step for an instance that should be there."""
-    service, instance = state.service, state.instances.get(instance_id, _ABSENT)
+    service, instance = state.service, state.instance(instance_id)
     assert service
     precondition = Precondition(state.config.installation, instance.adoption)
     healthy: bool | None = chosen.member.registrable
@@ -162,7 +136,7 @@ def _keep(
 
 def _remove(instance_id: str, desired: DesiredService, state: ServiceState) -> Step | None:
     """The step for an instance that nothing wants. It stays if its owner's wish is unknown."""
-    instance, config = state.instances.get(instance_id, _ABSENT), state.config
+    instance, config = state.instance(instance_id), state.config
     found = instance.uncertain or instance.observed
     if found is None or is_out_of_scope(found, config.scope):
         return None
@@ -172,25 +146,6 @@ def _remove(instance_id: str, desired: DesiredService, state: ServiceState) -> S
     assert state.service
     precondition = Precondition(config.installation, instance.adoption, config.scope)
     return Step(actions.Deregister(state.service, instance_id, precondition))
-
-
-def _last_instance(steps: Mapping[str, Step], state: ServiceState) -> str | None:
-    """The instance whose removal would empty the service while a registration is on its way.
-
-    Resolvers cache an empty name for minutes, which is worse than a dead address for seconds.
-    """
-    leaving = {i for i, step in steps.items() if isinstance(step.action, actions.Deregister)}
-    arriving = (
-        state.retry_of(i) for i, s in steps.items() if isinstance(s.action, actions.Register)
-    )
-    if not leaving or all(retry and retry.over_quota for retry in arriving):
-        return None
-    present = [
-        instance_id
-        for instance_id, instance in state.instances.items()
-        if instance.observed and not isinstance(instance.operation, actions.Deregister)
-    ]
-    return max(present, default=None) if leaving.issuperset(present) else None
 
 
 # The service.
@@ -238,14 +193,11 @@ def _creation_error(desired: DesiredService, namespace: Namespace) -> Problem | 
     return None
 
 
-def _service_steps(
-    desired: DesiredService, state: ServiceState, instance_steps: Mapping[str, Step]
-) -> Iterator[Step]:
+def _service_steps(desired: DesiredService, state: ServiceState) -> Iterator[Step]:
     if state.service is None:
         yield from _steps_to_find(desired, state)
         return
     retire_at = _retirement_time(state)
-    yield from _steps_to_observe(state.service, desired, state, instance_steps, retire_at)
     yield from _steps_for_settings(state.service, desired, state, retire_at)
     checked = state.listed_at >= retire_at and state.described_at >= state.idle_since
     if not checked:
@@ -359,22 +311,19 @@ def _has_instances_of_ours(state: ServiceState) -> bool:
 
 
 def _steps_to_observe(
-    service: Service,
-    desired: DesiredService,
-    state: ServiceState,
-    instance_steps: Mapping[str, Step],
-    retire_at: float,
+    desired: DesiredService, state: ServiceState, reported: Set[str], *, has_clash: bool
 ) -> Iterator[Step]:
     """List the instances, ask after operations that we cannot follow, and read custom health."""
+    if (service := state.service) is None:
+        return
     settle_time, check = state.config.settle_time, state.operation_check
-    draining = any(each.role is Role.DRAINING for each in desired.sources.values())
     retiring = not state.bindings and not state.is_retained
-    routine = not (state.urgent or draining or retiring)
+    routine = not (state.urgent or desired.is_draining or retiring)
 
-    wanted_at = [retire_at]
+    wanted_at = [_retirement_time(state)]
     if check:
         wanted_at.append(check.asked_at + settle_time)
-    if any(state.instances.get(i, _ABSENT).is_foreign for i in instance_steps):
+    if has_clash:
         wanted_at.append(state.listed_at + settle_time)  # nothing else would show a clash's end
     if not state.bindings and _has_instances_of_ours(state):
         # They are another installation's. Look for their removal, less and less often.
@@ -395,20 +344,27 @@ def _steps_to_observe(
     ):
         yield Step(actions.ListOperations(service), _NOW, routine)
     if service.custom_health:
-        yield _health_step(service, state, routine)
+        yield _health_step(service, state, reported, routine)
 
 
-def _health_step(service: Service, state: ServiceState, routine: bool) -> Step:
-    read, read_at = actions.ReadHealth(service), state.health_read_at
-    reports = [each.report.at for each in state.instances.values() if each.report]
-    if read_at < state.listed_at:
-        return Step(read, _NOW, routine and not reports)
-    if reports:  # their effect is looked for often at first, and then every 3 s
-        pause = 3.0 if state.health_problem else min(max((read_at - max(reports)) / 4, 0.25), 3.0)
-        return Step(read, read_at + pause)
+def _health_step(service: Service, state: ServiceState, reported: Set[str], routine: bool) -> Step:
+    read_all = actions.ReadHealth(service)
+    if state.health_read_at < state.listed_at:
+        return Step(read_all, _NOW, routine and not reported)
     # An earlier leader's last reports may not have taken effect when we first looked.
     recheck_at = state.health_first_read_at + HEALTH_DELAY
-    return Step(read, recheck_at if recheck_at > read_at else _LATER, routine=True)
+    if recheck_at <= state.health_read_at:
+        recheck_at = _LATER
+    if not reported:
+        return Step(read_all, recheck_at, routine=True)
+    if state.health_problem:
+        return Step(read_all, state.reports_read_at + 3.0)
+    # A report's effect is looked for often at first, and then every 3 s.
+    read_at = state.reports_read_at
+    due = read_at + min(max((read_at - state.reported_at) / 4, 0.25), 3.0)
+    if due >= recheck_at or len(reported) > _HEALTH_PAGE:
+        return Step(read_all, due)
+    return Step(actions.ReadHealth(service, frozenset(reported)), due)
 
 
 def _steps_for_settings(

@@ -5,7 +5,7 @@ methods that change anything.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
@@ -125,6 +125,9 @@ class InstanceState:
         self.uncertain, self.maybe_registered = None, False
 
 
+_ABSENT = InstanceState()
+
+
 @dataclass(slots=True)
 class ServiceState:
     key: ServiceKey
@@ -177,6 +180,10 @@ class ServiceState:
     unsettled: dict[SourceKey | None, float] = field(default_factory=dict)
     """Since when an operation that we cannot follow may be running: for a source, or for any."""
     operation_check: OperationCheck | None = None
+    reported_at: float = NEVER
+    """When Cloud Map was last told of an instance's health."""
+    reports_read_at: float = NEVER
+    """When any health was last read. `health_read_at` counts only reads of every instance's."""
     health_read_at: float = NEVER
     health_first_read_at: float = math.inf
     health_problem: Problem | None = None
@@ -249,6 +256,10 @@ class ServiceState:
             for record in (stored, self.unconfirmed_records.get(binding.target, stored))
         )
 
+    def instance(self, instance_id: str) -> InstanceState:
+        """What is known of an instance, which may be nothing. It is only for reading."""
+        return self.instances.get(instance_id, _ABSENT)
+
     def owners(self) -> set[SourceKey]:
         return {owner for instance in self.instances.values() for owner in instance.owners()}
 
@@ -258,7 +269,7 @@ class ServiceState:
 
     def retry_of(self, slot: Slot) -> Retry | None:
         if isinstance(slot, str):
-            return self.instances[slot].retry if slot in self.instances else None
+            return self.instance(slot).retry
         return self.retries.get(slot)
 
     def problem_of(self, action: Action) -> Problem | None:
@@ -387,10 +398,10 @@ class ServiceState:
             return
         code, problem = actions.code_of(error), error.problem
         match action, code:
-            case actions.ReadHealth(), _:
+            case actions.ReadHealth(_, only), _:
                 # A new service or instance has no status for a while.
                 not_yet = code in ("InstanceNotFound", "ServiceNotFound")
-                self._health_read(None, began, None if not_yet else problem)
+                self._health_read(only, None, began, None if not_yet else problem)
             case actions.SetHealth(), "InstanceNotFound" | "ServiceNotFound":
                 # Most likely "not yet". If it is "gone", a listing will show that.
                 self.list_due = min(self.list_due, now + self.config.settle_time)
@@ -414,7 +425,7 @@ class ServiceState:
             return
         match action:
             case actions.SetHealth(_, instance_id, _, healthy):
-                self._instance(instance_id).report = HealthReport(healthy, now, certain=False)
+                self._report(instance_id, HealthReport(healthy, now, certain=False))
             case InstanceAction():
                 self._mark_uncertain(action, now)
             case actions.CreateService():
@@ -437,19 +448,16 @@ class ServiceState:
 
     # After and between plans.
 
-    def wake_for_quota(self, count: int, now: float) -> list[str]:
-        """Retry as many registrations as there are new places. Returns their instances' IDs."""
-        waiting = sorted(
-            (instance.retry.due, instance_id, instance.retry)
-            for instance_id, instance in self.instances.items()
-            if instance.retry and instance.retry.over_quota and instance.retry.due > now
-        )[:count]
-        for _, instance_id, retry in waiting:
-            self.instances[instance_id].retry = retry._replace(due=NEVER)
-        return [instance_id for _, instance_id, _ in waiting]
+    def wake_for_quota(self, ids: Iterable[str]) -> None:
+        """Have these refused registrations tried again at once."""
+        for instance in map(self.instance, ids):
+            if instance.retry and instance.retry.over_quota:
+                instance.retry = instance.retry._replace(due=NEVER)
 
-    def planned(self, steps: Mapping[Slot, Step], *, emptying: bool, now: float) -> None:
-        """Forget what the latest plan has no use for."""
+    def planned(
+        self, steps: Mapping[Slot, Step], ids: Iterable[str], *, emptying: bool, now: float
+    ) -> None:
+        """Forget what the latest plan has no use for, of the service and of these instances."""
 
         def is_planned(retry: Retry) -> bool:
             step = steps.get(slot_of(retry.action))
@@ -457,7 +465,8 @@ class ServiceState:
 
         self.retries = {slot: retry for slot, retry in self.retries.items() if is_planned(retry)}
         oldest_read = self.sent_at.get(actions.ListInstances, now)
-        for instance_id, instance in list(self.instances.items()):
+        for instance_id in (each for each in ids if each in self.instances):
+            instance = self.instances[instance_id]
             if instance.retry and not is_planned(instance.retry):
                 instance.retry = None
             if instance.observed or instance.uncertain or instance.adoption:
@@ -561,8 +570,8 @@ class ServiceState:
                 self._listed(result, began, now)
             case actions.ListOperations():
                 self._operations_listed(result, began, now)
-            case actions.ReadHealth():
-                self._health_read(result, began, None)
+            case actions.ReadHealth(_, only):
+                self._health_read(only, result, began, None)
 
     def _looked_up(self, action: actions.Lookup, result: Any, now: float) -> None:
         match action, result:
@@ -676,14 +685,24 @@ class ServiceState:
             asked_at=now, finished_at=now if finished else math.inf
         )
 
+    def _report(self, instance_id: str, report: HealthReport) -> None:
+        self._instance(instance_id).report, self.reported_at = report, report.at
+
     def _health_read(
-        self, shown: Mapping[str, bool] | None, began: float, problem: Problem | None
+        self,
+        only: Set[str] | None,
+        shown: Mapping[str, bool] | None,
+        began: float,
+        problem: Problem | None,
     ) -> None:
-        self.health_read_at, self.health_problem = began, problem
-        self.health_first_read_at = min(self.health_first_read_at, began)
+        self.reports_read_at, self.health_problem = began, problem
+        if only is None:
+            self.health_read_at = began
+            self.health_first_read_at = min(self.health_first_read_at, began)
         if shown is None:
             return
-        for instance_id, instance in self.instances.items():
+        for instance_id in self.instances if only is None else self.instances.keys() & only:
+            instance = self.instances[instance_id]
             instance.health = shown.get(instance_id)
             lagging = began < instance.replaced_at + self.config.settle_time
             if (report := instance.report) and report.at <= began and not lagging:
@@ -696,7 +715,8 @@ class ServiceState:
         instance = self._instance(action.instance_id)
         match action:
             case actions.SetHealth(healthy=healthy):
-                instance.report, instance.retry = HealthReport(healthy, now), None
+                self._report(action.instance_id, HealthReport(healthy, now))
+                instance.retry = None
             case actions.Register(attributes=attributes):
                 is_new = not (instance.observed or instance.uncertain)
                 if not is_new or self._is_fresh(instance, now):
@@ -704,7 +724,7 @@ class ServiceState:
                 instance.land(self._identify(instance, attributes), now)
                 if action.service.custom_health:
                     healthy = attributes[INITIAL_HEALTH] == "HEALTHY"
-                    instance.report = HealthReport(healthy, now, certain=is_new)
+                    self._report(action.instance_id, HealthReport(healthy, now, certain=is_new))
                 self.written_at = now
             case actions.Deregister():
                 instance.land(None, now)

@@ -1,6 +1,6 @@
 """Each source's latest status in each of its services, and what they add up to. No I/O."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Set
 
 from rollcall.catalog.status import Condition
 from rollcall.catalog.store import Catalog
@@ -9,19 +9,27 @@ from rollcall.model.problems import Problem
 from rollcall.model.sources import SourceKey
 from rollcall.publish.cloudmap.bindings import Role
 from rollcall.publish.cloudmap.config import ControllerConfig
+from rollcall.publish.cloudmap.desired import instance_id
+from rollcall.publish.cloudmap.progress import InstanceStatus
 from rollcall.publish.cloudmap.state import ServiceKey
-from rollcall.publish.cloudmap.status import SourceStatus, not_synced
+from rollcall.publish.cloudmap.status import Report, SourceStatus, not_synced
 from rollcall.runtime.multimap import MultiMap
+from rollcall.runtime.signals import Signal
 
 
 class SourceStatuses:
     """Reading from this changes nothing. Ask `is_current` before `condition` or `gate_status`."""
 
     def __init__(self, catalog: Catalog, config: ControllerConfig) -> None:
+        self.changed: Signal[SourceKey] = Signal()
+        self.gate_changed: Signal[str] = Signal()
+        """With the UID of a pod for which Cloud Map may have a new `gate_status`."""
         self._catalog = catalog
         self._config = config
         self._services: MultiMap[SourceKey, ServiceKey] = MultiMap()
         self._statuses: dict[ServiceKey, dict[SourceKey, SourceStatus | None]] = {}
+        self._gated: dict[ServiceKey, dict[tuple[SourceKey, str], InstanceStatus]] = {}
+        """By source and ID, the statuses of the instances that some readiness gate waits for."""
 
     def services_of(self, source: SourceKey) -> Set[ServiceKey]:
         """Those that the source is bound to, or is about to be."""
@@ -32,19 +40,48 @@ class SourceStatuses:
         self._services.add(source, service)
         self._statuses.setdefault(service, {}).setdefault(source, None)
 
-    def publish(
-        self, service: ServiceKey, statuses: Mapping[SourceKey, SourceStatus]
-    ) -> list[SourceKey]:
-        """Replace all the statuses of one service, and return the sources whose status changed."""
-        before = self._statuses.pop(service, {})
-        left = [source for source in before if source not in statuses]
+    def publish(self, service: ServiceKey, report: Report) -> list[SourceKey]:
+        """Take in a report, announce what it changes, and return the sources that it changes."""
+        statuses = self._statuses.setdefault(service, {})
+        left = [key for key in statuses if key not in report.sources] if report.complete else []
+        changed = [key for key, status in report.sources.items() if status != statuses.get(key)]
         for source in left:
+            del statuses[source]
             self._services.discard(source, service)
-        for source in statuses:
+        for source in changed:
+            statuses[source] = report.sources[source]
             self._services.add(source, service)
-        if statuses:
-            self._statuses[service] = dict(statuses)
-        return [*left, *(key for key, status in statuses.items() if status != before.get(key))]
+        if not statuses:
+            del self._statuses[service]
+
+        uids = self._store_gates(service, report)
+        for source in (*left, *changed):
+            self.changed.emit(source)
+            # A pod whose instance has no status goes by its source's.
+            if report.complete and source in self._catalog.entries:
+                uids.extend(self._catalog.entries[source].members)
+        for uid in uids:
+            self.gate_changed.emit(uid)
+        return changed
+
+    def _store_gates(self, service: ServiceKey, report: Report) -> list[str]:
+        """Returns the UIDs of the pods whose gates the report speaks of."""
+        before = self._gated.pop(service, {})
+        gated, uids = {} if report.complete else before, list[str]()
+        for source, instances in report.instances.items():
+            for each, status in instances.items():
+                gated.pop((source, each), None)
+                if status.gates:
+                    gated[source, each] = status
+                    uids.extend(status.gates)
+        if gated:
+            self._gated[service] = gated
+        return uids
+
+    def services_to_drain(self, source: SourceKey) -> list[ServiceKey]:
+        """Those that the source no longer names, and that have not begun to remove it."""
+        statuses = self._of(source).items()
+        return [key for key, each in statuses if each.role in (Role.LEAVING, Role.FROZEN)]
 
     def is_current(self, source: SourceKey) -> bool:
         """Whether every service has taken in the latest change to the source and to its pods."""
@@ -62,7 +99,7 @@ class SourceStatuses:
         )
 
     def condition(self, source: SourceKey) -> Condition | None:
-        statuses = self._of(source)
+        statuses = self._of(source).values()
         if error := self._spec_error(source):
             return not_synced(error)._replace(needs_finalizer=bool(statuses))
         active = next((each.condition for each in statuses if each.role is Role.ACTIVE), None)
@@ -76,15 +113,27 @@ class SourceStatuses:
         """How the pod stands in each service that the source would have it in."""
         if error := self._spec_error(source):
             return [error]
-        statuses = [each for each in self._of(source) if each.role <= Role.LEAVING]
+        statuses = {
+            key: each for key, each in self._of(source).items() if each.role <= Role.LEAVING
+        }
         member = self._catalog.entries[source].members[pod.uid]
         if statuses and not member.registrable:
             return [Problem("PodNotReady", f"Not registered, since the pod {member.state.value}.")]
-        return [each.gate(pod.uid) for each in statuses]
+        return [
+            self._gate(service, source, pod)
+            or each.error
+            or Problem("Pending", f"Looking at {each.target}.")
+            for service, each in statuses.items()
+        ]
 
-    def _of(self, source: SourceKey) -> list[SourceStatus]:
-        statuses = (self._statuses[service][source] for service in self._services[source])
-        return sorted(filter(None, statuses), key=lambda each: each.target)
+    def _gate(self, service: ServiceKey, source: SourceKey, pod: Pod) -> Problem | None:
+        status = self._gated.get(service, {}).get((source, instance_id(pod)))
+        return status.gates.get(pod.uid) if status else None
+
+    def _of(self, source: SourceKey) -> dict[ServiceKey, SourceStatus]:
+        statuses = ((key, self._statuses[key][source]) for key in self._services[source])
+        known = [(key, status) for key, status in statuses if status]
+        return dict(sorted(known, key=lambda each: each[1].target))
 
     def _spec_error(self, key: SourceKey) -> Problem | None:
         source = self._catalog.entries[key].source
