@@ -69,6 +69,7 @@ async def run(settings: Settings) -> None:
         parts += [partial(reader.run, partial(watcher.wait_for_sync, 0)), keep_trimming]
         elector = None if settings.dry_run else await _elector(kube, leader)
         if elector:
+            elector.restored.subscribe(lambda _: watcher.distrust())
             parts.append(partial(elector.run, partial(_lead, watcher, leader, kube)))
         else:
             parts.append(partial(_run_dry, watcher, leader, kube))

@@ -17,7 +17,7 @@ import time
 from dataclasses import dataclass
 from typing import Self
 
-from rollcall.clients.kube import SHORT_WATCH, Kube
+from rollcall.clients.kube import CACHE_AHEAD_MESSAGE, SHORT_WATCH, Kube, KubeError
 from rollcall.clients.leadership import Leadership
 from rollcall.model.bodies import LOCAL_INSTANCES, Body
 from rollcall.model.leases import published_flags
@@ -96,17 +96,16 @@ class Identities:
                 await self._poll()
             except RollcallError as error:
                 raise IdentityError(str(error)) from error
-            self._tasks = [
-                asyncio.create_task(each)
-                for each in (self._follow(kube, version), self._keep_polling())
-            ]
+            self._following = asyncio.create_task(self._follow(kube, version))
+            self._polling = asyncio.create_task(self._keep_polling())
+            self._leadership.restored.subscribe(lambda _: self._follow_afresh(kube))
             self._resources = stack.pop_all()
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.wait(self._tasks)
+        self._following.cancel()
+        self._polling.cancel()
+        await asyncio.wait([self._following, self._polling])
         self._watched_until = -math.inf
         await self._resources.aclose()
 
@@ -144,13 +143,21 @@ class Identities:
                     await self._changed.wait()
         return self.lookup(ip)
 
-    async def _follow(self, kube: Kube, version: str | None) -> None:
-        failures = 0
+    def _follow_afresh(self, kube: Kube) -> None:
+        self._following.cancel()
+        self._following = asyncio.create_task(self._follow(kube, None, distrusted=True))
+
+    async def _follow(self, kube: Kube, version: str | None, *, distrusted: bool = False) -> None:
+        """With `distrusted`, only list until the API server's cache is found in step with etcd."""
+        path, failures = LOCAL_INSTANCES.path(), 0
         while True:
             opened = math.inf
             try:
+                distrusted = distrusted and await kube.cache_is_ahead(path)
                 version = version or await self._list(kube)
-                async for event in kube.watch(LOCAL_INSTANCES.path(), version, **self._selector):
+                if distrusted:
+                    raise KubeError(0, CACHE_AHEAD_MESSAGE)
+                async for event in kube.watch(path, version, **self._selector):
                     self._watched_until, opened = math.inf, min(opened, time.monotonic())
                     if event["type"] != "BOOKMARK":
                         body = event["object"]

@@ -18,7 +18,8 @@ pytestmark = pytest.mark.looptime
 class Replica:
     def __init__(self, server):
         self.server, self.cut_off, self.terms = server, False, []
-        self.task = asyncio.create_task(elector.Elector(self, "default", 15, {}).run(self.lead))
+        self.elector = elector.Elector(self, "default", 15, {})
+        self.task = asyncio.create_task(self.elector.run(self.lead))
 
     async def lead(self, term):
         self.terms.append(term)
@@ -85,3 +86,31 @@ async def test_after_sigkill_it_leads_within_the_lease_and_one_period_and_never_
 
     standby.terms[0].check()
     await stop(leader, standby)
+
+
+def restore(server, holder):
+    """Go back to a snapshot whose Lease names this replica, or with None has no Lease."""
+    server.version, server.lease = 0, holder and copy.deepcopy(server.lease)
+    if holder:
+        server.lease["metadata"]["resourceVersion"] = 0
+        server.lease["spec"]["holderIdentity"] = holder.elector.identity
+
+
+@pytest.mark.parametrize("holder", [0, 1, None])
+async def test_a_restore_is_noticed_by_both_and_starts_a_new_term_with_no_overlap(replicas, holder):
+    both, noticed = await replicas(), []
+    for each in both:
+        each.elector.restored.subscribe(lambda _, each=each: noticed.append(each))
+    [first] = both[0].terms
+    restore(both[0].server, None if holder is None else both[holder])
+
+    def live():
+        return [term for each in both for term in each.terms if term.deadline > now()]
+
+    for _ in range(200):
+        await asyncio.sleep(0.1)
+        assert len(live()) <= 1 or holder is None  # as when someone deletes the Lease
+    [second] = live()
+    assert second is not first
+    assert sorted(map(both.index, noticed)) == [0, 1]
+    await stop(*both)

@@ -11,11 +11,12 @@ from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from typing import NoReturn
 
-from rollcall.clients.kube import Kube, KubeError
+from rollcall.clients.kube import Kube, KubeError, went_backward
 from rollcall.model.bodies import LEASE, Body, format_time
 from rollcall.model.leases import LEASE_NAME
 from rollcall.model.problems import RollcallError
 from rollcall.runtime import metrics
+from rollcall.runtime.signals import Signal
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +41,8 @@ class Elector:
         self.identity = f"{socket.gethostname()}_{uuid.uuid4().hex[:8]}"
         self.tried = asyncio.Event()
         """Set once the first attempt is over, won or lost."""
+        self.restored: Signal[None] = Signal()
+        """The Lease's version has gone backward, so etcd has been restored from a snapshot."""
         self._kube = kube
         self._namespace = namespace
         self._duration = duration
@@ -49,6 +52,9 @@ class Elector:
         self._retry_period = duration * 2 / 15
         self._lease: Body | None = None
         self._lease_changed = 0.0
+        self._last_seen: Body | None = None  # kept while there is no Lease
+        self._restores = 0
+        self._barred_until = -math.inf
 
     async def run(self, lead: Callable[[Term], Coroutine[None, None, object]]) -> NoReturn:
         """Run `lead` during each term. On cancellation, hand the Lease back."""
@@ -75,9 +81,11 @@ class Elector:
             await asyncio.sleep(min(self._retry_period, expires_in if expires_in > 0 else math.inf))
 
     async def _keep(self, term: Term) -> None:
+        """Renew until the term is over. A restore ends it, and with it all that it remembers."""
         metrics.LEADER.set(1)
+        restores = self._restores
         try:
-            while self._holder() == self.identity:
+            while self._holder() == self.identity and self._restores == restores:
                 await asyncio.sleep(min(self._retry_period, term.deadline - time.monotonic()))
                 sent = time.monotonic()
                 if sent >= term.deadline:
@@ -93,6 +101,8 @@ class Elector:
             async with asyncio.timeout(deadline - time.monotonic()):
                 self._observe(await self._kube.get(LEASE.path(self._namespace, LEASE_NAME)))
                 if self._holder() not in ("", self.identity) and time.monotonic() < self._expiry():
+                    return False
+                if time.monotonic() < self._barred_until:
                     return False
                 await self._write(self.identity)
                 return True
@@ -132,11 +142,21 @@ class Elector:
 
     def _observe(self, lease: Body | None) -> None:
         before, previous = self._holder(), self._lease
-        self._lease = lease
+        if went_backward(self._last_seen, lease):
+            self._on_restore()
+        self._lease, self._last_seen = lease, lease or self._last_seen
         if (lease and lease["spec"]) != (previous and previous["spec"]):
             self._lease_changed = time.monotonic()
         if self._holder() not in (before, self.identity, ""):
             log.info("Standing by: %s holds the Lease.", self._holder())
+
+    def _on_restore(self) -> None:
+        log.warning("Resource versions have gone backward, so etcd has been restored.")
+        self._restores += 1
+        if self._holder() != self.identity:
+            # The Lease now names whoever led at the snapshot, but the last leader may be at work.
+            self._barred_until = time.monotonic() + self._duration
+        self.restored.emit(None)
 
     def _holder(self) -> str:
         return str(self._lease["spec"].get("holderIdentity") or "") if self._lease else ""

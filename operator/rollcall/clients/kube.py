@@ -23,6 +23,10 @@ SHORT_WATCH_MESSAGE = (
     "The watch was accepted and then closed at once. Look for a proxy or a load balancer, in front "
     "of the API server, that does not let responses stream."
 )
+CACHE_AHEAD_MESSAGE = (
+    "The API server's cache is ahead of etcd, so its watches cannot be trusted. Restart every API "
+    "server, as is needed after etcd has been restored."
+)
 
 PatchType = Literal["merge-patch", "strategic-merge-patch", "json-patch"]
 
@@ -118,6 +122,14 @@ class Kube:
             if not changed and now() - opened < SHORT_WATCH:
                 raise KubeError(0, SHORT_WATCH_MESSAGE)
 
+    async def cache_is_ahead(self, path: str, field_selector: str = "") -> bool:
+        """Whether the API server, having outlived a restore of etcd, would replay what was lost."""
+        # The cache ignores a limit, and no object has this name.
+        only = field_selector or "metadata.name=-"
+        cached = await self.get(path, resourceVersion="0", fieldSelector=only)
+        stored = await self.get(path, limit="1", fieldSelector=field_selector)
+        return went_backward(cached, stored)
+
     async def _unless_missing(self, method: str, path: str, **options: Any) -> Body | None:
         try:
             return await self._call(method, path, **options)
@@ -155,6 +167,13 @@ class Kube:
         # Not the request's own path, which starts with any that the server's URL has.
         self._before_write(resource_of(path))
         return await send(request)
+
+
+def went_backward(earlier: Body | None, later: Body | None) -> bool:
+    """Whether the later of two reads has the lower version, as it may once etcd is restored."""
+    if earlier is None or later is None:
+        return False
+    return int(later["metadata"]["resourceVersion"]) < int(earlier["metadata"]["resourceVersion"])
 
 
 def resource_of(path: str) -> str:

@@ -3,9 +3,10 @@
 import time
 
 from rollcall.clients.installation import find_leases
-from rollcall.clients.kube import Kube
+from rollcall.clients.kube import Kube, went_backward
 from rollcall.model.bodies import LEASE, Body
 from rollcall.model.leases import LEASE_NAME, renewed_at
+from rollcall.runtime.signals import Signal
 
 
 class Leadership:
@@ -18,6 +19,8 @@ class Leadership:
         self.lease: Body | None = None
         self.lapsed = True
         """Nobody has held the Lease for longer than a failover takes."""
+        self.restored: Signal[None] = Signal()
+        """The Lease's version has gone backward, so etcd has been restored from a snapshot."""
         self._kube = kube
         self._renewed = 0.0
 
@@ -26,6 +29,8 @@ class Leadership:
         if self.lease is None:
             self.lapsed = True
             return
+        if went_backward(before, self.lease):
+            self.restored.emit(None)
         if before is None:  # only this first look has to trust the two machines' clocks
             self._renewed = time.monotonic() - max(time.time() - renewed_at(self.lease), 0)
         elif renewed_at(self.lease) != renewed_at(before):

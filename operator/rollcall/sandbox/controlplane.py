@@ -20,6 +20,7 @@ class ControlPlane:
         self.server = f"https://127.0.0.1:{self._port}"
         self.kubeconfig = state / "kubeconfig"
         self.certificate = state / "apiserver.crt"  # the API server makes this itself
+        self.etcd_data = state / "etcd"
         self.token = secrets.token_hex(16)
         self._state = state
         self._programs = programs
@@ -27,7 +28,7 @@ class ControlPlane:
 
     def start(self) -> None:
         self._write_credentials()
-        self._start_etcd()
+        self.start_etcd()
         self.start_api_server()
         self.start_controller_manager()
         self._start_client("kube-scheduler")
@@ -82,11 +83,11 @@ class ControlPlane:
         self.kubeconfig.write_text(self.kubeconfig_for({"token": self.token}))
         self.kubeconfig.chmod(0o600)
 
-    def _start_etcd(self) -> None:
+    def start_etcd(self) -> None:
         client, peer = (f"http://127.0.0.1:{port}" for port in (self._etcd_port, self._peer_port))
         self._start(
             "etcd",
-            f"--data-dir={self._state / 'etcd'}",
+            f"--data-dir={self.etcd_data}",
             f"--listen-client-urls={client}",
             f"--advertise-client-urls={client}",
             f"--listen-peer-urls={peer}",

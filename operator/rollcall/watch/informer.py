@@ -57,7 +57,11 @@ class Informer:
         self.interrupt: Callable[[], None] = lambda: None
         """Ends the present watch, so that the kind is listed again."""
         self.short_watches = 0
-        """How many watches in a row were closed at once."""
+        """How many watches in a row were closed at once, or could not be trusted."""
+        self.unanswered = 0
+        """How many requests in a row have not reached the API server."""
+        self.distrusted = False
+        """etcd has been restored, and the API server's cache has yet to be found in step."""
         self._unproven: asyncio.TimerHandle | None = None  # while a new watch has yet to work
         self._listing_began = -math.inf
         self._page: list[Body] = []

@@ -11,7 +11,13 @@ import aiohttp
 import kopf
 from yarl import URL
 
-from rollcall.clients.kube import SHORT_WATCH_MESSAGE, Kube, KubeError, explain_status
+from rollcall.clients.kube import (
+    CACHE_AHEAD_MESSAGE,
+    SHORT_WATCH_MESSAGE,
+    Kube,
+    KubeError,
+    explain_status,
+)
 from rollcall.model.problems import RollcallError
 from rollcall.runtime import metrics
 from rollcall.watch.discovery import send_until_discovered
@@ -19,6 +25,8 @@ from rollcall.watch.informer import Informer, WatchSpec
 from rollcall.watch.listings import NoMemories, exact_listings, ignore_abandoned_watches
 
 log = logging.getLogger(__name__)
+
+_RESUME_ATTEMPTS = 3
 
 
 class Watcher:
@@ -82,6 +90,12 @@ class Watcher:
             *(informer.wait_for_sync(moment) for informer in self._informers.values())
         )
 
+    def distrust(self) -> None:
+        """List every kind again, since etcd has been restored."""
+        for informer in self._informers.values():
+            informer.distrusted = True
+            informer.interrupt()
+
     async def run(self, stop: Callable[[], object]) -> NoReturn:
         # Kopf logs each failed attempt, with a traceback. We say it once, in words.
         for name in ("_cogs.clients", "_core.reactor.observation", "_core.reactor.running"):
@@ -137,15 +151,19 @@ class Watcher:
         if (informer := self._informers.get(path)) is None:
             kinds = (spec.kind for spec in self._specs)
             return await send_until_discovered(kinds, path, request, send)
-        if informer.watch_closed():
-            # Kopf would reopen it at once, without end. This makes it wait, and list again.
-            informer.short_watches += 1
-            raise KubeError(0, SHORT_WATCH_MESSAGE)
+        if "watch" in request.url.query:
+            _check_watch(informer)
+        elif informer.distrusted and "continue" not in request.url.query:
+            selector = informer.spec.field_selector
+            informer.distrusted = await self._kube.cache_is_ahead(path, selector)
         try:
             response = await send(request)
         except (aiohttp.ClientError, TimeoutError) as error:
+            if not isinstance(error, _OverloadError):
+                informer.unanswered += 1
             informer.report(str(error) or "The API server did not answer in time.")
             raise
+        informer.unanswered = 0
         if response.status == 404:
             informer.report(str(informer.kind.not_installed()))
         elif not response.ok:
@@ -153,6 +171,23 @@ class Watcher:
         elif "watch" in request.url.query:
             informer.watch_opened()
         return response
+
+
+def _check_watch(informer: Informer) -> None:
+    """Raise if a watch must not be opened, which makes Kopf wait and then list again."""
+    if informer.watch_closed():  # Kopf would reopen it at once, without end
+        informer.short_watches += 1
+        raise KubeError(0, SHORT_WATCH_MESSAGE)
+    if informer.distrusted:
+        informer.short_watches += 1
+        raise KubeError(0, CACHE_AHEAD_MESSAGE)
+    # A restored server accepts a version that it has yet to reach, and skips every change up to it.
+    if informer.unanswered >= _RESUME_ATTEMPTS:
+        raise KubeError(0, "The API server has been away, and etcd may have been restored.")
+
+
+class _OverloadError(aiohttp.ClientConnectionError):
+    pass
 
 
 async def _hide_overload(
@@ -165,7 +200,7 @@ async def _hide_overload(
     """
     response = await send(request)
     if response.status == 429:
-        raise aiohttp.ClientConnectionError(explain_status(429, await response.text()))
+        raise _OverloadError(explain_status(429, await response.text()))
     return response
 
 
