@@ -70,6 +70,15 @@ async def test_calls_wait_in_order_with_no_task_and_never_behind_another_kind():
     assert cloud_map.sent == []
 
 
+async def test_a_deregistration_does_not_wait_for_all_of_another_services():
+    steps = {str(n): Step(actions.Deregister(SERVICE, str(n), OURS)) for n in range(200)}
+    async with running(cloud_map := SlowCloudMap()) as executor:
+        executor.sync(TARGET, steps)
+        executor.sync(Target("ns", "small"), {IP: Step(actions.Deregister(SERVICE, IP, OURS))})
+    assert cloud_map.begun.index(IP) == 2 * CALLS_AT_ONCE + 1
+    assert [each for each in cloud_map.begun if each != IP] == list(steps)
+
+
 async def test_a_routine_call_that_becomes_urgent_overtakes_the_others():
     def listing(name, routine):
         action = actions.ListInstances(SERVICE._replace(name=name))

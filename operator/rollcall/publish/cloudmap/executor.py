@@ -63,6 +63,7 @@ class _PreconditionError(Exception):
 class Executor:
     """Each kind of action has its own line, so a deregistration never waits behind registrations.
 
+    Services take turns in each line, so none waits for another's thousands of calls.
     `sync` and `take_events` never wait.
     """
 
@@ -126,7 +127,7 @@ class Executor:
         line = _Line(type(call.action), call.routine)
         if line not in self._lines:
             room = _ROUTINE_AT_ONCE if call.routine else _URGENT_AT_ONCE
-            self._lines[line] = AdmissionQueue(room, self._start)
+            self._lines[line] = AdmissionQueue(room, self._start, group=lambda each: each.key)
         self._lines[line].join(call)
 
     def _leave_line(self, call: _Call) -> None:
