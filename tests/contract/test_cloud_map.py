@@ -262,6 +262,8 @@ def test_custom_health_starts_as_told_and_changes_late(aws, client, http):
     assert aws.discover(http, service) == {}
     eventually(lambda: aws.discover(http, service), {"a": "HEALTHY"}, PATIENCE)
     assert client.get_instances_health_status(ServiceId=service["Id"])["Status"] == {"a": "HEALTHY"}
+    named = client.get_instances_health_status(ServiceId=service["Id"], Instances=["a"])
+    assert named["Status"] == {"a": "HEALTHY"}
 
 
 def test_a_ttl_can_be_updated_but_not_in_an_http_namespace(aws, client, http, dns):

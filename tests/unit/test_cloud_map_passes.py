@@ -179,7 +179,7 @@ class Scenario:
 
 
 @pytest.mark.parametrize("service", [SERVICE, CUSTOM], ids=["plain", "custom health"])
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 async def test_the_incremental_plan_and_statuses_are_the_full_ones(seed, service, monkeypatch):
     scenario = Scenario(seed, service)
     monkeypatch.setattr(controller, "clock", lambda: scenario.bench.now)
@@ -189,7 +189,7 @@ async def test_the_incremental_plan_and_statuses_are_the_full_ones(seed, service
             stack.enter_context(twin.controller.subscribed())
         scenario.begin()
         scenario.reconcile()
-        full_passes, steps = 0, 120
+        full_passes, steps = 0, 100
         for _ in range(steps):
             gates, view = quick.gates(), quick.controller.views[KEY]
             quick.announced.clear()

@@ -78,7 +78,7 @@ def test_each_freed_place_wakes_one_registration(bench):
     for ip in ips:
         bench.pod(ip, ips=[ip])
         bench.fail(bench.action(ip), "ResourceLimitExceeded")
-    bench.state.wake_for_quota(bench.plan().next_for_quota(2, bench.now))
+    bench.state.wake_for_quota(bench.plan().next_for_quota(2, [], bench.now))
     assert bench.due() == ["Register", "Register"]
 
 

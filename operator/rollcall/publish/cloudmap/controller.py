@@ -129,15 +129,16 @@ class CloudMapController:
             self._take_in(event, state, now)
             if _frees_quota(event):
                 self._inbox.note_freed(key)
-        woken = view.schedule.next_for_quota(changes.freed, now) if view else []
-        state.wake_for_quota(woken)
-        changed = {*woken, *(each for event in events for each in _instance_ids(event))}
+        changed = {instance_id for event in events for instance_id in _instance_ids(event)}
+        if view and (woken := view.schedule.next_for_quota(changes.freed, events, now)):
+            state.wake_for_quota(woken)
+            changed.update(woken)
 
         # 2. For a full pass, settle which sources are bound to the service, and in what role.
-        full = _needs_full_pass(view, changes, events, state)
-        if full or view is None:
+        full = False
+        if view is None or _needs_full_pass(view, changes, events, state):
             self._settle_bindings(changes.sources, state, now)
-            view = self._new_view(view, changes, state, now)
+            view, full = self._new_view(view, changes, state, now), True
         desired, schedule, progress = view
 
         # 3. Work out the desired instances of the pods that have changed.
@@ -356,9 +357,9 @@ def _instance_ids(event: Event) -> Set[str]:
 
 
 def _needs_full_pass(
-    view: ServiceView | None, changes: Changes, events: list[Event], state: ServiceState
+    view: ServiceView, changes: Changes, events: list[Event], state: ServiceState
 ) -> bool:
-    if view is None or changes.sources or changes.everything:
+    if changes.sources or changes.everything:
         return True
     touched = map(_instance_ids, events)
     return not all(ids and view.desired.outlasts(ids, state) for ids in touched)

@@ -35,6 +35,9 @@ def instance_step(
 ) -> Step | None:
     """What one instance needs when it is taken alone, if anything."""
     step = _instance_step(instance_id, desired, state, now) if state.is_listed else None
+    retry = state.retry_of(instance_id)
+    if step and retry and retry.awaits_room and retry.action == step.action:
+        return step._replace(due=_LATER)  # the schedule tries one of these on behalf of all
     return step and _after_backoff(step, state)
 
 
@@ -69,16 +72,28 @@ def _instance_step(
 ) -> Step | None:
     service, instance = state.service, state.instance(instance_id)
     assert service
-    wanted = [each for each in desired.instances.get(instance_id, ()) if each.applies(service, now)]
+    found = instance.uncertain or instance.observed
+    wanted = [
+        each
+        for each in desired.instances.get(instance_id, ())
+        if each.applies(service, now) and (each.role is not Role.FROZEN or _is_own(found, each))
+    ]
     if instance.is_foreign:
         step = _WAIT if any(each.description for each in wanted) else None
-    elif choice := _choose(wanted, instance.uncertain or instance.observed):
+    elif choice := _choose(wanted, found):
         step = _keep(instance_id, *choice, state, now)
     else:
         step = _remove(instance_id, desired, state)
     if holds := [each.held_until for each in wanted if each.is_held(now)]:
         return (step or _WAIT)._replace(expires=min(holds))
     return step
+
+
+def _is_own(found: ObservedInstance | None, desired: DesiredInstance) -> bool:
+    """Whether the instance is this source's, for this pod. A frozen source has no say in others."""
+    if found is None or found.owner != desired.source.key:
+        return False
+    return attributes.stands_for(found.attributes, desired.member.pod)
 
 
 def _choose(
@@ -91,8 +106,7 @@ def _choose(
             if description:
                 return each, description.attributes
         elif each.role is Role.FROZEN:
-            if found.owner == each.source.key:
-                return each, found.attributes
+            return each, found.attributes
         elif each.role is Role.LEAVING or description is None:
             # Callers of the old service may filter on attributes that the new spec no longer has.
             return each, {**found.attributes, **each.marks}

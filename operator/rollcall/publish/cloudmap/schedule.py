@@ -6,7 +6,7 @@ from collections.abc import Iterable, Set
 from operator import itemgetter
 
 from rollcall.publish.cloudmap import actions, plan
-from rollcall.publish.cloudmap.actions import Slot, Step
+from rollcall.publish.cloudmap.actions import Event, Slot, Step, slot_of
 from rollcall.publish.cloudmap.desired import DesiredService
 from rollcall.publish.cloudmap.state import NEVER, ServiceState
 from rollcall.runtime.sorted_list import SortedList
@@ -28,11 +28,13 @@ class Schedule:
         """Everything that is left to do or to wait for. An instance in order has no step."""
         self.last_instance: str | None = None
         """The instance whose deregistration waits for its successor's registration."""
+        self._probe: str | None = None
         self._upkeep: dict[Slot, Step] | None = None
         self._service_steps: dict[Slot, Step] = {}
         # The rest hold instance IDs.
         self._deadlines: SortedList[tuple[float, str]] = SortedList()
         self._refused: SortedList[tuple[float, str]] = SortedList()  # for quota, by when to retry
+        self._refused_until: dict[str, float] = {}
         self._arriving: set[str] = set()
         self._staying: set[str] = set()
         self._leaving: set[str] = set()
@@ -43,10 +45,12 @@ class Schedule:
     def waits_for_quota(self) -> bool:
         return bool(self._refused)
 
-    def next_for_quota(self, count: int, now: float) -> list[str]:
-        """The IDs of so many of the refused registrations that are not due yet."""
-        first = bisect.bisect_right(self._refused, now, key=_TIME)
-        return [instance_id for _, instance_id in self._refused[first : first + count]]
+    def next_for_quota(self, freed: int, events: Iterable[Event], now: float) -> list[str]:
+        """The refused registrations to try: one for each freed place, or all if a probe got in."""
+        succeeded = [slot_of(e.action) for e in events if isinstance(e, actions.Succeeded)]
+        count = len(self._refused) if self._probe in succeeded else freed
+        ids = (instance_id for _, instance_id in self._refused[: count + 1])
+        return [each for each in ids if self.steps[each].due > now][:count]
 
     def due(self, slots: Iterable[Slot], now: float) -> dict[Slot, Step]:
         steps = ((slot, self.steps.get(slot)) for slot in slots)
@@ -62,19 +66,23 @@ class Schedule:
         """Plan these instances, any whose time has come, and the service. Returns those slots."""
         passed = self._deadlines[: bisect.bisect_right(self._deadlines, now, key=_TIME)]
         ids = {*changed, *(instance_id for _, instance_id in passed)}
-        if self.last_instance:
-            ids.add(self.last_instance)
+        ids.update(self._singled_out())
         for instance_id in sorted(ids):
             self._file(
                 instance_id, plan.instance_step(instance_id, desired, state, now), state, now
             )
-        if last := self._hold_last_instance(state, now):
-            ids.add(last)
+        self._hold_last_instance(state, now)
+        self._choose_probe(state, now)
+        ids.update(self._singled_out())
         before = self._service_steps
         self._plan_service(ids, desired, state)
         return [*sorted(ids), *(before | self._service_steps)]
 
-    def _hold_last_instance(self, state: ServiceState, now: float) -> str | None:
+    def _singled_out(self) -> list[str]:
+        """The instances whose steps depend on the others'."""
+        return [each for each in (self.last_instance, self._probe) if each]
+
+    def _hold_last_instance(self, state: ServiceState, now: float) -> None:
         """Put off the removal that would empty the service while a registration is on its way.
 
         Resolvers cache an empty name for minutes, which is worse than a dead address for seconds.
@@ -85,7 +93,16 @@ class Schedule:
             since = now if state.emptying_since is None else state.emptying_since
             step = self.steps[last]
             self._file(last, step._replace(due=max(step.due, since + SUCCESSOR_WAIT)), state, now)
-        return self.last_instance
+
+    def _choose_probe(self, state: ServiceState, now: float) -> None:
+        """Have the registration that was refused first try again once the latest refusal is old.
+
+        If they all did, thousands of them would use up the rate limit that every service shares.
+        """
+        self._probe = None
+        if self._refused:
+            (_, self._probe), (due, _) = self._refused[0], self._refused[-1]
+            self._file(self._probe, self.steps[self._probe]._replace(due=due), state, now)
 
     def _plan_service(self, ids: Set[str], desired: DesiredService, state: ServiceState) -> None:
         if self._upkeep is None or _upkeep_depends_on(ids, state):
@@ -112,9 +129,11 @@ class Schedule:
                 self._deadlines.add((moment, instance_id))
         if instance.is_foreign:
             self._clashing.add(instance_id)
-        if instance.retry and instance.retry.over_quota and instance.retry.action == action:
-            self._refused.add((step.due, instance_id))
-        elif isinstance(action, actions.Register):
+        retry = instance.retry if instance.retry and instance.retry.action == action else None
+        if retry and retry.awaits_room:
+            self._refused.add((retry.due, instance_id))
+            self._refused_until[instance_id] = retry.due
+        elif isinstance(action, actions.Register) and not (retry and retry.over_quota):
             self._arriving.add(instance_id)
 
     def _remove(self, instance_id: str) -> None:
@@ -123,7 +142,8 @@ class Schedule:
         if step := self.steps.pop(instance_id, None):
             self._deadlines.discard((step.due, instance_id))
             self._deadlines.discard((step.expires, instance_id))
-            self._refused.discard((step.due, instance_id))
+        if instance_id in self._refused_until:
+            self._refused.discard((self._refused_until.pop(instance_id), instance_id))
 
 
 def _upkeep_depends_on(ids: Set[str], state: ServiceState) -> bool:

@@ -57,6 +57,11 @@ class Retry(NamedTuple):
     def over_quota(self) -> bool:
         return self.problem is not None and self.problem.reason == "QuotaExceeded"
 
+    @property
+    def awaits_room(self) -> bool:
+        """It was refused for a quota, and nothing has suggested since that there is room."""
+        return self.over_quota and self.due > NEVER
+
 
 class HealthReport(NamedTuple):
     """What Cloud Map has been told of an instance's custom health, and does not show yet."""
