@@ -6,6 +6,7 @@ from rollcall.catalog.names import Names
 from rollcall.catalog.snapshots import Snapshots
 from rollcall.catalog.state import ClusterState
 from rollcall.model.names import NameRules
+from rollcall.runtime.pacing import finish
 from rollcall.runtime.settings import Settings
 from rollcall.serve.xds.cache import Cache
 from rollcall.serve.xds.types import TYPES
@@ -21,8 +22,8 @@ class World:
             self.state.slices,
             self.state.shards,
         )
-        names = Names(self.catalog, NameRules("cluster.local", ["apps.internal"], []))
-        self.snapshots = Snapshots(self.state, names, behind_cluster_ips=True)
+        self.names = Names(self.catalog, NameRules("cluster.local", ["apps.internal"], []))
+        self.snapshots = Snapshots(self.state, self.names, behind_cluster_ips=True)
         self.cache = Cache(TYPES)
         self._hosts = itertools.count(1)
         for number, zone in ((1, "a"), (2, "b")):
@@ -46,3 +47,4 @@ class World:
 
     def settle(self):
         self.cache.update(self.snapshots.publish())
+        finish(self.cache.refreshing())

@@ -6,7 +6,7 @@ from rollcall.model.contracts import contract_of, usable_contract_of
 from rollcall.model.endpoints import endpoints_of
 from rollcall.model.pods import PortRef
 from rollcall.model.slices import parse_slice
-from rollcall.serve.dns.records import records_of
+from rollcall.serve.dns.records import change_between
 from rollcall.serve.xds.types import TYPES
 from tests.harness import records
 from tests.harness.work import Counted, lines_run
@@ -34,7 +34,7 @@ def container_ports(count):
 def read_everything(world):
     world.settle()
     resources = [list(world.cache.of_type(kind.url).resources.values()) for kind in TYPES]
-    return resources, [list(records_of(each)) for each in world.snapshots.entries.values()]
+    return resources, [change_between(None, each) for each in world.snapshots.entries.values()]
 
 
 def udp_range(world, count):

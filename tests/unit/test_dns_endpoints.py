@@ -10,14 +10,14 @@ import dns.message
 import pytest
 
 from rollcall.catalog.snapshots import Publication
-from rollcall.model.backends import Backend
+from rollcall.model.backends import Backend, Backends
 from rollcall.model.contracts import Contract, ContractPort
 from rollcall.model.pods import PortRef
 from rollcall.model.sources import SourceKey
 from rollcall.serve.dns import wire
-from rollcall.serve.dns.records import records_of
+from rollcall.serve.dns.records import change_between
 from rollcall.serve.dns.responder import Responder
-from rollcall.serve.dns.zones import Config, Zones
+from rollcall.serve.dns.zones import Change, Config, Zones
 from tests.harness.dns import gist
 from tests.harness.work import lines_run
 from tests.harness.world import World
@@ -46,7 +46,7 @@ def ask(zones, name, kind):
     return gist(dns.message.from_wire(packet, one_rr_per_rrset=True))
 
 
-def random_publication(chance, owner):
+def random_publication(chance, owner, old):
     backends = tuple(
         Backend(
             uid=str(n),
@@ -58,8 +58,11 @@ def random_publication(chance, owner):
         for n in range(chance.randrange(3))
     )
     names = chance.sample([*NAMES, LONG], chance.randint(1, 3))
+    if old and chance.random() < 0.7:  # only its backends change, and some of those stay
+        names = list(old.backends)
+        backends += tuple(each for each in old.backends[names[0]] if chance.random() < 0.5)
     contract = Contract(SourceKey("virtualnode", "shop", owner), tuple(PORTS))
-    return Publication(contract, names[0], (), None, dict.fromkeys(names, backends))
+    return Publication(contract, names[0], (), None, dict.fromkeys(names, Backends([backends])))
 
 
 def written_out(publication):
@@ -93,8 +96,9 @@ def test_after_any_changes_each_answer_is_that_of_the_records_written_out(cache_
     publications, ever = {}, defaultdict(set)
     for serial in range(30):
         owner = chance.choice("abc")
-        publications[owner] = random_publication(chance, owner)
-        zones.update({owner: list(records_of(publications[owner]))}, serial)
+        old = publications.get(owner)
+        publications[owner] = random_publication(chance, owner, old)
+        zones.update({owner: change_between(old, publications[owner])}, serial)
 
         expected, existing = defaultdict(set), set()
         for name, kind, text in (r for each in publications.values() for r in written_out(each)):
@@ -110,7 +114,7 @@ def test_after_any_changes_each_answer_is_that_of_the_records_written_out(cache_
 
     empty = Zones(CONFIG)
     empty.update({}, 1)
-    zones.update(dict.fromkeys(publications, ()), 1)
+    zones.update(dict.fromkeys(publications, Change(whole=True)), 1)
     assert vars(zones) | {"cache": None} == vars(empty) | {"cache": None}
     assert not zones.cache.nodes
 
@@ -131,8 +135,9 @@ class Wide:
 
     def send(self):
         """Pass on what has changed, and return how many bytes that took."""
-        changed = self.world.snapshots.publish().changed
-        sent = pickle.dumps({key: list(records_of(each)) for key, each in changed.items()})
+        held = dict(self.world.snapshots.entries)
+        changed = self.world.snapshots.publish().changed.items()
+        sent = pickle.dumps({key: change_between(held.get(key), new) for key, new in changed})
         self.zones.update(pickle.loads(sent), 1)
         return len(sent)
 
@@ -141,7 +146,7 @@ class Wide:
         return self.send()
 
 
-def test_a_readiness_change_costs_little_more_for_many_names_and_listeners():
+def test_a_readiness_change_costs_nothing_for_each_listener_and_little_for_each_name():
     def cost(hostnames, listeners):
         wide = Wide(hostnames, listeners)
         name = f"_l{listeners - 1}._tcp.h{hostnames - 1}.apps.internal"
@@ -150,7 +155,9 @@ def test_a_readiness_change_costs_little_more_for_many_names_and_listeners():
         assert len(ask(wide.zones, name, "SRV")[1]) == 199
         return lines, wide.set_ready(True)
 
-    assert all(many < 1.5 * few for few, many in zip(cost(1, 1), cost(32, 50), strict=True))
+    (lines, size), (wide_lines, wide_size) = cost(1, 1), cost(32, 50)
+    assert wide_lines < lines + 32 * 40
+    assert wide_size < size + 32 * 40 + 50 * 20
 
 
 def test_a_cached_answer_takes_the_fast_path_until_its_own_source_changes():

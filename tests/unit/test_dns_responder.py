@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from rollcall.serve.dns import wire
 from rollcall.serve.dns.responder import Responder
-from rollcall.serve.dns.zones import Config, Zones
+from rollcall.serve.dns.zones import Change, Config, Zones
 from tests.harness.dns import gist
 
 WEB, BIG, HUGE = (f"{name}.shop.svc.cluster.local" for name in ("web", "big", "huge"))
@@ -35,7 +35,8 @@ def loaded():
     aliases = [alias("in", WEB), alias("out", "example.com"), alias("loop", "loop.apps.internal")]
     aliases.append(alias("gone", f"x.{WEB}"))
     owners = {"web": addresses(WEB, 3), "twin": addresses(WEB, 2), "aliases": aliases}
-    zones.update(owners | {"big": addresses(BIG, 1000), "huge": addresses(HUGE, 5000)}, 1)
+    owners |= {"big": addresses(BIG, 1000), "huge": addresses(HUGE, 5000)}
+    zones.update({owner: Change(whole=True, added=each) for owner, each in owners.items()}, 1)
     return zones
 
 
@@ -148,9 +149,9 @@ def test_a_record_stays_until_its_last_owner_goes_and_then_leaves_nothing():
         Zones(Config("cluster.local", ("apps.internal", "a.b.apps.internal"), 5)),
     )
     ask(WEB, zones=zones)
-    zones.update({"web": []}, 2)
+    zones.update({"web": Change(whole=True)}, 2)
     assert gist(ask(WEB, zones=zones)) == ("NOERROR", THREE[:2])
-    zones.update(dict.fromkeys(["twin", "aliases", "big", "huge"], ()), 3)
+    zones.update(dict.fromkeys(["twin", "aliases", "big", "huge"], Change(whole=True)), 3)
     empty.update({}, 3)
     assert gist(ask("shop.svc.cluster.local", zones=zones))[0] == "NXDOMAIN"
     assert vars(zones) | {"cache": None} == vars(empty) | {"cache": None}

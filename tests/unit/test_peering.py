@@ -20,7 +20,7 @@ from rollcall.remote.messages import Origin, decode
 from rollcall.remote.peers import Peers
 from rollcall.runtime.settings import Settings
 from rollcall.serve.dns import wire
-from rollcall.serve.dns.records import records_of
+from rollcall.serve.dns.records import change_between
 from rollcall.serve.xds.cache import Cache
 from rollcall.serve.xds.exports import ExportResources
 from rollcall.serve.xds.stream import Stream
@@ -460,10 +460,11 @@ async def test_the_local_cluster_comes_first_and_priorities_have_no_gap():
         return {each.locality.sub_zone: each.priority for each in groups}
 
     assert priorities() == {"east": 0, "west": 1}
-    [endpoints] = records_of(east.snapshots.entries[WEB])
+    [endpoints] = change_between(None, east.snapshots.entries[WEB]).sets
     assert endpoints.names == (wire.name(NAME),)
-    assert list(endpoints.addresses) == [b"", *map(wire.labels, ["10-1-0-1.east", "10-2-0-1.west"])]
-    assert [list(each.numbers) for each in endpoints.groups] == [[wire.labels("_http._tcp")]]
+    assert [(each.host, each.ports) for each in endpoints.added] == [
+        (wire.labels(host), "_http._TCP:8080") for host in ("10-1-0-1.east", "10-2-0-1.west")
+    ]
     east.catalog.drop_pod("web-0")
     assert priorities() == {"west": 0}
 

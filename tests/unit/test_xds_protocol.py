@@ -120,21 +120,21 @@ def test_a_nack_is_recorded_and_only_new_content_is_sent_after_it(client, world)
 
 
 def test_only_the_endpoints_that_a_client_follows_are_built(client, world, monkeypatch):
-    built, build = [], envoy._endpoints
-    monkeypatch.setattr(envoy, "_endpoints", lambda *given: built.append(given) or build(*given))
+    built, build = [], envoy._lb_endpoint
+    monkeypatch.setattr(envoy, "_lb_endpoint", lambda *given: built.append(given) or build(*given))
     world.node("web", listeners=[{"portMapping": {"port": 8080 + n}} for n in range(50)])
     world.settle()
     client.follow(EDS, WEB, "*")
     world.pod("web-1", "web")
     world.pod("db-1", "db")
     assert client.read() == [(EDS, [(WEB, 2)])]
-    assert [port.written for _, port in built] == ["8080/TCP"] * 2
+    assert built == [([world.ips[pod]], 8080) for pod in ("web-0", "web-1")]
 
 
 def test_endpoints_that_cannot_be_built_stay_as_they_were(client, world, monkeypatch, caplog):
     client.follow(EDS, WEB)
     with monkeypatch.context() as broken:
-        broken.setattr(envoy, "_endpoints", None)
+        broken.setattr(envoy, "_lb_endpoint", None)
         world.pod("web-1", "web")
         assert client.read() == []
         assert DB not in world.cache.of_type(EDS).resources

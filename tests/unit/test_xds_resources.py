@@ -4,6 +4,7 @@ import pytest
 from envoy.service.discovery.v3.discovery_pb2 import DiscoveryResponse
 
 from rollcall.model.slices import parse_slice
+from rollcall.publish.reports import reporters
 from rollcall.wire.istio_mcp_pb2 import Resource
 from rollcall.wire.istio_networking_pb2 import ServiceEntry
 from tests.harness.records import served
@@ -143,10 +144,26 @@ def test_the_endpoints_of_a_source_are_built_once_for_all_its_names(url):
         world.node("web", listeners=listeners(80, 81, 82), hostnames=hostnames)
         for n in range(200):
             world.pod(f"web-{n}", "web")
+        world.settle()
+        lines = lines_run(lambda: bodies(world, url))
         before = bodies(world, url)
         world.pod("web-0", "web", ready=False)
-        lines = lines_run(lambda: bodies(world, url))
         assert all(body != before[name] for name, body in bodies(world, url).items())
         return lines
 
     assert cost(32) < 1.5 * cost(1)
+
+
+def test_ports_past_the_limit_are_left_out_and_that_service_alone_is_told(world):
+    world.service("web", ports=[{"name": f"p{n}", "port": n} for n in range(1, 1003)])
+    world.service("full", ports=[{"name": f"p{n}", "port": n} for n in range(1, 1001)])
+    assert set(bodies(world, CDS)) == {
+        f"{name}.shop.svc.cluster.local:{n}" for name in ("web", "full") for n in range(1, 1001)
+    }
+    told = [
+        (key.name, found.type, found.synced, found.reason)
+        for key in world.catalog.entries
+        for reporter in reporters(world.settings, world.state, world.names)
+        if (found := reporter(key))
+    ]
+    assert told == [("web", "NamesGranted", False, "TooManyPorts")]

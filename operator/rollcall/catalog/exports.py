@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 
 from rollcall.catalog.store import Catalog
-from rollcall.model.backends import in_order, ready_pods, service_pods
+from rollcall.model.backends import in_order, listed_pod
 from rollcall.model.exports import (
     Export,
     exported_contract,
@@ -13,7 +13,6 @@ from rollcall.model.exports import (
     was_in_conflict,
 )
 from rollcall.model.problems import Problem, RollcallError
-from rollcall.model.services import Service
 from rollcall.model.sources import SourceKey
 from rollcall.runtime.signals import Signal
 
@@ -100,11 +99,7 @@ class Exports:
     def _build(self, key: SourceKey) -> Export:
         source, members = self._catalog.entries[key].source, self._catalog.members_of(key)
         contract = exported_contract(source)
-        if isinstance(source, Service):
-            pods = service_pods(source, contract, members)
-        else:
-            pods = ready_pods(source, contract, members)
-        backends = in_order(pod._replace(cluster=self.cluster) for pod in pods)
+        backends = in_order(filter(None, map(listed_pod(source, contract, self.cluster), members)))
         status = self._catalog.stored(source).status
         return Export(
             contract,

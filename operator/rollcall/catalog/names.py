@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from rollcall.catalog.store import Catalog
 from rollcall.model.contracts import contract_of
@@ -10,6 +11,14 @@ from rollcall.model.problems import Problem, RollcallError
 from rollcall.model.sources import Source, SourceKey
 from rollcall.runtime.multimap import MultiMap
 from rollcall.runtime.signals import Signal
+
+
+class _Asked(NamedTuple):
+    source: Source
+    claims: list[NameClaim]
+    denials: list[Problem]
+    faults: list[Problem]
+    """In its ports."""
 
 
 class _ClaimIndex:
@@ -54,7 +63,7 @@ class Names:
         self.changed: Signal[SourceKey] = Signal()
         """A source has won or lost a name because of another."""
         self._catalog = catalog
-        self._asked: dict[SourceKey, tuple[Source, list[NameClaim], list[Problem]]] = {}
+        self._asked: dict[SourceKey, _Asked] = {}
         self._claims = _ClaimIndex(rules)
         self._granted = _ClaimIndex(rules)
         self._outranked: dict[NameClaim, NameClaim] = {}
@@ -62,28 +71,29 @@ class Names:
         catalog.entry_changed.subscribe(self._on_entry)
 
     def granted(self, key: SourceKey) -> list[NameClaim]:
-        claims = self._asked[key][1] if key in self._asked else ()
+        claims = self._asked[key].claims if key in self._asked else ()
         return [claim for claim in claims if claim not in self._outranked]
 
     def problems(self, key: SourceKey) -> list[Problem]:
         """Return why a source lacks a name or a port that it asks for."""
         if key not in self._asked:
             return []
-        source, claims, denials = self._asked[key]
+        _, claims, denials, faults = self._asked[key]
         lost = (_held(each, self._outranked[each]) for each in claims if each in self._outranked)
-        return [*denials, *lost, *_faults(source)]
+        return [*denials, *lost, *faults]
 
     def _on_entry(self, key: SourceKey) -> None:
         entry = self._catalog.entries.get(key)
         source = entry.source if entry and entry.source.is_served else None
-        before, old, _ = self._asked.get(key, (None, [], []))
+        before, old, *_ = self._asked.get(key, (None, []))
         if source is before:
             return
         self._asked.pop(key, None)
         asked = list(self.rules.claims(source)) if source else []
         new = [each for each in asked if isinstance(each, NameClaim)]
         if source:
-            self._asked[key] = source, new, [each for each in asked if isinstance(each, Problem)]
+            denials = [each for each in asked if isinstance(each, Problem)]
+            self._asked[key] = _Asked(source, new, denials, _faults(source))
         unsettled = set(new).difference(old)
         for claim in unsettled:
             self._claims.add(claim)

@@ -6,20 +6,21 @@ from collections.abc import AsyncGenerator, Iterable, Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
+from rollcall.catalog.backends import PodBackends, SliceBackends
 from rollcall.catalog.names import Names
 from rollcall.catalog.state import ClusterState
-from rollcall.catalog.store import Entry
-from rollcall.model.backends import Backend, in_order, ready_endpoints, ready_pods, service_pods
-from rollcall.model.contracts import Contract, usable_contract_of
+from rollcall.model.backends import Backends, listed_pod, ready_pod
+from rollcall.model.contracts import Contract
 from rollcall.model.names import CLUSTER_SET_ZONE
-from rollcall.model.services import Service
+from rollcall.model.services import SERVICES, Service
 from rollcall.model.sources import IMPORT, SourceKey
 from rollcall.runtime import metrics
+from rollcall.runtime.pacing import Limiter, Rate, cooperatively
 from rollcall.runtime.signals import Signal
 
 log = logging.getLogger(__name__)
 
-_MIN_INTERVAL = 0.02  # a lone change goes at once, and a burst is batched
+_RATE = Rate(50, burst=10)  # a change goes at once, and a flood is batched
 
 
 class Publication(NamedTuple):
@@ -30,8 +31,17 @@ class Publication(NamedTuple):
     cluster_ips: tuple[str, ...]
     alias: str | None
     """An ExternalName."""
-    backends: Mapping[str, tuple[Backend, ...]]
+    backends: Mapping[str, Backends]
     """By name."""
+
+    def is_listing(self, name: str) -> bool:
+        """Whether a name has the backends of a Service's slices. All the others have the same."""
+        return name == self.own_name and self.contract.key.kind == SERVICES.name
+
+    @property
+    def outline(self) -> object:
+        """All that stays the same when backends come and go."""
+        return *self[:-1], tuple(self.backends)
 
 
 class Unknown(NamedTuple):
@@ -74,6 +84,10 @@ class Snapshots:
         self._entries: dict[SourceKey, Publication] = {}
         self._members_unknown: dict[SourceKey, list[str]] = {}
         self._dirty = set(catalog.entries)
+        self._built: dict[SourceKey, Publication | None] = {}  # and not yet published
+        self._ready_pods = PodBackends(catalog, ready_pod)
+        self._listed_pods = PodBackends(catalog, listed_pod)
+        self._slice_backends: dict[SourceKey, SliceBackends] = {}
         self.entries = MappingProxyType(self._entries)
         for signal in (
             catalog.entry_changed,
@@ -86,9 +100,10 @@ class Snapshots:
 
     def publish(self) -> Snapshot:
         """Rebuild the entries that have changed, and return them as the next snapshot."""
-        dirty, self._dirty = self._dirty, set()
-        built = ((key, self._build_or_keep(key)) for key in dirty)
-        changed = {key: new for key, new in built if new != self._entries.get(key)}
+        for key in list(self._dirty):
+            self._rebuild(key)
+        built, self._built, self._dirty = self._built, {}, set()
+        changed = {key: new for key, new in built.items() if new != self._entries.get(key)}
         for key, publication in changed.items():
             self._entries.pop(key, None)
             if publication:
@@ -102,11 +117,14 @@ class Snapshots:
     async def follow(self) -> AsyncGenerator[Snapshot]:
         """Yield everything, and from then on what has changed. A slow reader delays no other."""
         outdated, unseen, was_unknown = asyncio.Event(), set(self._entries), None
+        limiter = Limiter(_RATE)
         with (
             self._outdated.subscribed(lambda _: outdated.set()),
             self._published.subscribed(unseen.update),
         ):
             while True:
+                async for key in cooperatively(list(self._dirty)):
+                    self._rebuild(key)
                 outdated.clear()
                 latest = self.publish()
                 if unseen or latest.unknown != was_unknown:
@@ -114,40 +132,48 @@ class Snapshots:
                     was_unknown = latest.unknown
                     unseen.clear()
                     yield latest._replace(changed=changed)
-                    await asyncio.sleep(_MIN_INTERVAL)
+                    await limiter.acquire()
                 await outdated.wait()
 
     def _touch(self, key: SourceKey) -> None:
         self._dirty.add(key)
         self._outdated.emit(None)
 
-    def _build_or_keep(self, key: SourceKey) -> Publication | None:
+    def _rebuild(self, key: SourceKey) -> None:
+        if key not in self._dirty:  # another reader has come first
+            return
+        self._dirty.remove(key)
         try:
-            return self._build(key)
+            self._built[key] = self._build(key)
         except Exception:  # or one odd object would end every replica, at each start
             log.exception("%s is served as it was; please report this.", key)
-            return self._entries.get(key)
 
     def _build(self, key: SourceKey) -> Publication | None:
         if key.is_external:
             return self._build_external(key)
         self._members_unknown.pop(key, None)
+        from_slices = self._slice_backends.pop(key, None)
         if not (granted := self._names.granted(key)):
             return None
         entry = self._catalog.entries[key]
-        source, contract = entry.source, usable_contract_of(entry.source)
+        source, contract = entry.source, entry.contract
         service = source if isinstance(source, Service) else None
         own = next((claim.name for claim in granted if not claim.extra), None)
         direct = [claim.name for claim in granted if claim.extra or not service]
-        pods = ready_pods(source, contract, self._catalog.members_of(key)) if direct else ()
-        backends = dict.fromkeys(direct, in_order(pods))
-        if not service and self._catalog.members_unknown(key):
-            self._members_unknown[key] = [claim.name for claim in granted if not claim.shared]
-        if own and service and self._has_backends(service):
-            backends[own] = in_order(self._behind(service, contract, entry))
-        if service:
-            return Publication(contract, own, service.cluster_ips, service.external_name, backends)
-        return Publication(contract, own, (), None, backends)
+        backends = dict.fromkeys(direct, self._ready_pods.of(key, contract)) if direct else {}
+        if not service:
+            if self._catalog.members_unknown(key):
+                self._members_unknown[key] = [claim.name for claim in granted if not claim.shared]
+            return Publication(contract, own, (), None, backends)
+        if own and self._has_backends(service):
+            if service.selector:
+                backends[own] = self._listed_pods.of(key, contract)
+            else:
+                if not (from_slices and from_slices.contract is contract):
+                    from_slices = SliceBackends(contract)
+                backends[own] = from_slices.of(self._slices.of_any_manager(key))
+                self._slice_backends[key] = from_slices
+        return Publication(contract, own, service.cluster_ips, service.external_name, backends)
 
     def _build_external(self, key: SourceKey) -> Publication | None:
         name, merged = self._names.rules.own_name(key), self._shards.merged(key)
@@ -155,7 +181,7 @@ class Snapshots:
             return None
         # A pod has its reverse name from its own cluster.
         own = name if key.kind == IMPORT else None
-        return Publication(merged.contract, own, (), None, {name: merged.backends})
+        return Publication(merged.contract, own, (), None, {name: Backends.joined(merged.backends)})
 
     def _unknown(self) -> Unknown:
         names = filter(None, map(self._names.rules.own_name, self._shards.imports.unknown))
@@ -166,9 +192,3 @@ class Snapshots:
 
     def _has_backends(self, service: Service) -> bool:
         return service.headless or (self._behind_cluster_ips and service.external_name is None)
-
-    def _behind(self, service: Service, contract: Contract, entry: Entry) -> Iterable[Backend]:
-        if service.selector:
-            return service_pods(service, contract, entry.members.values())
-        slices = sorted(self._slices.of_any_manager(service.key), key=lambda each: each.uid)
-        return ready_endpoints(contract, (each.content for each in slices if not each.deleting))

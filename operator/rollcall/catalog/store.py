@@ -9,6 +9,7 @@ from rollcall.catalog.by_name import ByNameIndex
 from rollcall.catalog.dependencies import Dependencies
 from rollcall.catalog.index import LabelIndex
 from rollcall.catalog.sources import LastValid, Sources
+from rollcall.model.contracts import Contract, usable_contract_of
 from rollcall.model.kinds import EVERYTHING, SOURCE_KINDS, Scope, kind_of
 from rollcall.model.members import Member, PodState, resolve
 from rollcall.model.nodes import Node
@@ -30,6 +31,16 @@ class Entry:
     counts: Counter[PodState] = field(default_factory=Counter)
     revision: int = 0
     """Rises with each change to the source or its members, and is never reused."""
+    _contract: Contract | None = field(default=None, compare=False)
+
+    @property
+    def contract(self) -> Contract:
+        """The source's usable contract, which is worked out once."""
+        self._contract = self._contract or usable_contract_of(self.source)
+        return self._contract
+
+    def redefine(self, source: Source) -> None:
+        self.source, self._contract = source, None
 
 
 class Catalog:
@@ -48,6 +59,8 @@ class Catalog:
         self.member_changed: Signal[tuple[SourceKey, Pod]] = Signal()
         self.redefined: Signal[SourceKey] = Signal()
         """One of these two comes before `entry_changed`: for one pod, or for anything at all."""
+        self.kept_member_changed: Signal[tuple[SourceKey, Pod]] = Signal()
+        """For a pod that a source selected until its selector became invalid."""
         self.stored_changed: Signal[SourceKey] = Signal()
         self.pod_changed: Signal[Pod] = Signal()
         self.node_changed: Signal[str] = Signal()
@@ -104,10 +117,18 @@ class Catalog:
 
     def members_of(self, key: SourceKey) -> list[Member]:
         """Return a source's members. While its selector is invalid, its last ones stay."""
-        members = self._entries[key].members
-        kept = self._last_selected.get(key, set()).difference(members)
-        pods = (self._pods[uid] for uid in kept if uid in self._pods)
-        return [*members.values(), *(kind_of(key).member(self.resolve(pod)) for pod in pods)]
+        return [member for uid in self.member_uids(key) if (member := self.member_of(key, uid))]
+
+    def member_uids(self, key: SourceKey) -> set[str]:
+        """Return the UIDs for which `member_of` may have a member."""
+        return self._entries[key].members.keys() | self._last_selected.get(key, ())
+
+    def member_of(self, key: SourceKey, uid: str) -> Member | None:
+        if member := self._entries[key].members.get(uid):
+            return member
+        if uid in self._last_selected.get(key, ()) and uid in self._pods:
+            return kind_of(key).member(self.resolve(self._pods[uid]))
+        return None
 
     def members_unknown(self, key: SourceKey) -> bool:
         """Whether a source's selector is invalid and this process never saw its pods."""
@@ -185,6 +206,9 @@ class Catalog:
             self.member_changed.emit((key, pod))
         # A source with an invalid selector cannot tell which pods were its own, yet it must lose
         # those that die.
+        for key in self._with_invalid_selector[pod.namespace]:
+            if pod.uid in self._last_selected[key]:
+                self.kept_member_changed.emit((key, pod))
         for key in (*left, *keys, *self._with_invalid_selector[pod.namespace]):
             self._touch(key)
 
@@ -248,7 +272,7 @@ class Catalog:
         self._with_invalid_selector.discard(key.namespace, key)
         kept = self._last_selected.pop(key, set())
         if source:
-            self._entries.setdefault(key, Entry(source)).source = source
+            self._entries.setdefault(key, Entry(source)).redefine(source)
             if source.selector_invalid:
                 self._with_invalid_selector.add(key.namespace, key)
                 self._last_selected[key] = kept.union(self._entries[key].members)

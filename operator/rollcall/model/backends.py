@@ -1,17 +1,21 @@
 """Backends: the ready instances behind a name, as DNS, xDS and peers are told of them."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cache, lru_cache, partial
+import itertools
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from functools import lru_cache, wraps
 from types import MappingProxyType
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
+from weakref import WeakValueDictionary
 
 from rollcall.model.bodies import Labels
 from rollcall.model.contracts import Contract, ContractPort
 from rollcall.model.endpoints import is_listed, is_ready
 from rollcall.model.members import Member
-from rollcall.model.pods import NamedPort, PortRef, canonical_ip, port_numbers
+from rollcall.model.pods import NamedPort, PortRef, port_numbers
 from rollcall.model.services import Service
-from rollcall.model.slices import Content, SlicePort
+from rollcall.model.slices import SlicePort
 from rollcall.model.sources import Source
 
 T = TypeVar("T")
@@ -38,105 +42,109 @@ class Backend(NamedTuple):
     """That cluster is a peer."""
 
 
+order_of: Callable[[Backend], tuple[tuple[str, ...], str]] = operator.attrgetter("ips", "uid")
+
+
 def in_order(backends: Iterable[Backend]) -> tuple[Backend, ...]:
     """Sort backends, so that replicas agree whatever the order in which each heard of them."""
-    return tuple(sorted(backends, key=lambda backend: (backend.ips, backend.uid)))
+    return tuple(sorted(backends, key=order_of))
 
 
-def with_ports(
-    backends: Sequence[Backend], convert: Callable[[Ports], T]
-) -> list[tuple[Backend, T]]:
-    """Pair each backend with what `convert` makes of its ports.
+class Difference(NamedTuple):
+    """A backend that has changed is in both lists."""
 
-    Backends with the same ports share one result, since there can be thousands of both.
+    removed: list[Backend]
+    added: list[Backend]
+
+
+class Backends(Collection[Backend]):
+    """An immutable collection of backends, held in parts that successive versions share.
+
+    So a reader that keeps the last version it saw can find what has changed without reading the
+    rest, however many versions it has missed.
     """
-    by_identity: dict[int, T] = {}  # most share one mapping, which is then read only once
-    by_content: dict[tuple[tuple[ContractPort, int], ...], T] = {}
-    for backend in backends:
-        if id(backend.ports) not in by_identity:
-            content = tuple(backend.ports.items())
-            if content not in by_content:
-                by_content[content] = convert(backend.ports)
-            by_identity[id(backend.ports)] = by_content[content]
-    return [(backend, by_identity[id(backend.ports)]) for backend in backends]
+
+    __slots__ = ("_parts", "_size")
+
+    def __init__(self, parts: Iterable[tuple[Backend, ...]] = ()) -> None:
+        self._parts = tuple(parts)
+        self._size = sum(map(len, self._parts))
+
+    @classmethod
+    def joined(cls, *collections: Collection[Backend]) -> Self:
+        parts = (c._parts if isinstance(c, Backends) else [tuple(c)] for c in collections)
+        return cls(itertools.chain.from_iterable(parts))
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __iter__(self) -> Iterator[Backend]:
+        return iter(in_order(itertools.chain.from_iterable(self._parts)))
+
+    def __contains__(self, backend: object) -> bool:
+        return any(backend in part for part in self._parts)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Backends):
+            return NotImplemented
+        return len(self) == len(other) and not self.since(other).added
+
+    def __repr__(self) -> str:
+        return f"Backends({list(self)})"
+
+    def since(self, earlier: "Backends") -> Difference:
+        """Return what turns an earlier version into this one. The additions are in order."""
+        old: Iterable[tuple[Backend, ...]] = earlier._parts
+        new: Iterable[tuple[Backend, ...]] = self._parts
+        if len(earlier._parts) == len(self._parts):
+            differs = list(map(operator.is_not, old, new))
+            old, new = itertools.compress(old, differs), itertools.compress(new, differs)
+        unmatched, added = defaultdict(list), []
+        for backend in itertools.chain.from_iterable(old):
+            unmatched[order_of(backend)].append(backend)
+        for backend in itertools.chain.from_iterable(new):
+            if backend in (alike := unmatched.get(order_of(backend), [])):
+                alike.remove(backend)
+            else:
+                added.append(backend)
+        removed = itertools.chain.from_iterable(unmatched.values())
+        return Difference(list(removed), sorted(added, key=order_of))
 
 
-def ready_pods(source: Source, contract: Contract, members: Iterable[Member]) -> Iterator[Backend]:
+NO_BACKENDS = Backends()
+
+Converter = Callable[[Member], Backend | None]
+"""Returns the backend that a member is, if it is one."""
+
+
+def ready_pod(source: Source, contract: Contract, cluster: str = "") -> Converter:
+    """Return a converter that takes each ready pod, with all of its addresses."""
     ports_of = _port_finder(source, contract)
-    for member in members:
-        if member.ready:
-            yield _backend(member, member.pod.ips, ports_of(member.pod.named_ports), source)
+
+    def convert(member: Member) -> Backend | None:
+        if not member.ready:
+            return None
+        return _backend(member, member.pod.ips, ports_of(member.pod.named_ports), source, cluster)
+
+    return convert
 
 
-def service_pods(
-    service: Service, contract: Contract, members: Iterable[Member]
-) -> Iterator[Backend]:
-    """Yield the pods that Kubernetes lists as ready in the Service's slices."""
-    ports_of = _port_finder(service, contract)
-    for member in members:
-        if is_listed(member, service) and is_ready(member, service):
-            ips = tuple(filter(None, map(member.pod.ip, service.families)))
-            if ips:
-                yield _backend(member, ips, ports_of(member.pod.named_ports), service)
+def listed_pod(source: Source, contract: Contract, cluster: str = "") -> Converter:
+    """Do as `ready_pod` does, but for a Service take what Kubernetes lists as ready in slices."""
+    if not isinstance(source, Service):
+        return ready_pod(source, contract, cluster)
+    ports_of = _port_finder(source, contract)
+
+    def convert(member: Member) -> Backend | None:
+        ips = tuple(filter(None, map(member.pod.ip, source.families)))
+        if not (ips and is_listed(member, source) and is_ready(member, source)):
+            return None
+        return _backend(member, ips, ports_of(member.pod.named_ports), source, cluster)
+
+    return convert
 
 
-def ready_endpoints(contract: Contract, slices: Iterable[Content]) -> Iterable[Backend]:
-    """Return the ready endpoints of slices. A pod in a slice of each family counts once."""
-    found: dict[tuple[str, frozenset[SlicePort]], Backend] = {}
-    ports_of = cache(partial(_slice_ports, contract))
-    for content in slices:
-        if content.group.family == "FQDN":
-            continue
-        ports = ports_of(content.group.ports)
-        for endpoint in content.endpoints:
-            if endpoint.ready is False:  # the API reads a missing one as true
-                continue
-            ip = canonical_ip(endpoint.addresses[0])
-            key = endpoint.uid or ip, content.group.ports
-            ips = tuple(sorted({ip, *found[key].ips}, key=_ipv4_first)) if key in found else (ip,)
-            found[key] = Backend(key[0], ips, ports, endpoint.hostname, zone=endpoint.zone or "")
-    return found.values()
-
-
-_Targets = tuple[tuple[ContractPort, PortRef], ...]
-
-
-def _port_finder(source: Source, contract: Contract) -> Callable[[tuple[NamedPort, ...]], Ports]:
-    """Return a function from a pod's named ports to the ports that it offers.
-
-    It has a cache of its own, because even a hit in that of `_pod_ports` reads every target.
-    """
-    return cache(partial(_pod_ports, _targets(source, contract)))
-
-
-def _targets(source: Source, contract: Contract) -> _Targets:
-    if isinstance(source, Service):
-        return tuple(zip(contract.ports, (port.target for port in source.ports), strict=False))
-    return tuple((port, port.port) for port in contract.ports)
-
-
-def _backend(member: Member, ips: tuple[str, ...], ports: Ports, source: Source) -> Backend:
-    pod, node = member.pod, member.node
-    return Backend(
-        uid=pod.uid,
-        ips=ips,
-        ports=ports,
-        hostname=pod.hostname_under(source.key.name),
-        region=(node and node.region) or "",
-        zone=(node and node.zone) or "",
-        labels=pod.labels,
-        service_account=pod.service_account,
-    )
-
-
-@lru_cache(maxsize=1024)  # so that successive snapshots share one, and compare quickly
-def _pod_ports(targets: _Targets, named: tuple[NamedPort, ...]) -> Ports:
-    numbers = port_numbers(named, (target for _, target in targets))
-    return {port: number for (port, _), number in zip(targets, numbers, strict=True) if number}
-
-
-@lru_cache(maxsize=1024)
-def _slice_ports(contract: Contract, ports: frozenset[SlicePort]) -> Ports:
+def slice_ports(contract: Contract, ports: Iterable[SlicePort]) -> Ports:
     """Match a slice's ports to the contract's.
 
     One that the Service lacks is kept, because DNS answers for it all the same.
@@ -147,8 +155,69 @@ def _slice_ports(contract: Contract, ports: frozenset[SlicePort]) -> Ports:
         stray = ContractPort(port.name, PortRef(0, port.protocol), port.app_protocol)
         return offered.get((port.name, port.protocol), stray)
 
-    return {as_offered(port): port.port for port in ports if 0 < port.port < 65536}
+    return _shared((as_offered(port), port.port) for port in sorted(ports) if 0 < port.port < 65536)
 
 
-def _ipv4_first(ip: str) -> tuple[bool, str]:
-    return ":" in ip, ip
+class _SharedPorts(dict[ContractPort, int]):
+    """The one mapping of all the backends that have these ports, and what is derived from it."""
+
+    __slots__ = ("__weakref__", "derived")
+    derived: dict[object, Any]
+
+
+_SHARED: WeakValueDictionary[tuple[tuple[ContractPort, int], ...], _SharedPorts]
+_SHARED = WeakValueDictionary()
+
+
+def once_per_ports(derive: Callable[[Ports], T]) -> Callable[[Ports], T]:
+    """Cache a function of a backend's ports, since there can be thousands of both."""
+
+    @wraps(derive)
+    def cached(ports: Ports) -> T:
+        derived: dict[object, T] = ports.derived if isinstance(ports, _SharedPorts) else {}
+        if derive not in derived:
+            derived[derive] = derive(ports)
+        return derived[derive]
+
+    return cached
+
+
+def _shared(numbers: Iterable[tuple[ContractPort, int]]) -> Ports:
+    pairs = tuple(numbers)
+    if (ports := _SHARED.get(pairs)) is None:
+        ports = _SHARED[pairs] = _SharedPorts(pairs)
+        ports.derived = {}
+    return ports
+
+
+def _port_finder(source: Source, contract: Contract) -> Callable[[tuple[NamedPort, ...]], Ports]:
+    """Return a function from a pod's named ports to the ports that it offers."""
+    targets = [each.port for each in contract.ports]
+    if isinstance(source, Service):
+        targets = [each.target for each in source.ports]
+
+    def ports_of(named: tuple[NamedPort, ...]) -> Ports:
+        pairs = zip(contract.ports, port_numbers(named, targets), strict=False)
+        return _shared((port, number) for port, number in pairs if number)
+
+    if any(isinstance(each.port, str) for each in targets):
+        return lru_cache(maxsize=64)(ports_of)
+    numbered = ports_of(())
+    return lambda _: numbered
+
+
+def _backend(
+    member: Member, ips: tuple[str, ...], ports: Ports, source: Source, cluster: str
+) -> Backend:
+    pod, node = member.pod, member.node
+    return Backend(
+        uid=pod.uid,
+        ips=ips,
+        ports=ports,
+        hostname=pod.hostname_under(source.key.name),
+        region=(node and node.region) or "",
+        zone=(node and node.zone) or "",
+        labels=pod.labels,
+        service_account=pod.service_account,
+        cluster=cluster,
+    )

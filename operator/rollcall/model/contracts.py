@@ -5,6 +5,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from rollcall.model.pods import PortRef
@@ -12,6 +13,9 @@ from rollcall.model.problems import RollcallError
 from rollcall.model.services import Service
 from rollcall.model.sources import Source, SourceKey
 from rollcall.model.virtualnodes import Listening
+
+MAX_XDS_PORTS = 1000
+"""Each is a cluster for every Envoy, all of which are built and sent in one step."""
 
 _PROTOCOLS = {
     **dict.fromkeys(("http", "kubernetes.io/ws", "grpc-web"), "http"),
@@ -41,7 +45,7 @@ class ContractPort(NamedTuple):
         return _PROTOCOLS.get(said, "tcp")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Contract:
     """A source's identity and ports. Creating an invalid one raises RollcallError."""
 
@@ -60,12 +64,16 @@ class Contract:
             if repeated := next((each for each, n in Counter(values).items() if n > 1), None):
                 raise _invalid(f"the port {repeated} is given twice")
 
-    @property
+    @cached_property
     def named_ports(self) -> list[str]:
         """The ports given as a container port's name, which means nothing elsewhere."""
         return [each.port.port for each in self.ports if isinstance(each.port.port, str)]
 
-    @property
+    @cached_property
+    def tcp_ports(self) -> list[ContractPort]:
+        return [each for each in self.ports if each.port.protocol == "TCP"]
+
+    @cached_property
     def digest(self) -> str:
         """A hash that is the same in every process, whatever the order of the ports."""
         ports = sorted(json.dumps(each) for each in self.ports)

@@ -8,7 +8,7 @@ from rollcall.catalog.names import Names
 from rollcall.catalog.state import ClusterState
 from rollcall.catalog.status import Condition, Reporter
 from rollcall.model import conditions
-from rollcall.model.contracts import usable_contract_of
+from rollcall.model.contracts import MAX_XDS_PORTS
 from rollcall.model.exports import owner_of, set_key, unexported_ports
 from rollcall.model.outputs import OUTPUTS, Output
 from rollcall.model.problems import Problem, count_of, some_of
@@ -22,7 +22,11 @@ def reporters(settings: Settings, state: ClusterState, names: Names | None) -> I
         if not settings.is_on(output):
             yield partial(_disabled, output, state)
     if names:
-        yield partial(on_names, names)
+        yield (
+            partial(_on_names_in_xds, names, state)
+            if settings.xds_listen
+            else partial(on_names, names)
+        )
     if settings.xds_listen:
         yield partial(_on_istio, state)
     yield from (partial(each, state) for each in (on_export, on_merge, on_import))
@@ -38,6 +42,17 @@ def on_names(names: Names, key: SourceKey) -> Condition | None:
             conditions.NAMES_GRANTED, True, "Synced", f"It answers to {some_of(extra)}."
         )
     return None
+
+
+def _on_names_in_xds(names: Names, state: ClusterState, key: SourceKey) -> Condition | None:
+    condition, count = on_names(names, key), len(state.catalog.entries[key].contract.tcp_ports)
+    if count <= MAX_XDS_PORTS or (condition and not condition.synced):
+        return condition
+    message = (
+        f"xDS serves only the first {MAX_XDS_PORTS} of its {count} TCP ports. "
+        "Put those that xDS clients need first, or in a Service of their own."
+    )
+    return Condition(conditions.NAMES_GRANTED, False, "TooManyPorts", message)
 
 
 def on_export(state: ClusterState, key: SourceKey) -> Condition | None:
@@ -62,7 +77,7 @@ def on_merge(state: ClusterState, key: SourceKey) -> Condition | None:
             f"with the ports [{some_of(owner.ports)}], and these are [{some_of(own.ports)}]."
         )
         return report(False, "PortConflict", message)
-    if (contract := usable_contract_of(state.catalog.entries[key].source)).named_ports:
+    if (contract := state.catalog.entries[key].contract).named_ports:
         return report(False, "NamedPort", unexported_ports(contract))
     return report(True, "Synced", "Its endpoints are in the cluster set.")
 
@@ -94,7 +109,7 @@ def _as_stale(problem: Problem, polled: PollResult, kept: int) -> Problem:
 
 
 def _on_istio(state: ClusterState, key: SourceKey) -> Condition | None:
-    if not (named := usable_contract_of(state.catalog.entries[key].source).named_ports):
+    if not (named := state.catalog.entries[key].contract.named_ports):
         return None
     message = f"Istio needs numbers, so it is not sent the port {some_of(named)}."
     return Condition(conditions.SENT_TO_ISTIO, False, "NamedPort", message)

@@ -1,13 +1,40 @@
-"""Rate limits and back-off."""
+"""Rate limits, back-off, and sharing the event loop."""
 
 import asyncio
 import random
-from typing import NamedTuple
+import time
+from collections.abc import AsyncIterator, Iterable
+from typing import NamedTuple, TypeVar
+
+T = TypeVar("T")
+
+_LONGEST_TURN = 0.002
 
 
 def now() -> float:
     """The event loop's monotonic clock, which tests can replace along with the loop."""
     return asyncio.get_running_loop().time()
+
+
+async def cooperatively(items: Iterable[T]) -> AsyncIterator[T]:
+    """Yield the items, and let other tasks run whenever the work on them has taken a while."""
+    began = time.monotonic()  # the loop's own clock may stand still within a turn
+    for item in items:
+        if time.monotonic() - began > _LONGEST_TURN:
+            await asyncio.sleep(0)
+            began = time.monotonic()
+        yield item
+
+
+def finish(steps: Iterable[None]) -> None:
+    """Do all of some work that could be done `cooperatively`, without a pause."""
+    for _ in steps:
+        pass
+
+
+async def finish_cooperatively(steps: Iterable[None]) -> None:
+    async for _ in cooperatively(steps):
+        pass
 
 
 def jittered(delay: float) -> float:

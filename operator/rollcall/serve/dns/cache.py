@@ -63,9 +63,9 @@ class NodeCache:
         self._at_or_under: MultiMap[bytes, bytes] = MultiMap()
 
     def put(self, name: bytes, node: ZoneNode) -> None:
-        records = itertools.chain.from_iterable(node.data.values())
+        lengths = list(map(len, itertools.chain.from_iterable(node.data.values())))
         # A record's data is in the node, and twice in its ring.
-        size = _NODE_SIZE + sum(_RECORD_SIZE + 3 * len(data) for data in records)
+        size = _NODE_SIZE + _RECORD_SIZE * len(lengths) + 3 * sum(lengths)
         while self._sizes and size > self._room:
             self.drop(next(iter(self._sizes)))
         self.nodes[name], self._sizes[name] = node, size
@@ -78,6 +78,10 @@ class NodeCache:
             self._room += self._sizes.pop(name)
             for suffix in wire.suffixes(name):
                 self._at_or_under.discard(suffix, name)
+
+    def has_tree(self, name: bytes) -> bool:
+        """Whether it holds a name or any under it."""
+        return bool(self._at_or_under[name])
 
     def drop_tree(self, name: bytes) -> None:
         """Drop a name and all those under it."""

@@ -2,30 +2,38 @@
 
 import ipaddress
 import socket
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from rollcall.catalog.snapshots import Publication
-from rollcall.model.backends import Backend, Ports, with_ports
+from rollcall.model.backends import NO_BACKENDS, Backend, Ports, once_per_ports
 from rollcall.model.contracts import ContractPort
 from rollcall.model.names import is_name
 from rollcall.serve.dns import wire
-from rollcall.serve.dns.endpoints import EndpointSet, Labels, PortGroup, parents_of
+from rollcall.serve.dns.endpoints import Endpoint
 from rollcall.serve.dns.wire import Record
+from rollcall.serve.dns.zones import Change, SetChange
 
 
-def records_of(publication: Publication) -> Iterator[Record | EndpointSet]:
-    own = publication.own_name
-    if own:
-        yield from _for_service(own, publication)
-    alike: dict[int, list[str]] = defaultdict(list)  # names that share one tuple of backends
-    for name, backends in publication.backends.items():
-        if backends and (name != own or not publication.cluster_ips):
-            alike[id(backends)].append(name)
-            if name == own:
-                yield from _pointers(name, backends)
-    for names in alike.values():
-        yield _endpoint_set(names, publication.backends[names[0]])
+def change_between(old: Publication | None, new: Publication | None) -> Change:
+    """Return what to tell a worker that holds `old`. If only backends differ, it is only those."""
+    if new is None:
+        return Change(whole=True)
+    if old and old.outline != new.outline:
+        old = None
+    own, removed, added, sets = new.own_name, list[Record](), list[Record](), []
+    if own and not old:
+        added += _for_service(own, new)
+    for listing in (True, False):
+        names = [name for name in new.backends if new.is_listing(name) == listing]
+        if not names or (listing and new.cluster_ips):
+            continue
+        gone, come = new.backends[names[0]].since(old.backends[names[0]] if old else NO_BACKENDS)
+        if own and own in names:
+            removed += _pointers(own, gone)
+            added += _pointers(own, come)
+        if gone or come:
+            sets.append(SetChange(tuple(map(wire.name, names)), _endpoints(gone), _endpoints(come)))
+    return Change(whole=not old, removed=removed, added=added, sets=sets)
 
 
 def _for_service(name: str, service: Publication) -> Iterator[Record]:
@@ -41,31 +49,26 @@ def _for_service(name: str, service: Publication) -> Iterator[Record]:
                 yield Record(wire.name(owner), wire.SRV, wire.srv(int(each.port.port), encoded))
 
 
-def _endpoint_set(names: Iterable[str], backends: Sequence[Backend]) -> EndpointSet:
-    addresses: dict[Labels, list[bytes]] = {b"": []}
-    groups: list[PortGroup] = []
-
-    def new_group(ports: Ports) -> PortGroup:
-        groups.append(PortGroup(_numbers(ports), []))
-        return groups[-1]
-
-    for backend, group in with_ports(backends, new_group):
-        for ip in backend.ips:
-            addresses[b""].append(address := _packed(ip))
-            if is_name(host := _host_labels(backend, ip)):
-                addresses.setdefault(labels := wire.labels(host), []).append(address)
-                group.hosts.append(labels)
-    leaves = [*addresses, *(labels for group in groups for labels in group.numbers)]
-    parents = {parent for labels in leaves for parent in parents_of(labels)}
-    return EndpointSet(tuple(map(wire.name, names)), addresses, groups, parents)
+def _endpoints(backends: Iterable[Backend]) -> list[Endpoint]:
+    return [
+        Endpoint(
+            _packed(ip),
+            wire.labels(host) if is_name(host := _host_labels(backend, ip)) else None,
+            _port_list(backend.ports),
+        )
+        for backend in backends
+        for ip in backend.ips
+    ]
 
 
-def _numbers(ports: Ports) -> dict[Labels, list[int]]:
-    numbers: dict[Labels, list[int]] = {}
-    for port, number in ports.items():
-        if port.name and 0 < number < 65536 and is_name(labels := _port_labels(port)):
-            numbers.setdefault(wire.labels(labels), []).append(number)
-    return numbers
+@once_per_ports
+def _port_list(ports: Ports) -> str:
+    listed = (
+        f"{labels}:{number}"
+        for port, number in ports.items()
+        if port.name and 0 < number < 65536 and is_name(labels := _port_labels(port))
+    )
+    return " ".join(sorted(listed))
 
 
 def _pointers(name: str, backends: Iterable[Backend]) -> Iterator[Record]:
@@ -76,7 +79,11 @@ def _pointers(name: str, backends: Iterable[Backend]) -> Iterator[Record]:
 
 
 def _pointer(name: str, ip: str) -> Record:
-    return Record(wire.name(ipaddress.ip_address(ip).reverse_pointer), wire.PTR, wire.name(name))
+    if ":" in ip:
+        reverse = ipaddress.IPv6Address(ip).reverse_pointer
+    else:  # parsing it would cost more than all the rest
+        reverse = ".".join([*reversed(ip.split(".")), "in-addr.arpa"])
+    return Record(wire.name(reverse), wire.PTR, wire.name(name))
 
 
 def _packed(ip: str) -> bytes:

@@ -7,20 +7,20 @@ import logging
 import socket
 import sys
 import time
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping
 from typing import NoReturn
 
-from rollcall.catalog.snapshots import Snapshot, Snapshots
+from rollcall.catalog.snapshots import Publication, Snapshots
 from rollcall.model.problems import RollcallError
+from rollcall.model.sources import SourceKey
 from rollcall.runtime import metrics
 from rollcall.runtime.http import cannot_listen
+from rollcall.runtime.pacing import cooperatively
 from rollcall.runtime.values import Address
 from rollcall.serve.admin import AdminRoute
 from rollcall.serve.dns import worker
-from rollcall.serve.dns.endpoints import EndpointSet
-from rollcall.serve.dns.records import records_of
-from rollcall.serve.dns.wire import Record
-from rollcall.serve.dns.zones import Config
+from rollcall.serve.dns.records import change_between
+from rollcall.serve.dns.zones import Change, Config
 
 log = logging.getLogger(__name__)
 
@@ -63,10 +63,9 @@ class DnsServer:
         pipe.write(worker.frame(self._config))
         await synced()
         with contextlib.suppress(ConnectionError):
-            async with contextlib.aclosing(self._snapshots.follow()) as snapshots:
-                async for snapshot in snapshots:
-                    unknown = [*snapshot.unknown.backends, *snapshot.unknown.zones]
-                    pipe.write(worker.frame((_encode(snapshot), int(time.time()), unknown)))
+            async with contextlib.aclosing(updates(self._snapshots)) as frames:
+                async for frame in frames:
+                    pipe.write(frame)
                     await pipe.drain()
 
     async def _listen(self, pipe: asyncio.StreamReader) -> None:
@@ -78,14 +77,24 @@ class DnsServer:
                 metrics.DNS_RESPONSES.labels(rcode).inc(count)
 
 
-def _encode(snapshot: Snapshot) -> dict[str, list[Record | EndpointSet]]:
-    changes = {}
-    for key, publication in snapshot.changed.items():
-        try:
-            changes[str(key)] = list(records_of(publication)) if publication else []
-        except Exception:  # or one odd object would end every replica, at each start
-            log.exception("%s keeps its old DNS records; please report this.", key)
-    return changes
+async def updates(snapshots: Snapshots) -> AsyncGenerator[bytes]:
+    """Yield the frames that keep a worker up to date, one for each snapshot."""
+    sent: dict[SourceKey, Publication] = {}
+    async with contextlib.aclosing(snapshots.follow()) as following:
+        async for snapshot in following:
+            changes: dict[str, Change] = {}
+            async for key, publication in cooperatively(snapshot.changed.items()):
+                try:
+                    changes[str(key)] = change_between(sent.get(key), publication)
+                except Exception:  # or one odd object would end every replica, at each start
+                    log.exception("%s keeps its old DNS records; please report this.", key)
+                    continue
+                if publication:
+                    sent[key] = publication
+                else:
+                    sent.pop(key, None)
+            unknown = [*snapshot.unknown.backends, *snapshot.unknown.zones]
+            yield worker.frame((changes, int(time.time()), unknown))
 
 
 @contextlib.contextmanager

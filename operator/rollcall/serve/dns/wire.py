@@ -54,7 +54,11 @@ def suffixes(encoded: bytes) -> Iterator[bytes]:
 
 def after_name(kind: int, ttl: int, data: bytes) -> bytes:
     """Encode all of a resource record but its owner."""
-    return struct.pack("!HHIH", kind, 1, ttl, len(data)) + data
+    return before_data(kind, ttl, len(data)) + data
+
+
+def before_data(kind: int, ttl: int, length: int) -> bytes:
+    return struct.pack("!HHIH", kind, 1, ttl, length)
 
 
 def name_end(packet: bytes, start: int) -> int:

@@ -9,7 +9,7 @@ from rollcall.model.kinds import subdomains
 from rollcall.model.names import CLUSTER_SET_DOMAIN, CLUSTER_SET_ZONE
 from rollcall.serve.dns import wire
 from rollcall.serve.dns.cache import MAX_SIZE, NodeCache, Ring, ZoneNode
-from rollcall.serve.dns.endpoints import EndpointSet
+from rollcall.serve.dns.endpoints import Endpoint, EndpointSet, decrement, parents_of
 from rollcall.serve.dns.wire import Record
 
 
@@ -17,6 +17,24 @@ class Config(NamedTuple):
     cluster_domain: str
     zones: tuple[str, ...]
     ttl: int
+
+
+class SetChange(NamedTuple):
+    """A change to the endpoints that some names share."""
+
+    names: tuple[bytes, ...]
+    removed: Sequence[Endpoint]
+    added: Sequence[Endpoint]
+
+
+class Change(NamedTuple):
+    """A change to one owner's records and endpoints."""
+
+    whole: bool
+    """All that the owner had goes first."""
+    removed: Sequence[Record] = ()
+    added: Sequence[Record] = ()
+    sets: Sequence[SetChange] = ()
 
 
 class Zones:
@@ -28,14 +46,15 @@ class Zones:
         self.ttl = config.ttl
         self.soa = b""
         """All but its owner, which is the zone."""
+        self._serial: int | None = None
         self._domain = config.cluster_domain
         self.unknown: tuple[bytes, ...] = ()
         """Names at and under which nothing may be denied."""
         self._apexes = set(
             map(wire.name, (config.cluster_domain, CLUSTER_SET_DOMAIN, *config.zones))
         )
-        self._owned_records: dict[Hashable, frozenset[Record]] = {}
-        self._owned_sets: dict[Hashable, list[EndpointSet]] = {}
+        self._owned_records: dict[Hashable, Counter[Record]] = {}
+        self._owned_sets: dict[Hashable, dict[tuple[bytes, ...], EndpointSet]] = {}
         self._records: dict[bytes, Counter[Record]] = {}  # several owners can give the same one
         self._sets: dict[bytes, dict[Hashable, EndpointSet]] = {}  # by name, and then by owner
         self._users: Counter[bytes] = Counter()  # how many of those are at or under each name
@@ -44,16 +63,14 @@ class Zones:
             self._users[wire.name(zone)] += 1
 
     def update(
-        self,
-        changes: Mapping[Hashable, Sequence[Record | EndpointSet]],
-        serial: int,
-        unknown: Iterable[str] = (),
+        self, changes: Mapping[Hashable, Change], serial: int, unknown: Iterable[str] = ()
     ) -> None:
-        """Replace the records of some owners. No query is answered in between."""
-        for owner, items in changes.items():
-            self._replace_records(owner, (each for each in items if isinstance(each, Record)))
-            self._replace_sets(owner, [each for each in items if isinstance(each, EndpointSet)])
-        self._replace_records(None, self._fixed_records(serial))
+        """Apply the changes of some owners. No query is answered in between."""
+        for owner, change in changes.items():
+            self._apply(owner, change)
+        if serial != self._serial:
+            self._serial = serial
+            self._apply(None, Change(whole=True, added=list(self._fixed_records(serial))))
         self.loaded, self.unknown = True, tuple(map(wire.name, unknown))
 
     def find(self, name: bytes) -> ZoneNode | None:
@@ -74,8 +91,9 @@ class Zones:
 
     def ring(self, node: ZoneNode, kind: int) -> Ring:
         if (key := _question(kind)) not in node.rings:
-            records = (wire.after_name(kind, self.ttl, data) for data in node.data[kind])
-            node.rings[key] = Ring([wire.QUESTION + each for each in records])
+            lengths = set(map(len, node.data[kind]))
+            heads = {n: wire.QUESTION + wire.before_data(kind, self.ttl, n) for n in lengths}
+            node.rings[key] = Ring([heads[len(data)] + data for data in node.data[kind]])
         return node.rings[key]
 
     def _fixed_records(self, serial: int) -> Iterable[Record]:
@@ -89,59 +107,97 @@ class Zones:
 
     def _build(self, name: bytes) -> ZoneNode | None:
         held, exists = self._records.get(name), name in self._users
-        found = [(each.type, each.data) for each in held] if held else []
+        found: list[tuple[int, Iterable[bytes]]] = [(r.type, [r.data]) for r in held or ()]
         suffix = name
         while suffix[0]:  # not `wire.suffixes`: every NXDOMAIN comes this way, and this is faster
             if suffix in self._sets:
                 labels = name[: -len(suffix)]
                 for endpoints in self._sets[suffix].values():
-                    found += endpoints.records(labels, suffix)
+                    found += (each for each in endpoints.records(labels, suffix) if each[1])
                     exists = exists or endpoints.has_records_below(labels, suffix)
             suffix = suffix[suffix[0] + 1 :]
         if not (found or exists):
             return None
-        data: dict[int, list[bytes]] = {}
-        for kind, each in dict.fromkeys(found):
-            data.setdefault(kind, []).append(each)
-        return ZoneNode(data)
+        distinct: dict[int, dict[bytes, None]] = {}
+        for kind, data in found:
+            distinct.setdefault(kind, {}).update(dict.fromkeys(data))
+        return ZoneNode({kind: list(data) for kind, data in distinct.items()})
 
-    def _replace_records(self, owner: Hashable, records: Iterable[Record]) -> None:
-        old = self._owned_records.pop(owner, frozenset())
-        new = frozenset(each for each in records if self.zone_of(each.name))
-        for record in new - old:
-            self._records.setdefault(record.name, Counter())[record] += 1
-            self._use(record.name)
-            self.cache.drop(record.name)
-        for record in old - new:
-            held = self._records[record.name]
-            held[record] -= 1
-            if not held[record]:
-                del held[record]
-            if not held:
-                del self._records[record.name]
-            self._release(record.name)
-            self.cache.drop(record.name)
-        if new:
-            self._owned_records[owner] = new
+    def _apply(self, owner: Hashable, change: Change) -> None:
+        if change.whole:
+            for record in self._owned_records.pop(owner, Counter()).elements():
+                self._remove_record(record)
+            for names in self._owned_sets.pop(owner, {}):
+                self._unlist(owner, names)
+        self._change_records(owner, change)
+        self._change_sets(owner, change)
 
-    def _replace_sets(self, owner: Hashable, new: list[EndpointSet]) -> None:
-        if new == self._owned_sets.get(owner, []):
-            return
-        for name in self._by_name(self._owned_sets.pop(owner, [])):
+    def _change_records(self, owner: Hashable, change: Change) -> None:
+        records = self._owned_records.pop(owner, Counter())
+        for record in change.added:
+            if self.zone_of(record.name):
+                records[record] += 1
+                self._add_record(record)
+        for record in change.removed:
+            if record in records:
+                decrement(records, record)
+                self._remove_record(record)
+        if records:
+            self._owned_records[owner] = records
+
+    def _change_sets(self, owner: Hashable, change: Change) -> None:
+        sets = self._owned_sets.pop(owner, {})
+        for each in change.sets:
+            if each.names not in sets:
+                sets[each.names] = EndpointSet()
+                self._list(owner, each.names, sets[each.names])
+            self._amend(sets[each.names], each)
+            if not sets[each.names]:
+                del sets[each.names]
+                self._unlist(owner, each.names)
+        if sets:
+            self._owned_sets[owner] = sets
+
+    def _add_record(self, record: Record) -> None:
+        self._records.setdefault(record.name, Counter())[record] += 1
+        self._use(record.name)
+        self.cache.drop(record.name)
+
+    def _remove_record(self, record: Record) -> None:
+        decrement(self._records[record.name], record)
+        if not self._records[record.name]:
+            del self._records[record.name]
+        self._release(record.name)
+        self.cache.drop(record.name)
+
+    def _list(self, owner: Hashable, names: Iterable[bytes], endpoints: EndpointSet) -> None:
+        for name in filter(self.zone_of, names):
+            self._sets.setdefault(name, {})[owner] = endpoints
+            self._use(name)
+
+    def _unlist(self, owner: Hashable, names: Iterable[bytes]) -> None:
+        for name in filter(self.zone_of, names):
             del self._sets[name][owner]
             if not self._sets[name]:
                 del self._sets[name]
             self._release(name)
             self.cache.drop_tree(name)
-        for name, endpoints in self._by_name(new).items():
-            self._sets.setdefault(name, {})[owner] = endpoints
-            self._use(name)
-            self.cache.drop_tree(name)
-        if new:
-            self._owned_sets[owner] = new
 
-    def _by_name(self, sets: list[EndpointSet]) -> dict[bytes, EndpointSet]:
-        return {name: each for each in sets for name in each.names if self.zone_of(name)}
+    def _amend(self, endpoints: EndpointSet, change: SetChange) -> None:
+        """Change a set, and drop the cached answers that its changed endpoints are in."""
+        for each in change.added:
+            endpoints.add(each)
+        changed = [*change.added, *change.removed]
+        trees = {labels for each in changed for labels in endpoints.trees_of(each)}
+        hosts = {up for e in changed if e.host for up in (e.host, *parents_of(e.host))}
+        for each in change.removed:
+            endpoints.remove(each)
+        for name in filter(self.cache.has_tree, change.names):
+            self.cache.drop(name)
+            for labels in hosts:
+                self.cache.drop(labels + name)
+            for labels in trees:
+                self.cache.drop_tree(labels + name)
 
     def _use(self, name: bytes) -> None:
         for each in self._lineage(name):

@@ -1,16 +1,17 @@
 """The present resources of each type, and who is to hear when one changes."""
 
 import logging
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-
-from google.protobuf.message import Message
+from typing import NamedTuple
 
 from rollcall.catalog.snapshots import Snapshot, Unknown
 from rollcall.model.contracts import ContractPort
 from rollcall.runtime.multimap import MultiMap
+from rollcall.runtime.pacing import finish
 from rollcall.runtime.signals import Signal
-from rollcall.serve.xds.hosts import Host, Hosts
+from rollcall.serve.xds.hosts import Host, Hosts, Pool
 from rollcall.serve.xds.resources import Resource, ResourceType
 
 log = logging.getLogger(__name__)
@@ -90,15 +91,30 @@ class TypeCache:
     def offer(self, owner: object, new: Mapping[str, Resource | Builder]) -> None:
         """Do as `replace` does, with resources that may be still to be built."""
         for name in {*self._names.pop(owner, ()), *new}:
-            if self.resources.put(name, new.get(name)):
-                for reader in (*self.readers[name], *self.readers[WILDCARD]):
-                    reader(name)
+            self.put(name, new.get(name))
         if new:
             self._names[owner] = tuple(new)
 
+    def put(self, name: str, new: Resource | Builder | None) -> None:
+        if self.resources.put(name, new):
+            for reader in (*self.readers[name], *self.readers[WILDCARD]):
+                reader(name)
+
+
+class _Refresh(NamedTuple):
+    """What must be built again because a host's backends have changed."""
+
+    cache: TypeCache
+    name: str
+    port: ContractPort | None
+    """None for a type that is built a host at a time."""
+
 
 class Cache:
-    """Keeps a `TypeCache` for each type. A type costs nothing until some client asks for it."""
+    """Keeps a `TypeCache` for each type. A type costs nothing until some client asks for it.
+
+    Work that can be long is done by generators, which yield wherever the caller may pause.
+    """
 
     def __init__(self, types: Sequence[ResourceType], *others: TypeCache) -> None:
         """`others` are filled by their owners, and not from the catalog's names."""
@@ -107,6 +123,9 @@ class Cache:
         self._types = {kind.url: kind for kind in types}
         self._hosts = Hosts()
         self._type_caches: dict[str, TypeCache] = {}
+        self._unfilled: dict[str, list[str]] = {}  # the names that a new type has yet to take in
+        self._read_ports: dict[tuple[TypeCache, str], set[ContractPort]] = {}
+        self._backlog: OrderedDict[Pool, OrderedDict[_Refresh, None]] = OrderedDict()
 
     def rank(self, url: str) -> int:
         """Return a type's place in the order of additions. Removals go in the opposite order."""
@@ -115,42 +134,75 @@ class Cache:
     def of_type(self, url: str) -> TypeCache:
         if url not in self._types:
             return self._others.get(url) or TypeCache(ResourceType(url, "other"))
-        if url not in self._type_caches:
-            self._type_caches[url] = TypeCache(self._types[url])
-            self._type_caches[url].unknown = self._unknown
-            for name, host in self._hosts.by_name.items():
-                _rebuild(self._type_caches[url], name, host)
+        finish(self.filling(url))
         return self._type_caches[url]
 
+    def filling(self, url: str) -> Iterator[None]:
+        """Take in the hosts that there were before a type was first asked for."""
+        if url in self._types and url not in self._type_caches:
+            self._type_caches[url] = TypeCache(self._types[url])
+            self._type_caches[url].unknown = self._unknown
+            self._unfilled[url] = list(self._hosts.by_name)
+        while names := self._unfilled.get(url):
+            self._rebuild(self._type_caches[url], names.pop())
+            yield
+
     def update(self, snapshot: Snapshot) -> None:
-        for name, old in self._hosts.update(snapshot.changed).items():
-            new = self._hosts.by_name.get(name)
-            reshaped = not (old and new and old.outline == new.outline)
+        """Take in a snapshot. Where only backends have changed, the rest is left to `refreshing`.
+
+        Names and ports change in one step, so that a stream can put additions before removals.
+        """
+        for name, reshaped in self._hosts.update(snapshot.changed).items():
             for cache in self._type_caches.values():
-                if reshaped or cache.type.reads_backends:
-                    _rebuild(cache, name, new)
+                if reshaped:
+                    self._rebuild(cache, name)
+                elif cache.type.reads_backends and name in self._hosts.by_name:
+                    self._outdate(cache, name)
         if snapshot.unknown != self._unknown:
+            finish(self.refreshing())  # or what was empty because it was unknown would be sent
             self._unknown = snapshot.unknown
             for cache in self._type_caches.values():
                 cache.unknown = snapshot.unknown
                 cache.unknown_changed.emit(None)
 
+    def refreshing(self) -> Iterator[None]:
+        """Bring backends up to date. Sources take turns, so a wide one delays no other."""
+        while self._backlog:
+            pool, waiting = self._backlog.popitem(last=False)
+            (cache, name, port), _ = waiting.popitem(last=False)
+            if waiting:
+                self._backlog[pool] = waiting
+            if port is None:
+                self._rebuild(cache, name)
+            elif port in self._read_ports.get((cache, name), ()):  # or it has been rebuilt since
+                self._read_ports[cache, name].remove(port)
+                host = self._hosts.by_name[name]
+                cache.put(host.name_of(port), partial(self._build_port, cache, host, port))
+            yield
 
-def _rebuild(cache: TypeCache, name: str, host: Host | None) -> None:
-    if host and (build := cache.type.build_port):
-        cache.offer(name, {host.name_of(p): partial(_of_port, build, host, p) for p in host.ports})
-        return
-    try:
-        built = (
-            [Resource.of(*each, host.namespaces) for each in cache.type.build(host)] if host else []
-        )
-    except Exception:  # or one odd object would end every replica, at each start
-        log.exception(_KEPT, name, cache.type.label)
-    else:
-        cache.replace(name, built)
+    def _outdate(self, cache: TypeCache, name: str) -> None:
+        ports = self._read_ports.get((cache, name), ()) if cache.type.build_port else [None]
+        if ports:
+            waiting = self._backlog.setdefault(self._hosts.by_name[name].pool, OrderedDict())
+            waiting.update((_Refresh(cache, name, port), None) for port in ports)
 
+    def _rebuild(self, cache: TypeCache, name: str) -> None:
+        self._read_ports.pop((cache, name), None)
+        if (host := self._hosts.by_name.get(name)) is None:
+            cache.replace(name, ())
+        elif cache.type.build_port:
+            build = partial(self._build_port, cache, host)
+            cache.offer(name, {host.name_of(port): partial(build, port) for port in host.ports})
+        else:
+            try:
+                built = [Resource.of(*each, host.namespaces) for each in cache.type.build(host)]
+            except Exception:  # or one odd object would end every replica, at each start
+                log.exception(_KEPT, name, cache.type.label)
+            else:
+                cache.replace(name, built)
 
-def _of_port(
-    build: Callable[[Host, ContractPort], Message], host: Host, port: ContractPort
-) -> Resource:
-    return Resource.of(host.name_of(port), build(host, port), host.namespaces)
+    def _build_port(self, cache: TypeCache, host: Host, port: ContractPort) -> Resource:
+        assert cache.type.build_port
+        if cache.type.reads_backends:
+            self._read_ports.setdefault((cache, host.name), set()).add(port)
+        return Resource.of(host.name_of(port), cache.type.build_port(host, port), host.namespaces)

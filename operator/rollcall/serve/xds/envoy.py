@@ -1,16 +1,20 @@
 """Clusters and their endpoints, for Envoy and for gRPC. No I/O."""
 
-from collections import defaultdict
+from bisect import bisect_left, insort
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from functools import cache
+from typing import NamedTuple
 
 from envoy.config.cluster.v3.cluster_pb2 import Cluster
+from envoy.config.endpoint.v3.endpoint_components_pb2 import LocalityLbEndpoints
 from envoy.config.endpoint.v3.endpoint_pb2 import ClusterLoadAssignment
 from envoy.extensions.upstreams.http.v3.http_protocol_options_pb2 import HttpProtocolOptions
 from google.protobuf.message import Message
 
+from rollcall.model.backends import Backend
 from rollcall.model.contracts import ContractPort
-from rollcall.serve.xds.hosts import Host, Pool
+from rollcall.serve.xds.hosts import Host, target_of
+from rollcall.serve.xds.pieces import Follower, Pieces, field
 from rollcall.serve.xds.resources import packed
 
 FROM_ADS = {"ads": {}, "resource_api_version": "V3"}
@@ -29,67 +33,121 @@ class _Locality(NamedTuple):
     cluster: str
 
 
+class _Endpoint(NamedTuple):
+    """A backend on one port. Of those with the same address and number, the least is listed."""
+
+    remote: bool
+    ips: tuple[str, ...]
+    uid: str
+    number: int
+    region: str
+    zone: str
+    cluster: str
+
+    @property
+    def locality(self) -> _Locality:
+        return _Locality(self.remote, self.region, self.zone, self.cluster)
+
+
 def clusters(host: Host) -> Iterator[tuple[str, Message]]:
     for port in host.ports:
-        cluster = Cluster(
-            name=host.name_of(port),
-            type="EDS",
-            eds_cluster_config={"eds_config": FROM_ADS},
-            connect_timeout={"seconds": 5},
-            common_lb_config={"locality_weighted_lb_config": {}},
-            typed_extension_protocol_options=_HTTP2 if port.protocol in ("http2", "grpc") else {},
-        )
-        yield cluster.name, cluster
+        name = host.name_of(port)
+        yield name, packed(Cluster(name=name), _cluster(http2=port.protocol in ("http2", "grpc")))
+
+
+@cache
+def _cluster(*, http2: bool) -> bytes:
+    """Serialise a cluster, all but its name."""
+    cluster = Cluster(
+        type="EDS",
+        eds_cluster_config={"eds_config": FROM_ADS},
+        connect_timeout={"seconds": 5},
+        common_lb_config={"locality_weighted_lb_config": {}},
+        typed_extension_protocol_options=_HTTP2 if http2 else {},
+    )
+    return bytes(cluster.SerializeToString(deterministic=True))
 
 
 def assignment(host: Host, port: ContractPort) -> Message:
-    built = host.pool.assignments
-    if port.port not in built:
-        built[port.port] = _endpoints(host.pool, port)
-    return packed(no_endpoints(host.name_of(port)), built[port.port])
-
-
-def _endpoints(pool: Pool, port: ContractPort) -> bytes:
-    """Serialise a port's assignment, all but its name."""
-    message = ClusterLoadAssignment()
-    localities = _localities(pool, port)
-    has_local = not all(each.remote for each in localities)
-    for place, endpoints in sorted(localities.items()):
-        # Traffic is split between localities first, so each weighs what its endpoints do.
-        group = message.endpoints.add(
-            locality={"region": place.region, "zone": place.zone, "sub_zone": place.cluster},
-            load_balancing_weight={"value": len(endpoints)},
-            priority=int(place.remote and has_local),  # gRPC allows no gap
-        )
-        for ips, number in endpoints:
-            _add_endpoint(group, ips, number)
-    return bytes(message.SerializeToString(deterministic=True))
+    endpoints = host.pool.follower(_Assignment, port).serialised()
+    return packed(no_endpoints(host.name_of(port)), endpoints)
 
 
 def no_endpoints(name: str) -> ClusterLoadAssignment:
     return ClusterLoadAssignment(cluster_name=name)
 
 
-def _localities(pool: Pool, port: ContractPort) -> dict[_Locality, list[tuple[list[str], int]]]:
-    """Group a port's addresses by locality, leaving out repeats.
+class _Assignment(Follower):
+    """A port's addresses by locality, without repeats.
 
     Two pods on a host's network can share an address, and gRPC would reject the whole assignment
     for it.
     """
-    localities = defaultdict(list)
-    seen: set[tuple[str, int]] = set()
-    for backend, targets in sorted(pool.targets, key=lambda pair: pair[0].remote):
-        number = targets.get(port.port)
-        if number and (ips := [ip for ip in backend.ips if (ip, number) not in seen]):
-            seen.update((ip, number) for ip in ips)
-            place = _Locality(backend.remote, backend.region, backend.zone, backend.cluster)
-            localities[place].append((ips, number))
-    return localities
+
+    def __init__(self, port: ContractPort) -> None:
+        self._port = port
+        self._holders: dict[tuple[str, int], list[_Endpoint]] = {}  # in order
+        self._localities: dict[_Locality, Pieces] = {}
+
+    def serialised(self) -> bytes:
+        """Return all of the assignment but its name."""
+        has_local = not all(each.remote for each in self._localities)
+        groups = []
+        for place, pieces in sorted(self._localities.items()):
+            head, tail = LocalityLbEndpoints(), LocalityLbEndpoints()
+            head.locality.region, head.locality.zone = place.region, place.zone
+            head.locality.sub_zone = place.cluster
+            # Traffic is split between localities first, so each weighs what its endpoints do.
+            tail.load_balancing_weight.value = len(pieces)
+            tail.priority = int(place.remote and has_local)  # gRPC allows no gap
+            group = head.SerializeToString(), pieces.joined(), tail.SerializeToString()
+            groups.append(field(ClusterLoadAssignment.ENDPOINTS_FIELD_NUMBER, *group))
+        return b"".join(groups)
+
+    def _add(self, backend: Backend) -> None:
+        if endpoint := self._endpoint_of(backend):
+            affected = {endpoint}
+            for ip in endpoint.ips:
+                holders = self._holders.setdefault((ip, endpoint.number), [])
+                affected.update(holders[:1])
+                insort(holders, endpoint)
+            for each in affected:
+                self._list(each)
+
+    def _remove(self, backend: Backend) -> None:
+        if endpoint := self._endpoint_of(backend):
+            affected = {endpoint}
+            for ip in endpoint.ips:
+                holders = self._holders[ip, endpoint.number]
+                del holders[bisect_left(holders, endpoint)]
+                affected.update(holders[:1])
+                if not holders:
+                    del self._holders[ip, endpoint.number]
+            for each in affected:
+                self._list(each)
+
+    def _endpoint_of(self, backend: Backend) -> _Endpoint | None:
+        if not (number := target_of(backend, self._port)):
+            return None
+        place = backend.region, backend.zone, backend.cluster
+        return _Endpoint(backend.remote, backend.ips, backend.uid, number, *place)
+
+    def _list(self, endpoint: _Endpoint) -> None:
+        """List an endpoint with the addresses that it is the first to hold, if there are any."""
+        number, place = endpoint.number, endpoint.locality
+        ips = [ip for ip in endpoint.ips if self._holders.get((ip, number), [])[:1] == [endpoint]]
+        if place not in self._localities:
+            self._localities[place] = Pieces()
+        self._localities[place].put(endpoint, _lb_endpoint(ips, number) if ips else b"")
+        if not self._localities[place]:
+            del self._localities[place]
 
 
-def _add_endpoint(group: Any, ips: list[str], number: int) -> None:
+def _lb_endpoint(ips: list[str], number: int) -> bytes:
+    group = LocalityLbEndpoints()
     endpoint = group.lb_endpoints.add(health_status="HEALTHY").endpoint
     others = [endpoint.additional_addresses.add().address for _ in ips[1:]]
     for address, ip in zip([endpoint.address, *others], ips, strict=True):
         address.socket_address.address = ip
         address.socket_address.port_value = number
+    return bytes(group.SerializeToString())

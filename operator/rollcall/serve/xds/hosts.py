@@ -1,38 +1,47 @@
 """The catalog by name. Several sources can stand behind one."""
 
-from collections.abc import Iterable, Mapping
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any, NamedTuple, TypeVar
+from weakref import WeakValueDictionary
 
 from rollcall.catalog.snapshots import Publication
-from rollcall.model.backends import Backend, Ports, with_ports
-from rollcall.model.contracts import ContractPort
+from rollcall.model.backends import NO_BACKENDS, Backend, Backends, Ports, once_per_ports
+from rollcall.model.contracts import MAX_XDS_PORTS, ContractPort
 from rollcall.model.pods import PortRef
 from rollcall.model.sources import SourceKey
 from rollcall.runtime.multimap import MultiMap
+from rollcall.serve.xds.pieces import Follower
 
-Targets = Mapping[PortRef, int]
-"""The number on which a backend takes each port that it offers.
+A = TypeVar("A", bound=Hashable)
+F = TypeVar("F", bound=Follower)
 
-Ports are matched by number, since two sources behind one name may describe a port differently.
-"""
+
+def target_of(backend: Backend, port: ContractPort) -> int | None:
+    """Return the number on which a backend takes a port, if it offers it.
+
+    Ports are matched by number, since two sources behind one name may describe a port differently.
+    """
+    return backend.ports.get(port) or _by_number(backend.ports).get(port.port)
+
+
+@once_per_ports
+def _by_number(ports: Ports) -> Mapping[PortRef, int]:
+    return {each.port: number for each, number in ports.items()}
 
 
 class Pool:
     """The backends behind a name. A source's names share one, and so what is built from it."""
 
-    def __init__(self, backends: tuple[Backend, ...]) -> None:
-        self._backends = backends
-        self.assignments: dict[PortRef, bytes] = {}
-        """Each port's EDS resource that has been read, serialised without its name."""
+    def __init__(self) -> None:
+        self.backends = NO_BACKENDS
+        self.followers: dict[Hashable, Any] = {}
 
-    @cached_property
-    def targets(self) -> list[tuple[Backend, Targets]]:
-        return with_ports(self._backends, _targets)
-
-
-def _targets(ports: Ports) -> Targets:
-    return {each.port: number for each, number in ports.items()}
+    def follower(self, kind: Callable[[A], F], argument: A) -> F:
+        """Return `kind(argument)`, which is made once, and caught up with the backends."""
+        follower: F = self.followers.pop((kind, argument), None) or kind(argument)
+        follower.catch_up(self.backends)
+        self.followers[kind, argument] = follower
+        return follower
 
 
 class Host(NamedTuple):
@@ -46,11 +55,6 @@ class Host(NamedTuple):
     """It is the name that Kubernetes gives a Service."""
     pool: Pool
 
-    @property
-    def outline(self) -> object:
-        """Every field but the backends."""
-        return self[:-1]
-
     def name_of(self, port: ContractPort) -> str:
         return f"{self.name}:{port.port.port}"
 
@@ -60,36 +64,58 @@ class Hosts:
         self.by_name: dict[str, Host] = {}
         self._publications: dict[SourceKey, Publication] = {}
         self._sources: MultiMap[str, SourceKey] = MultiMap()
+        self._pools: WeakValueDictionary[Hashable, Pool] = WeakValueDictionary()
 
-    def update(self, changed: Mapping[SourceKey, Publication | None]) -> dict[str, Host | None]:
-        """Apply changed publications, and return what each affected host was before."""
-        affected: list[str] = []  # in order, so that the names of one pool stay together
+    def update(self, changed: Mapping[SourceKey, Publication | None]) -> dict[str, bool]:
+        """Apply changed publications.
+
+        Return each affected name, and whether more than its backends may have changed.
+        """
+        affected: dict[str, bool] = {}
         for key, new in changed.items():
-            if old := self._publications.pop(key, None):
-                affected += old.backends
-                for name in old.backends:
-                    self._sources.discard(name, key)
+            old = self._publications.pop(key, None)
+            reshaped = not (old and new and old.outline == new.outline)
+            for name in old.backends if old else ():
+                self._sources.discard(name, key)
+                affected[name] = reshaped or affected.get(name, False)
             if new:
                 self._publications[key] = new
-                affected += new.backends
                 for name in new.backends:
                     self._sources.add(name, key)
-        before = {name: self.by_name.pop(name, None) for name in dict.fromkeys(affected)}
-        pools: dict[tuple[int, ...], Pool] = {}
-        for name in before:
-            if publications := [self._publications[key] for key in sorted(self._sources[name])]:
-                parts = [each.backends[name] for each in publications]
-                if (identity := tuple(map(id, parts))) not in pools:
-                    pools[identity] = Pool(tuple(backend for part in parts for backend in part))
-                self.by_name[name] = _merged(name, publications, pools[identity])
-        return before
+                    affected[name] = reshaped or affected.get(name, False)
+        filled: set[Pool] = set()
+        for name, reshaped in affected.items():
+            if reshaped:
+                affected[name] = self._reshape(name)
+            if (host := self.by_name.get(name)) and host.pool not in filled:
+                filled.add(host.pool)
+                host.pool.backends = Backends.joined(
+                    *(p.backends[name] for p in self._behind(name))
+                )
+        return affected
+
+    def _behind(self, name: str) -> list[Publication]:
+        return [self._publications[key] for key in sorted(self._sources[name])]
+
+    def _reshape(self, name: str) -> bool:
+        """Make a name's host again, and return whether it has changed."""
+        old = self.by_name.pop(name, None)
+        if publications := self._behind(name):
+            identity = tuple((each.contract.key, each.is_listing(name)) for each in publications)
+            pool = self._pools.setdefault(identity, Pool())
+            self.by_name[name] = _merged(name, publications, pool)
+            if old and old.ports != self.by_name[name].ports:
+                pool.followers.clear()
+        return old != self.by_name.get(name)
 
 
 def _merged(name: str, publications: list[Publication], pool: Pool) -> Host:
     return Host(
         name=name,
         namespaces=frozenset(each.contract.key.namespace for each in publications),
-        ports=_tcp_ports(port for each in publications for port in each.contract.ports),
+        ports=_distinct(
+            p for each in publications for p in each.contract.tcp_ports[:MAX_XDS_PORTS]
+        ),
         is_service=any(
             p.own_name == name and p.contract.key.kind == "service" for p in publications
         ),
@@ -97,9 +123,8 @@ def _merged(name: str, publications: list[Publication], pool: Pool) -> Host:
     )
 
 
-def _tcp_ports(ports: Iterable[ContractPort]) -> tuple[ContractPort, ...]:
+def _distinct(ports: Iterable[ContractPort]) -> tuple[ContractPort, ...]:
     first: dict[str, ContractPort] = {}
     for each in ports:
-        if each.port.protocol == "TCP":
-            first.setdefault(each.written, each)
+        first.setdefault(each.written, each)
     return tuple(first.values())

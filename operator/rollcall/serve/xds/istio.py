@@ -1,17 +1,19 @@
 """ServiceEntries, as istiod reads them over MCP. It never says when one is invalid. No I/O."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Iterator
 
 from google.protobuf.message import Message
 
-from rollcall.model.backends import Backend
+from rollcall.model.backends import Backend, order_of
 from rollcall.model.contracts import ContractPort
 from rollcall.model.names import is_label
-from rollcall.serve.xds.hosts import Host, Pool, Targets
+from rollcall.serve.xds.hosts import Host, target_of
+from rollcall.serve.xds.pieces import Follower, Pieces
 from rollcall.serve.xds.resources import fingerprint_of, packed, version_of
 from rollcall.wire.istio_mcp_pb2 import Metadata, Resource
 from rollcall.wire.istio_networking_pb2 import ServiceEntry, ServicePort, WorkloadEntry
+
+_Offered = tuple[ContractPort, ...]
 
 
 def service_entries(host: Host) -> Iterator[tuple[str, Message]]:
@@ -24,46 +26,72 @@ def service_entries(host: Host) -> Iterator[tuple[str, Message]]:
     valid = all(map(is_label, host.name.split(".")))  # Cloud Map also allows underscores
     if host.is_service or not ports or not valid:
         return
-    for suffix, entry in _entries(host.pool, ports).items():
+    for suffix, entry in host.pool.follower(_Entries, ports).serialised():
         name = f"{min(host.namespaces)}/{host.name}{suffix}"
         body = packed(ServiceEntry(hosts=[host.name]), entry)
         metadata = Metadata(name=name, version=version_of(fingerprint_of(body.value)))
         yield name, Resource(metadata=metadata, body=body)
 
 
-@lru_cache(maxsize=1)  # the names of a source come one after another
-def _entries(pool: Pool, ports: tuple[ContractPort, ...]) -> dict[str, bytes]:
-    """Serialise each entry, all but its host, by the suffix of its name."""
-    groups: dict[tuple[ContractPort, ...], list[tuple[Backend, Targets]]] = {ports: []}
-    for backend, targets in pool.targets:
-        if offered := tuple(port for port in ports if port.port in targets):
-            groups.setdefault(offered, []).append((backend, targets))
-    entries = {}
-    for offered, backends in groups.items():
-        suffix = "" if offered == ports else "".join(f".{each.port.port}" for each in offered)
-        entries[suffix] = _entry(offered, backends).SerializeToString(deterministic=True)
-    return entries
+class _Entries(Follower):
+    """A host's workloads, by the ports that they offer. Of any that are alike, one is listed."""
+
+    def __init__(self, ports: _Offered) -> None:
+        self._ports = ports
+        self._alike: dict[tuple[str, tuple[int, ...]], list[Backend]] = {}
+        self._workloads: dict[_Offered, Pieces] = {ports: Pieces()}
+        self._heads = {ports: _head(ports)}
+
+    def serialised(self) -> Iterator[tuple[str, bytes]]:
+        """Yield the suffix of each entry's name, and all of that entry but its host."""
+        for offered, workloads in self._workloads.items():
+            suffix = "" if offered == self._ports else "".join(f".{p.port.port}" for p in offered)
+            yield suffix, self._heads[offered] + workloads.joined()
+
+    def _add(self, backend: Backend) -> None:
+        self._alike.setdefault(key := self._key_of(backend), []).append(backend)
+        self._list(key)
+
+    def _remove(self, backend: Backend) -> None:
+        self._alike[key := self._key_of(backend)].remove(backend)
+        self._list(key)
+        if not self._alike[key]:
+            del self._alike[key]
+
+    def _key_of(self, backend: Backend) -> tuple[str, tuple[int, ...]]:
+        return backend.ips[0], tuple(target_of(backend, port) or 0 for port in self._ports)
+
+    def _list(self, key: tuple[str, tuple[int, ...]]) -> None:
+        numbers = {port: n for port, n in zip(self._ports, key[1], strict=True) if n}
+        if not (offered := tuple(numbers)):
+            return
+        if offered not in self._workloads:
+            self._workloads[offered], self._heads[offered] = Pieces(), _head(offered)
+        piece = b""
+        if backend := max(self._alike[key], key=_precedence, default=None):
+            workload = _workload(backend, {_name_of(port): n for port, n in numbers.items()})
+            piece = ServiceEntry(endpoints=[workload]).SerializeToString(deterministic=True)
+        self._workloads[offered].put(key, piece)
+        if not self._workloads[offered] and offered != self._ports:
+            del self._workloads[offered], self._heads[offered]
 
 
-def _entry(
-    ports: Sequence[ContractPort], backends: Iterable[tuple[Backend, Targets]]
-) -> ServiceEntry:
-    workloads = {
-        (each.ips[0], tuple(targets[p.port] for p in ports)): each for each, targets in backends
-    }
-    names = [_name_of(port) for port in ports]
-    return ServiceEntry(
+def _precedence(backend: Backend) -> tuple[object, ...]:
+    """Order backends by all that Istio is told of them, so that replicas pick the same."""
+    told = backend.region, backend.zone, backend.service_account, sorted(backend.labels.items())
+    return backend.cluster, order_of(backend), told
+
+
+def _head(ports: _Offered) -> bytes:
+    entry = ServiceEntry(
         ports=[
             ServicePort(number=int(p.port.port), protocol=p.protocol.upper(), name=_name_of(p))
             for p in ports
         ],
         location=ServiceEntry.MESH_INTERNAL,
         resolution=ServiceEntry.STATIC,
-        endpoints=[
-            _workload(backend, dict(zip(names, numbers, strict=True)))
-            for (_, numbers), backend in workloads.items()
-        ],
     )
+    return entry.SerializeToString(deterministic=True)
 
 
 def _workload(backend: Backend, ports: dict[str, int]) -> WorkloadEntry:

@@ -12,6 +12,7 @@ import grpc
 from rollcall.catalog.snapshots import Snapshots
 from rollcall.model.bodies import Body
 from rollcall.runtime import metrics
+from rollcall.runtime.pacing import finish_cooperatively
 from rollcall.runtime.settings import Settings
 from rollcall.runtime.values import Address
 from rollcall.serve.admin import AdminRoute
@@ -69,16 +70,13 @@ class XdsServer:
                 if self._exports:
                     self._exports.rebuild()
                     tasks.create_task(self._exports.run())
-                tasks.create_task(self._follow())
+                tasks.create_task(follow(self._snapshots, self._cache, self._on_updated))
         finally:
             await server.stop(grace=None)
 
-    async def _follow(self) -> None:
-        async with contextlib.aclosing(self._snapshots.follow()) as snapshots:
-            async for snapshot in snapshots:
-                self._cache.update(snapshot)
-                self.ready = True
-                self._synced.set()
+    def _on_updated(self) -> None:
+        self.ready = True
+        self._synced.set()
 
     async def _serve(self, variant: type[Subscription], _: object, call: _Call) -> None:
         if len(self._streams) >= (most := self._settings.xds_max_streams):
@@ -121,6 +119,23 @@ class XdsServer:
         ]
 
 
+async def follow(snapshots: Snapshots, cache: Cache, updated: Callable[[], None]) -> None:
+    """Keep a cache up to date. Snapshots are taken in while the last is still being worked off."""
+    outdated = asyncio.Event()
+
+    async def refresh() -> None:
+        while await outdated.wait():
+            outdated.clear()
+            await finish_cooperatively(cache.refreshing())
+
+    async with asyncio.TaskGroup() as tasks, contextlib.aclosing(snapshots.follow()) as following:
+        tasks.create_task(refresh())
+        async for snapshot in following:
+            cache.update(snapshot)
+            outdated.set()
+            updated()
+
+
 def _zero_metrics() -> None:
     """Create each series at 0, because Prometheus sees no increase in one that starts at 1."""
     for kind in TYPES:
@@ -141,7 +156,7 @@ async def _read(stream: Stream, call: _Call, time_limit: float) -> Refusal | Non
 
     async def receive() -> None:
         while isinstance(data := await call.read(), bytes):
-            stream.receive(data)
+            await finish_cooperatively(stream.receiving(data))
 
     receiving, remaining = asyncio.create_task(receive()), time_limit
     try:

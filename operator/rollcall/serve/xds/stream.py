@@ -4,7 +4,7 @@ import itertools
 import logging
 import secrets
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 
 from rollcall.model.bodies import Body, format_time
 from rollcall.runtime import metrics
+from rollcall.runtime.pacing import finish
 from rollcall.serve.xds import limits
 from rollcall.serve.xds.cache import WILDCARD, Cache
 from rollcall.serve.xds.identity import ClientIdentity, identify
@@ -73,25 +74,24 @@ class Stream:
 
     def receive(self, data: bytes) -> None:
         """Take in one request. Raises Refusal."""
+        finish(self.receiving(data))
+
+    def receiving(self, data: bytes) -> Iterator[None]:
+        """Do as `receive` does, but first build what it asks for, yielding after each resource."""
         try:
             request = self._variant.request_type.FromString(data)
         except DecodeError as error:
             raise limits.invalid("The message is not a discovery request.") from error
-        first = request.type_url not in self._exchanges
-        exchange = self._open(request) if first else self._exchanges[request.type_url]
-        # The first is never stale, whatever its nonce: istiod makes one up.
-        stale = bool(exchange.sent) and request.response_nonce != exchange.sent
-        if exchange.sent and not stale and exchange.answered != exchange.sent:
-            exchange.answered, exchange.unanswered_since = exchange.sent, None
-            exchange.rejected = request.HasField("error_detail")
-        if request.HasField("error_detail"):
-            self._note_nack(exchange.subscription.type.label, request.error_detail.message)
-        subscription, before = exchange.subscription, len(exchange.subscription.names)
-        subscription.receive(request, first=first, stale=stale)
-        if len(subscription.names) > before:
-            limits.check_count(sum(len(e.subscription.names) for e in self._exchanges.values()))
-        if any(_has_news(each.subscription) for each in self._exchanges.values()):
-            self._wake()
+        opened = self._exchanges.get(request.type_url)
+        if not opened:
+            yield from self._cache.filling(request.type_url)
+        if names := self._variant.new_names(request, opened.subscription.names if opened else ()):
+            limits.check_count(len(names))
+            resources = self._cache.of_type(request.type_url).resources
+            for name in names:
+                resources.get(name)
+                yield
+        self._apply(request)
 
     def responses(self) -> list[bytes]:
         """Return the responses that are due.
@@ -131,6 +131,23 @@ class Stream:
             "types": [_described(each, resources) for each in self._exchanges.values()],
             "lastNack": self._last_nack,
         }
+
+    def _apply(self, request: Any) -> None:
+        first = request.type_url not in self._exchanges
+        exchange = self._open(request) if first else self._exchanges[request.type_url]
+        # The first is never stale, whatever its nonce: istiod makes one up.
+        stale = bool(exchange.sent) and request.response_nonce != exchange.sent
+        if exchange.sent and not stale and exchange.answered != exchange.sent:
+            exchange.answered, exchange.unanswered_since = exchange.sent, None
+            exchange.rejected = request.HasField("error_detail")
+        if request.HasField("error_detail"):
+            self._note_nack(exchange.subscription.type.label, request.error_detail.message)
+        subscription, before = exchange.subscription, len(exchange.subscription.names)
+        subscription.receive(request, first=first, stale=stale)
+        if len(subscription.names) > before:
+            limits.check_count(sum(len(e.subscription.names) for e in self._exchanges.values()))
+        if any(_has_news(each.subscription) for each in self._exchanges.values()):
+            self._wake()
 
     def _open(self, request: Any) -> _Exchange:
         self.identity = self.identity or identify(request.node)

@@ -1,7 +1,7 @@
 """What one client wants and holds of one type, in both variants of the protocol. No I/O."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Set
+from collections.abc import Callable, Collection, Iterable, Set
 from contextlib import ExitStack
 from functools import lru_cache
 from sys import intern
@@ -62,6 +62,11 @@ class Subscription(ABC):
     def expects_answer(self) -> bool:
         """Whether an ACK is due. Envoy sends none for a type that it wants none of."""
         return bool(self.held) or self.type.complete
+
+    @staticmethod
+    @abstractmethod
+    def new_names(request: Any, names: Collection[str]) -> Collection[str]:
+        """Return a quick guess at the names that a request adds to these."""
 
     @abstractmethod
     def receive(self, request: Any, *, first: bool, stale: bool) -> None: ...
@@ -201,6 +206,12 @@ class StateOfTheWorld(Subscription):
             and any(map(cache.is_unknown, self.names))
         )
 
+    @staticmethod
+    def new_names(request: Any, names: Collection[str]) -> Collection[str]:
+        if len(request.resource_names) == len(names):  # as in every ACK
+            return ()
+        return set(request.resource_names).difference(names)
+
     def receive(self, request: Any, *, first: bool, stale: bool) -> None:
         self._has_named |= bool(request.resource_names)
         names = set(request.resource_names) if self._has_named else {WILDCARD}
@@ -233,6 +244,10 @@ class Delta(Subscription):
     variant = "delta"
     method = "DeltaAggregatedResources"
     request_type = discovery_pb2.DeltaDiscoveryRequest
+
+    @staticmethod
+    def new_names(request: Any, names: Collection[str]) -> Collection[str]:
+        return set(request.resource_names_subscribe)
 
     def receive(self, request: Any, *, first: bool, stale: bool) -> None:
         if dropped := self.names.intersection(request.resource_names_unsubscribe):
