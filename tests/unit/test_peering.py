@@ -455,7 +455,8 @@ async def test_the_local_cluster_comes_first_and_priorities_have_no_gap():
 
     def priorities():
         east.settle()
-        data = east.cache.of_type(EDS).resources[f"{NAME}:80"].sotw
+        resource = east.cache.of_type(EDS).resources[f"{NAME}:80"]
+        data = resource.sotw + resource.tail
         groups = unpacked(discovery_pb2.DiscoveryResponse.FromString(data).resources[0]).endpoints
         return {each.locality.sub_zone: each.priority for each in groups}
 

@@ -24,7 +24,9 @@ def world():
 def bodies(world, url):
     world.settle()
     resources = world.cache.of_type(url).resources.items()
-    return {name: DiscoveryResponse.FromString(r.sotw).resources[0] for name, r in resources}
+    return {
+        name: DiscoveryResponse.FromString(r.sotw + r.tail).resources[0] for name, r in resources
+    }
 
 
 def messages(world, url):

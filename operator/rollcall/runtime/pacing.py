@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 T = TypeVar("T")
 
-_LONGEST_TURN = 0.002
+_LONGEST_TURN = 0.0005
 
 
 def now() -> float:

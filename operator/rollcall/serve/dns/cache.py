@@ -3,7 +3,7 @@
 import itertools
 from bisect import bisect_right
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from rollcall.runtime.multimap import MultiMap
 from rollcall.serve.dns import wire
@@ -18,10 +18,19 @@ class Ring:
 
     __slots__ = ("_bytes", "_offsets", "_turn", "count", "size", "span")
 
-    def __init__(self, records: list[bytes]) -> None:
-        self.size = len(records)
-        self._bytes = b"".join(records) * 2
-        self._offsets = [0, *itertools.accumulate(map(len, records * 2))]
+    def __init__(self, data: Sequence[bytes], head: Callable[[int], bytes]) -> None:
+        """`head` gives what comes before a record's data, given the length of that."""
+        self.size = len(data)
+        heads = {length: head(length) for length in set(map(len, data))}
+        self._offsets: Sequence[int]
+        if len(heads) == 1:  # as addresses are, of which there can be thousands
+            [(length, common)] = heads.items()
+            self._bytes = (common + common.join(data)) * 2
+            self._offsets = range(0, len(self._bytes) + 1, len(common) + length)
+        else:
+            records = [heads[len(each)] + each for each in data] * 2
+            self._bytes = b"".join(records)
+            self._offsets = [0, *itertools.accumulate(map(len, records))]
         self._turn = 0
         self.count = self.size.to_bytes(4)[2:]
         self.span = self._offsets[self.size]
@@ -63,9 +72,8 @@ class NodeCache:
         self._at_or_under: MultiMap[bytes, bytes] = MultiMap()
 
     def put(self, name: bytes, node: ZoneNode) -> None:
-        lengths = list(map(len, itertools.chain.from_iterable(node.data.values())))
-        # A record's data is in the node, and twice in its ring.
-        size = _NODE_SIZE + _RECORD_SIZE * len(lengths) + 3 * sum(lengths)
+        # A record's data is in the node, and twice in its ring. Those of a type are much alike.
+        size = _NODE_SIZE + sum(len(d) * (_RECORD_SIZE + 3 * len(d[0])) for d in node.data.values())
         while self._sizes and size > self._room:
             self.drop(next(iter(self._sizes)))
         self.nodes[name], self._sizes[name] = node, size

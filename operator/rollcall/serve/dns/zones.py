@@ -1,5 +1,6 @@
 """The names that exist, and their records."""
 
+import itertools
 import struct
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -91,9 +92,9 @@ class Zones:
 
     def ring(self, node: ZoneNode, kind: int) -> Ring:
         if (key := _question(kind)) not in node.rings:
-            lengths = set(map(len, node.data[kind]))
-            heads = {n: wire.QUESTION + wire.before_data(kind, self.ttl, n) for n in lengths}
-            node.rings[key] = Ring([heads[len(data)] + data for data in node.data[kind]])
+            node.rings[key] = Ring(
+                node.data[kind], lambda size: wire.QUESTION + wire.before_data(kind, self.ttl, size)
+            )
         return node.rings[key]
 
     def _fixed_records(self, serial: int) -> Iterable[Record]:
@@ -118,10 +119,10 @@ class Zones:
             suffix = suffix[suffix[0] + 1 :]
         if not (found or exists):
             return None
-        distinct: dict[int, dict[bytes, None]] = {}
+        parts: dict[int, list[Iterable[bytes]]] = {}
         for kind, data in found:
-            distinct.setdefault(kind, {}).update(dict.fromkeys(data))
-        return ZoneNode({kind: list(data) for kind, data in distinct.items()})
+            parts.setdefault(kind, []).append(data)
+        return ZoneNode({kind: _union(each) for kind, each in parts.items()})
 
     def _apply(self, owner: Hashable, change: Change) -> None:
         if change.whole:
@@ -218,6 +219,11 @@ class Zones:
         yield name
         if self.zone_of(above := wire.parent(name)):  # one zone inside another
             yield from self._lineage(above)
+
+
+def _union(parts: Sequence[Iterable[bytes]]) -> list[bytes]:
+    """Join some records' data, of which no one part has a repeat."""
+    return list(parts[0] if len(parts) == 1 else dict.fromkeys(itertools.chain(*parts)))
 
 
 def _question(kind: int) -> bytes:

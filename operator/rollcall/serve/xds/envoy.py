@@ -9,13 +9,12 @@ from envoy.config.cluster.v3.cluster_pb2 import Cluster
 from envoy.config.endpoint.v3.endpoint_components_pb2 import LocalityLbEndpoints
 from envoy.config.endpoint.v3.endpoint_pb2 import ClusterLoadAssignment
 from envoy.extensions.upstreams.http.v3.http_protocol_options_pb2 import HttpProtocolOptions
-from google.protobuf.message import Message
 
 from rollcall.model.backends import Backend
 from rollcall.model.contracts import ContractPort
 from rollcall.serve.xds.hosts import Host, target_of
-from rollcall.serve.xds.pieces import Follower, Pieces, field
-from rollcall.serve.xds.resources import packed
+from rollcall.serve.xds.pieces import Encoded, Follower, Pieces, field_head
+from rollcall.serve.xds.resources import Payload, packed
 
 FROM_ADS = {"ads": {}, "resource_api_version": "V3"}
 
@@ -49,14 +48,17 @@ class _Endpoint(NamedTuple):
         return _Locality(self.remote, self.region, self.zone, self.cluster)
 
 
-def clusters(host: Host) -> Iterator[tuple[str, Message]]:
+def clusters(host: Host) -> Iterator[tuple[str, Payload]]:
     for port in host.ports:
         name = host.name_of(port)
-        yield name, packed(Cluster(name=name), _cluster(http2=port.protocol in ("http2", "grpc")))
+        yield (
+            name,
+            Payload.of(Cluster(name=name), _cluster(http2=port.protocol in ("http2", "grpc"))),
+        )
 
 
 @cache
-def _cluster(*, http2: bool) -> bytes:
+def _cluster(*, http2: bool) -> Encoded:
     """Serialise a cluster, all but its name."""
     cluster = Cluster(
         type="EDS",
@@ -65,19 +67,18 @@ def _cluster(*, http2: bool) -> bytes:
         common_lb_config={"locality_weighted_lb_config": {}},
         typed_extension_protocol_options=_HTTP2 if http2 else {},
     )
-    return bytes(cluster.SerializeToString(deterministic=True))
+    return Encoded(cluster.SerializeToString(deterministic=True))
 
 
-def assignment(host: Host, port: ContractPort) -> Message:
-    endpoints = host.pool.follower(_Assignment, port).serialised()
-    return packed(no_endpoints(host.name_of(port)), endpoints)
+def assignment(host: Host, port: ContractPort) -> Payload:
+    return Payload.of(no_endpoints(host.name_of(port)), host.pool.made_by(_Assignment, port))
 
 
 def no_endpoints(name: str) -> ClusterLoadAssignment:
     return ClusterLoadAssignment(cluster_name=name)
 
 
-class _Assignment(Follower):
+class _Assignment(Follower[Encoded]):
     """A port's addresses by locality, without repeats.
 
     Two pods on a host's network can share an address, and gRPC would reject the whole assignment
@@ -89,10 +90,10 @@ class _Assignment(Follower):
         self._holders: dict[tuple[str, int], list[_Endpoint]] = {}  # in order
         self._localities: dict[_Locality, Pieces] = {}
 
-    def serialised(self) -> bytes:
+    def _make(self) -> Encoded:
         """Return all of the assignment but its name."""
         has_local = not all(each.remote for each in self._localities)
-        groups = []
+        groups: list[bytes] = []
         for place, pieces in sorted(self._localities.items()):
             head, tail = LocalityLbEndpoints(), LocalityLbEndpoints()
             head.locality.region, head.locality.zone = place.region, place.zone
@@ -100,9 +101,12 @@ class _Assignment(Follower):
             # Traffic is split between localities first, so each weighs what its endpoints do.
             tail.load_balancing_weight.value = len(pieces)
             tail.priority = int(place.remote and has_local)  # gRPC allows no gap
-            group = head.SerializeToString(), pieces.joined(), tail.SerializeToString()
-            groups.append(field(ClusterLoadAssignment.ENDPOINTS_FIELD_NUMBER, *group))
-        return b"".join(groups)
+            before, after = head.SerializeToString(), tail.SerializeToString()
+            size = len(before) + pieces.size + len(after)
+            groups += field_head(ClusterLoadAssignment.ENDPOINTS_FIELD_NUMBER, size), before
+            groups += pieces
+            groups.append(after)
+        return Encoded.joined(groups)
 
     def _add(self, backend: Backend) -> None:
         if endpoint := self._endpoint_of(backend):

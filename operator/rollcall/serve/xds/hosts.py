@@ -13,7 +13,7 @@ from rollcall.runtime.multimap import MultiMap
 from rollcall.serve.xds.pieces import Follower
 
 A = TypeVar("A", bound=Hashable)
-F = TypeVar("F", bound=Follower)
+T = TypeVar("T")
 
 
 def target_of(backend: Backend, port: ContractPort) -> int | None:
@@ -36,12 +36,12 @@ class Pool:
         self.backends = NO_BACKENDS
         self.followers: dict[Hashable, Any] = {}
 
-    def follower(self, kind: Callable[[A], F], argument: A) -> F:
-        """Return `kind(argument)`, which is made once, and caught up with the backends."""
-        follower: F = self.followers.pop((kind, argument), None) or kind(argument)
-        follower.catch_up(self.backends)
+    def made_by(self, kind: Callable[[A], Follower[T]], argument: A) -> T:
+        """Return what the follower `kind(argument)` makes of the backends. It is created once."""
+        follower: Follower[T] = self.followers.pop((kind, argument), None) or kind(argument)
+        made = follower.made_from(self.backends)
         self.followers[kind, argument] = follower
-        return follower
+        return made
 
 
 class Host(NamedTuple):

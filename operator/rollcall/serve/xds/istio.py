@@ -2,21 +2,19 @@
 
 from collections.abc import Iterator
 
-from google.protobuf.message import Message
-
 from rollcall.model.backends import Backend, order_of
 from rollcall.model.contracts import ContractPort
 from rollcall.model.names import is_label
 from rollcall.serve.xds.hosts import Host, target_of
-from rollcall.serve.xds.pieces import Follower, Pieces
-from rollcall.serve.xds.resources import fingerprint_of, packed, version_of
+from rollcall.serve.xds.pieces import Encoded, Follower, Pieces
+from rollcall.serve.xds.resources import Payload, version_of
 from rollcall.wire.istio_mcp_pb2 import Metadata, Resource
 from rollcall.wire.istio_networking_pb2 import ServiceEntry, ServicePort, WorkloadEntry
 
 _Offered = tuple[ContractPort, ...]
 
 
-def service_entries(host: Host) -> Iterator[tuple[str, Message]]:
+def service_entries(host: Host) -> Iterator[tuple[str, Payload]]:
     """Yield a host's ServiceEntries.
 
     Istio sends every port of an entry to all its endpoints. So backends that lack a port get an
@@ -26,14 +24,16 @@ def service_entries(host: Host) -> Iterator[tuple[str, Message]]:
     valid = all(map(is_label, host.name.split(".")))  # Cloud Map also allows underscores
     if host.is_service or not ports or not valid:
         return
-    for suffix, entry in host.pool.follower(_Entries, ports).serialised():
+    for suffix, entry in host.pool.made_by(_Entries, ports).items():
         name = f"{min(host.namespaces)}/{host.name}{suffix}"
-        body = packed(ServiceEntry(hosts=[host.name]), entry)
-        metadata = Metadata(name=name, version=version_of(fingerprint_of(body.value)))
-        yield name, Resource(metadata=metadata, body=body)
+        body = Payload.of(ServiceEntry(hosts=[host.name]), entry)
+        envelope = Resource(
+            metadata=Metadata(name=name, version=version_of(body.message.fingerprint))
+        )
+        yield name, Payload.of(envelope, body.packed.as_field(Resource.BODY_FIELD_NUMBER))
 
 
-class _Entries(Follower):
+class _Entries(Follower[dict[str, Encoded]]):
     """A host's workloads, by the ports that they offer. Of any that are alike, one is listed."""
 
     def __init__(self, ports: _Offered) -> None:
@@ -42,11 +42,13 @@ class _Entries(Follower):
         self._workloads: dict[_Offered, Pieces] = {ports: Pieces()}
         self._heads = {ports: _head(ports)}
 
-    def serialised(self) -> Iterator[tuple[str, bytes]]:
-        """Yield the suffix of each entry's name, and all of that entry but its host."""
+    def _make(self) -> dict[str, Encoded]:
+        """Return each entry, all but its host, by the suffix of its name."""
+        entries = {}
         for offered, workloads in self._workloads.items():
             suffix = "" if offered == self._ports else "".join(f".{p.port.port}" for p in offered)
-            yield suffix, self._heads[offered] + workloads.joined()
+            entries[suffix] = Encoded.joined(workloads).after(self._heads[offered])
+        return entries
 
     def _add(self, backend: Backend) -> None:
         self._alike.setdefault(key := self._key_of(backend), []).append(backend)

@@ -1,10 +1,43 @@
 """Messages that are joined from serialised pieces, so that a change serialises only itself."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from bisect import bisect_left
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from rollcall.model.backends import NO_BACKENDS, Backend, Backends
+
+T = TypeVar("T")
+
+
+class Encoded(NamedTuple):
+    """A serialised message. Its tail can be long, so wrapping it never copies or reads that."""
+
+    head: bytes
+    tail: bytes = b""
+    tail_digest: bytes = b""
+
+    @classmethod
+    def joined(cls, pieces: Iterable[bytes]) -> Self:
+        tail = b"".join(pieces)
+        return cls(b"", tail, hashlib.sha256(tail).digest() if tail else b"")
+
+    @property
+    def size(self) -> int:
+        return len(self.head) + len(self.tail)
+
+    @property
+    def fingerprint(self) -> int:
+        """A hash of the content, so that replicas and restarts agree."""
+        return int.from_bytes(hashlib.sha256(self.head + self.tail_digest).digest()[:8])
+
+    def after(self, fields: bytes) -> "Encoded":
+        return Encoded(fields + self.head, self.tail, self.tail_digest)
+
+    def as_field(self, number: int) -> "Encoded":
+        """Return a message that has this one as a field."""
+        return self.after(field_head(number, self.size))
 
 
 class Pieces:
@@ -27,25 +60,31 @@ class Pieces:
         self._keys[start:end] = [key] if piece else []
         self._pieces[start:end] = [piece] if piece else []
 
-    def joined(self) -> bytes:
-        return b"".join(self._pieces)
+    def __iter__(self) -> Iterator[bytes]:
+        return iter(self._pieces)
 
 
-class Follower(ABC):
+class Follower(ABC, Generic[T]):
     """Something that is made from backends, and amended for those that change."""
 
     _seen = NO_BACKENDS
+    _made: T | None = None
 
-    def catch_up(self, backends: Backends) -> None:
+    def made_from(self, backends: Backends) -> T:
         """If this raises, the follower is left half changed, and must be thrown away."""
-        if backends is self._seen:
-            return
-        removed, added = backends.since(self._seen)
-        for backend in removed:
-            self._remove(backend)
-        for backend in added:
-            self._add(backend)
-        self._seen = backends
+        if backends is not self._seen:
+            removed, added = backends.since(self._seen)
+            for backend in removed:
+                self._remove(backend)
+            for backend in added:
+                self._add(backend)
+            self._seen, self._made = backends, None
+        if self._made is None:
+            self._made = self._make()
+        return self._made
+
+    @abstractmethod
+    def _make(self) -> T: ...
 
     @abstractmethod
     def _add(self, backend: Backend) -> None: ...
@@ -54,11 +93,15 @@ class Follower(ABC):
     def _remove(self, backend: Backend) -> None: ...
 
 
-def field(number: int, *content: bytes) -> bytes:
-    """Encode a protobuf field that holds a message, a string or bytes. Its number is under 16."""
-    head, length = bytearray([number << 3 | 2]), sum(map(len, content))
+def field_head(number: int, length: int) -> bytes:
+    """Encode the start of a field that holds a message or text. Its number is under 16."""
+    head = bytearray([number << 3 | 2])
     while length > 0x7F:
         head.append(length & 0x7F | 0x80)
         length >>= 7
     head.append(length)
-    return b"".join([head, *content])
+    return bytes(head)
+
+
+def text_field(number: int, text: str) -> bytes:
+    return field_head(number, len(data := text.encode())) + data

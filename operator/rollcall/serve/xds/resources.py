@@ -1,15 +1,38 @@
 """Resources as bytes that are ready to send, and what a type of resource must say of itself."""
 
-import hashlib
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, Self
 
-from envoy.service.discovery.v3 import discovery_pb2
 from google.protobuf.any_pb2 import Any
 from google.protobuf.message import Message
 
 from rollcall.model.contracts import ContractPort
 from rollcall.serve.xds.hosts import Host
+from rollcall.serve.xds.pieces import Encoded, text_field
+
+# The numbers of fields: of an Any, of both kinds of response, and of a resource in a delta one.
+_TYPE_URL, _VALUE = 1, 2
+_RESOURCES = 2
+_VERSION, _RESOURCE, _NAME = 1, 2, 3
+
+
+class Payload(NamedTuple):
+    """A serialised message, and its type."""
+
+    type_name: str
+    message: Encoded
+
+    @classmethod
+    def of(cls, message: Message, rest: Encoded | None = None) -> Self:
+        """Serialise a message, and add any other fields of it that have been serialised already."""
+        fields = message.SerializeToString(deterministic=True)
+        return cls(message.DESCRIPTOR.full_name, rest.after(fields) if rest else Encoded(fields))
+
+    @property
+    def packed(self) -> Encoded:
+        """As an Any."""
+        url = text_field(_TYPE_URL, f"type.googleapis.com/{self.type_name}")
+        return self.message.as_field(_VALUE).after(url)
 
 
 class Resource(NamedTuple):
@@ -20,10 +43,11 @@ class Resource(NamedTuple):
 
     name: str
     fingerprint: int
-    """A hash of the content, so that replicas and restarts agree."""
     namespaces: frozenset[str] = frozenset()
     sotw: bytes = b""
     delta: bytes = b""
+    tail: bytes = b""
+    """What follows either of those. The names of one source share it."""
     stands_in: bool = False
     """It is empty, and in place of one that does not exist."""
 
@@ -32,25 +56,23 @@ class Resource(NamedTuple):
         return version_of(self.fingerprint)
 
     @classmethod
-    def of(cls, name: str, message: Message, namespaces: frozenset[str] = frozenset()) -> Self:
-        body = message if isinstance(message, Any) else packed(message)
-        fingerprint = fingerprint_of(name.encode() + body.value)
-        named = discovery_pb2.Resource(name=name, version=version_of(fingerprint), resource=body)
-        return cls(
-            name,
-            fingerprint,
-            namespaces,
-            discovery_pb2.DiscoveryResponse(resources=[body]).SerializeToString(),
-            discovery_pb2.DeltaDiscoveryResponse(resources=[named]).SerializeToString(),
-        )
+    def of(
+        cls, name: str, given: Message | Payload, namespaces: frozenset[str] = frozenset()
+    ) -> Self:
+        payload = given if isinstance(given, Payload) else Payload.of(given)
+        fingerprint, whole = payload.message.after(name.encode()).fingerprint, payload.packed
+        naming = text_field(_VERSION, version_of(fingerprint)) + text_field(_NAME, name)
+        sotw = whole.as_field(_RESOURCES)
+        delta = whole.as_field(_RESOURCE).after(naming).as_field(_RESOURCES)
+        return cls(name, fingerprint, namespaces, sotw.head, delta.head, whole.tail)
 
 
 class ResourceType(NamedTuple):
     url: str
     label: str
     """For people and metrics."""
-    build: Callable[[Host], Iterable[tuple[str, Message]]] = lambda host: ()
-    build_port: Callable[[Host, ContractPort], Message] | None = None
+    build: Callable[[Host], Iterable[tuple[str, Payload]]] = lambda host: ()
+    build_port: Callable[[Host, ContractPort], Message | Payload] | None = None
     """In place of `build`, for a type with a resource for each port, made only if it is read."""
     reads_backends: bool = False
     wildcard: bool = False
@@ -63,17 +85,10 @@ class ResourceType(NamedTuple):
     """The URL of a type. When one of those is sent, the client waits for its namesake of this."""
 
 
-def packed(message: Message, rest: bytes = b"") -> Any:
-    """Pack a message, with any later fields of it that have been serialised already."""
+def packed(message: Message) -> Any:
     body = Any()
     body.Pack(message, deterministic=True)
-    if rest:
-        body.value += rest
     return body
-
-
-def fingerprint_of(content: bytes) -> int:
-    return int.from_bytes(hashlib.sha256(content).digest()[:8])
 
 
 def version_of(fingerprint: int) -> str:

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Set
 from contextlib import ExitStack
 from functools import lru_cache
+from itertools import chain
+from operator import attrgetter
 from sys import intern
 from typing import Any, ClassVar
 
@@ -15,6 +17,7 @@ from rollcall.serve.xds.limits import check_names
 from rollcall.serve.xds.resources import Resource, version_of
 
 _ALL_KNOWN = Unknown()
+_SOTW, _DELTA = attrgetter("sotw", "tail"), attrgetter("delta", "tail")
 
 
 class Subscription(ABC):
@@ -237,7 +240,7 @@ class StateOfTheWorld(Subscription):
     def _encode(self, nonce: str, updates: Iterable[Resource], removals: list[str]) -> bytes:
         resources = self.held.values() if self.type.complete else updates
         header = _sotw_header(self.type.url, self._fingerprint)
-        return b"".join([header, _nonce_field(nonce), *[each.sotw for each in resources]])
+        return b"".join([header, _nonce_field(nonce), *chain.from_iterable(map(_SOTW, resources))])
 
 
 class Delta(Subscription):
@@ -291,7 +294,7 @@ class Delta(Subscription):
         header = discovery_pb2.DeltaDiscoveryResponse(
             type_url=self.type.url, nonce=nonce, removed_resources=sorted(removals)
         )
-        return b"".join([header.SerializeToString(), *[each.delta for each in updates]])
+        return b"".join([header.SerializeToString(), *chain.from_iterable(map(_DELTA, updates))])
 
 
 @lru_cache(maxsize=256)  # clients that hold the same have the same
