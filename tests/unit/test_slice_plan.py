@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from rollcall.model.members import resolve
 from rollcall.model.slices import Slice
-from rollcall.publish.slices.plan import amend, desired_endpoints, plan
+from rollcall.publish.slices.plan import Changed, amend, desired_endpoints, plan
 from tests.harness.records import member, pod, service
 
 SERVICE = service(selector=None, ports=[{"name": "http", "port": 80, "targetPort": "http"}])[0]
@@ -125,7 +125,7 @@ def test_an_amendment_leaves_nothing_for_a_whole_plan_to_do(number):
         fresh = fresh[dice.randrange(2) :]
         members = {u: m for u, m in members.items() if u not in changed}
         members |= {each.pod.uid: each for each in fresh}
-        writes = amend(SERVICE, changed, fresh, slices)
+        writes = amend(SERVICE, Changed(changed), fresh, slices)
         amended += writes is not None
         converge(slices, members.values(), writes=writes)
         assert converge(slices, members.values()) == []
@@ -135,6 +135,6 @@ def test_an_amendment_leaves_nothing_for_a_whole_plan_to_do(number):
 def test_a_pod_that_is_heard_of_before_its_namesake_has_gone_stays_listed():
     old, new = (pods([0], uid=uid) for uid in ("old", "new"))
     converge(slices := [], old + pods([1]))
-    converge(slices, [], writes=amend(SERVICE, {"new"}, new, slices))
-    converge(slices, [], writes=amend(SERVICE, {"old"}, [], slices))
+    converge(slices, [], writes=amend(SERVICE, Changed({"new"}), new, slices))
+    converge(slices, [], writes=amend(SERVICE, Changed({"old"}), [], slices))
     assert {each.uid for each in slices[0].content.endpoints} == {"new", "p001"}

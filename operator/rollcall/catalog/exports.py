@@ -2,9 +2,12 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from functools import partial
 
+from rollcall.catalog.backends import PodBackends
 from rollcall.catalog.store import Catalog
-from rollcall.model.backends import in_order, listed_pod
+from rollcall.model.backends import listed_pod
+from rollcall.model.contracts import Contract
 from rollcall.model.exports import (
     Export,
     exported_contract,
@@ -31,7 +34,10 @@ class Exports:
         self._disabled_reason = disabled_reason
         self._marked: set[SourceKey] = set()
         self._built: dict[SourceKey, Export] = {}
+        self._contracts: dict[SourceKey, Contract | Problem] = {}
+        self._pods = PodBackends(catalog, partial(listed_pod, cluster=cluster))
         self._held_back: Mapping[SourceKey, Problem] | None = None  # until they are first measured
+        catalog.redefined.subscribe(self._forget_contract)
         catalog.entry_changed.subscribe(self._on_entry)
         catalog.stored_changed.subscribe(self._on_entry)
 
@@ -76,11 +82,19 @@ class Exports:
         return was_held_back(self._catalog.stored(self._catalog.entries[key].source).status)
 
     def _invalid_reason(self, key: SourceKey) -> Problem | None:
-        try:
-            exported_contract(self._catalog.entries[key].source)
-        except RollcallError as error:
-            return self._disabled_reason or error.problem
-        return self._disabled_reason
+        contract = self._contract(key)
+        return self._disabled_reason or (contract if isinstance(contract, Problem) else None)
+
+    def _contract(self, key: SourceKey) -> Contract | Problem:
+        if key not in self._contracts:
+            try:
+                self._contracts[key] = exported_contract(self._catalog.entries[key].source)
+            except RollcallError as error:
+                self._contracts[key] = error.problem
+        return self._contracts[key]
+
+    def _forget_contract(self, key: SourceKey) -> None:
+        self._contracts.pop(key, None)
 
     def _on_entry(self, key: SourceKey) -> None:
         entry, was = self._catalog.entries.get(key), key in self._marked
@@ -97,14 +111,13 @@ class Exports:
             self.changed.emit(key)
 
     def _build(self, key: SourceKey) -> Export:
-        source, members = self._catalog.entries[key].source, self._catalog.members_of(key)
-        contract = exported_contract(source)
-        backends = in_order(filter(None, map(listed_pod(source, contract, self.cluster), members)))
-        status = self._catalog.stored(source).status
+        contract = self._contract(key)
+        assert isinstance(contract, Contract)
+        status = self._catalog.stored(self._catalog.entries[key].source).status
         return Export(
             contract,
             exported_since(status),
-            backends,
+            self._pods.of(key, contract),
             unknown=self._catalog.members_unknown(key),
             in_conflict=was_in_conflict(status),
         )

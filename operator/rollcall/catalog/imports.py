@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from rollcall.catalog.store import Catalog
 from rollcall.model.addresses import Network
-from rollcall.model.backends import in_order
+from rollcall.model.backends import Backends
 from rollcall.model.contracts import usable_contract_of
 from rollcall.model.exports import Merged
 from rollcall.model.imports import CloudMapImport, Instances, Query, usable_instances
@@ -52,7 +52,7 @@ class Imports:
         if key not in self._merged:
             polled, contract = self._polled.get(key), usable_contract_of(source)
             usable = usable_instances(contract, (polled and polled.instances) or {}, self._ranges)
-            self._merged[key] = Merged(contract, in_order(usable))
+            self._merged[key] = Merged(contract, Backends([tuple(usable)]))
         return self._merged[key]
 
     def record(self, key: SourceKey, polled: PollResult) -> None:

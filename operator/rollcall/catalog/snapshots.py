@@ -181,7 +181,7 @@ class Snapshots:
             return None
         # A pod has its reverse name from its own cluster.
         own = name if key.kind == IMPORT else None
-        return Publication(merged.contract, own, (), None, {name: Backends.joined(merged.backends)})
+        return Publication(merged.contract, own, (), None, {name: merged.backends})
 
     def _unknown(self) -> Unknown:
         names = filter(None, map(self._names.rules.own_name, self._shards.imports.unknown))

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import lru_cache, wraps
 from types import MappingProxyType
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 from rollcall.model.bodies import Labels
@@ -45,11 +45,6 @@ class Backend(NamedTuple):
 order_of: Callable[[Backend], tuple[tuple[str, ...], str]] = operator.attrgetter("ips", "uid")
 
 
-def in_order(backends: Iterable[Backend]) -> tuple[Backend, ...]:
-    """Sort backends, so that replicas agree whatever the order in which each heard of them."""
-    return tuple(sorted(backends, key=order_of))
-
-
 class Difference(NamedTuple):
     """A backend that has changed is in both lists."""
 
@@ -71,7 +66,9 @@ class Backends(Collection[Backend]):
         self._size = sum(map(len, self._parts))
 
     @classmethod
-    def joined(cls, *collections: Collection[Backend]) -> Self:
+    def joined(cls, *collections: Collection[Backend]) -> "Backends":
+        if len(collections) == 1 and isinstance(collections[0], Backends):
+            return collections[0]
         parts = (c._parts if isinstance(c, Backends) else [tuple(c)] for c in collections)
         return cls(itertools.chain.from_iterable(parts))
 
@@ -79,7 +76,8 @@ class Backends(Collection[Backend]):
         return self._size
 
     def __iter__(self) -> Iterator[Backend]:
-        return iter(in_order(itertools.chain.from_iterable(self._parts)))
+        """Go in order, so that replicas agree whatever the order in which each heard of them."""
+        return iter(sorted(itertools.chain.from_iterable(self._parts), key=order_of))
 
     def __contains__(self, backend: object) -> bool:
         return any(backend in part for part in self._parts)

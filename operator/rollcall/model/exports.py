@@ -1,10 +1,10 @@
 """Exports, and how those that several clusters make under one name are merged. No state."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from rollcall.model.backends import Backend
+from rollcall.model.backends import Backend, Backends
 from rollcall.model.bodies import Body, changed_at, conditions_of, is_true
 from rollcall.model.conditions import EXPORT_MERGED, EXPORTED
 from rollcall.model.contracts import Contract, ContractPort, usable_contract_of
@@ -20,7 +20,7 @@ MAX_PORTS = 100
 class Export(NamedTuple):
     contract: Contract
     since: float
-    backends: tuple[Backend, ...]
+    backends: Collection[Backend]
     unknown: bool = False
     """This replica cannot tell which pods are meant, so peers should keep those that they have."""
     in_conflict: bool = False
@@ -50,7 +50,7 @@ class Shard(NamedTuple):
 
 class Merged(NamedTuple):
     contract: Contract
-    backends: tuple[Backend, ...]
+    backends: Backends
 
 
 def set_key(source: SourceKey) -> SourceKey:
@@ -120,5 +120,5 @@ def merge(key: SourceKey, shards: Sequence[Shard]) -> Merged:
     """Combine the oldest export's ports with the backends of every export that has the same."""
     owner = owner_of(shards)
     agreeing = sorted((s for s in shards if s.ports == owner.ports), key=lambda s: s.seniority[1:])
-    backends = (backend for shard in agreeing for backend in shard.export.backends)
-    return Merged(Contract(key, owner.export.contract.ports), tuple(backends))
+    backends = Backends.joined(*(shard.export.backends for shard in agreeing))
+    return Merged(Contract(key, owner.export.contract.ports), backends)

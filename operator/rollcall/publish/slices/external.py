@@ -3,8 +3,9 @@
 While an origin is unknown, the slices themselves are the only memory of its endpoints.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 
+from rollcall.model.backends import NO_BACKENDS, Backend
 from rollcall.model.contracts import Contract, ContractPort
 from rollcall.model.endpoints import zone_hints
 from rollcall.model.exports import Merged
@@ -12,7 +13,8 @@ from rollcall.model.pods import family_of
 from rollcall.model.services import Service, ServicePort
 from rollcall.model.slices import NO_TARGET, Endpoint, Group, Slice, SlicePort, origin_of
 
-EndpointKey = tuple[Group, tuple[str, ...]]
+Addresses = tuple[str, ...]
+EndpointKey = tuple[Group, Addresses]
 """An endpoint's group and addresses, which are all that identify one with no pod."""
 
 External = Mapping[EndpointKey, Endpoint]
@@ -24,23 +26,59 @@ def matched_ports(service: Service, contract: Contract) -> dict[ServicePort, Con
 
     Where each side has only one port, either may be unnamed.
     """
-    lone = len(service.ports) == len(contract.ports) == 1
-    return {
-        port: offered
-        for port in service.ports
-        for offered in contract.ports
-        if port.target.protocol == offered.port.protocol
-        and (port.name == offered.name or (lone and not (port.name and offered.name)))
-    }
+    by_name = {(each.name, each.port.protocol): each for each in contract.ports}
+    if len(service.ports) == len(contract.ports) == 1:
+        [port], [offered] = service.ports, contract.ports
+        if not (port.name and offered.name):
+            by_name = {(port.name, offered.port.protocol): offered}
+    keys = ((port, (port.name, port.target.protocol)) for port in service.ports)
+    return {port: by_name[key] for port, key in keys if key in by_name}
 
 
-def offered_endpoints(service: Service, backends: Iterable[Merged]) -> External:
-    """Return the endpoints that the backends are known to have, each with all of its origins."""
-    found: dict[EndpointKey, Endpoint] = {}
-    for merged in backends:
-        for group, endpoint in _endpoints_of(service, merged):
-            _add(found, group, endpoint)
-    return found
+class OfferedEndpoints:
+    """Follows the endpoints that a Service's backends are known to have."""
+
+    def __init__(self, service: Service, backends: Sequence[Merged]) -> None:
+        self._service = service
+        self._seen = [each._replace(backends=NO_BACKENDS) for each in backends]
+        self._by_address: dict[Addresses, list[tuple[Group, Endpoint]]] = {}
+        self.catch_up(backends)
+
+    def __bool__(self) -> bool:
+        return bool(self._by_address)
+
+    def catch_up(self, backends: Sequence[Merged]) -> set[Addresses] | None:
+        """Return the addresses at which something has changed.
+
+        If the backends or their ports are no longer the same, take in nothing and return None.
+        """
+        if [each.contract for each in backends] != [each.contract for each in self._seen]:
+            return None
+        changed = set()
+        for old, new in zip(self._seen, backends, strict=True):
+            removed, added = new.backends.since(old.backends)
+            for group, each in _endpoints_of(self._service, new.contract, removed):
+                self._by_address[each.addresses].remove((group, each))
+                if not self._by_address[each.addresses]:
+                    del self._by_address[each.addresses]
+                changed.add(each.addresses)
+            for group, each in _endpoints_of(self._service, new.contract, added):
+                self._by_address.setdefault(each.addresses, []).append((group, each))
+                changed.add(each.addresses)
+        self._seen = list(backends)
+        return changed
+
+    def everywhere(self) -> External:
+        return self.at(self._by_address)
+
+    def at(self, addresses: Iterable[Addresses]) -> External:
+        """Return the endpoints at these addresses, each with all of its origins."""
+        found: dict[EndpointKey, Endpoint] = {}
+        for each in sorted(addresses):
+            offered = self._by_address.get(each, ())
+            for group, endpoint in sorted(offered, key=lambda pair: pair[1].zone or ""):
+                _add(found, group, endpoint)
+        return found
 
 
 def inferred_origins(
@@ -95,11 +133,15 @@ def _listed(service: Service, existing: Iterable[Slice]) -> Iterator[tuple[Endpo
                     yield (content.group, endpoint.addresses), endpoint
 
 
-def _endpoints_of(service: Service, merged: Merged) -> Iterator[tuple[Group, Endpoint]]:
-    matched = matched_ports(service, merged.contract).items()
-    clusters = {backend.cluster for backend in merged.backends}
-    origins = {each: frozenset([origin_of(merged.contract.key, each)]) for each in clusters}
-    for backend in merged.backends:
+def _endpoints_of(
+    service: Service, contract: Contract, backends: Sequence[Backend]
+) -> Iterator[tuple[Group, Endpoint]]:
+    if not backends:
+        return
+    matched = matched_ports(service, contract).items()
+    clusters = {backend.cluster for backend in backends}
+    origins = {each: frozenset([origin_of(contract.key, each)]) for each in clusters}
+    for backend in backends:
         numbers = {port.port: number for port, number in backend.ports.items()}
         ports = frozenset(
             SlicePort(

@@ -18,17 +18,18 @@ from rollcall.model.slices import (
     HEADLESS,
     MANAGED_BY,
     MANAGER,
+    NO_TARGET,
     SERVICE_NAME,
     Content,
     Endpoint,
     Group,
     Slice,
 )
-from rollcall.publish.slices.external import External
+from rollcall.publish.slices.external import Addresses, External, OfferedEndpoints
 
 MAX_ENDPOINTS = 100
 
-_UID = attrgetter("uid")
+_UID, _ADDRESSES = attrgetter("uid"), attrgetter("addresses")
 
 
 class DesiredEndpoints(NamedTuple):
@@ -44,6 +45,20 @@ class Write(NamedTuple):
 
     old: Slice | None
     new: Content | None
+
+
+class Changed(NamedTuple):
+    """What has changed since a Service's slices were right."""
+
+    pods: Set[str]
+    """By UID."""
+    addresses: Set[Addresses] = frozenset()
+    """Those at which an endpoint from outside may have come, gone or changed."""
+
+    def covers(self, endpoint: Endpoint) -> bool:
+        if endpoint.pod == NO_TARGET:
+            return endpoint.addresses in self.addresses
+        return endpoint.uid in self.pods
 
 
 @dataclass
@@ -106,25 +121,38 @@ def plan(service: Service, desired: DesiredEndpoints, existing: Sequence[Slice])
 
 
 def amend(
-    service: Service, changed: Set[str], members: Iterable[Member], existing: Sequence[Slice]
+    service: Service,
+    changed: Changed,
+    members: Sequence[Member],
+    existing: Sequence[Slice],
+    offered: OfferedEndpoints | None = None,
 ) -> list[Write] | None:
-    """Plan for a few changed pods, reading only the slices concerned.
+    """Plan for a few changes, reading only the slices concerned.
 
-    The slices must have been right until the pods with the `changed` UIDs changed, and `members`
-    are those of them that are still selected. Returns None if the full plan is needed.
+    `members` are the changed pods that are still selected. Returns None if the full plan is needed.
     """
-    fresh = desired_endpoints(service, members)
-    touched = [s for s in existing if not changed.isdisjoint(map(_UID, s.content.endpoints))]
+    touched = [s for s in existing if not changed.pods.isdisjoint(map(_UID, s.content.endpoints))]
+    external: External = {}
+    if offered is not None and (offered or changed.addresses):
+        # A pod hides what is offered at its address, so there too an endpoint may come or go.
+        held = {e.addresses for s in touched for e in s.content.endpoints if e.uid in changed.pods}
+        held.update((ip,) for member in members for ip in member.pod.ips)
+        changed = changed._replace(addresses=held.union(changed.addresses))
+        touched = [s for s in existing if _has_any(s, changed.addresses)]
+        staying = (e for each in touched for e in each.content.endpoints if not changed.covers(e))
+        external = offered.at(changed.addresses - set(map(_ADDRESSES, staying)))
+    fresh = desired_endpoints(service, members, external)
     for group, endpoints in fresh.endpoints.items():
         in_group = [each for each in existing if each.content.group == group]
         if not in_group:
             return None
         room = sum(_room(each, changed) for each in touched if each.content.group == group)
         if room < len(endpoints):
-            touched += [each for each in in_group if each not in touched and _room(each, changed)]
+            others = (each for each in in_group if len(each.content.endpoints) < MAX_ENDPOINTS)
+            touched += [each for each in others if each not in touched]
     wanted = defaultdict(list, {group: list(each) for group, each in fresh.endpoints.items()})
     for each in touched:
-        wanted[each.content.group] += (e for e in each.content.endpoints if e.uid not in changed)
+        wanted[each.content.group] += (e for e in each.content.endpoints if not changed.covers(e))
     if fresh.refused or not all(wanted.values()):  # a family may now need its placeholder
         return None
     families = tuple(each for each in service.families if any(g.family == each for g in wanted))
@@ -144,8 +172,12 @@ def _is_current(old: Content, new: Content) -> bool:
     return old == new._replace(endpoints=tuple(as_recorded))
 
 
-def _room(old: Slice, leaving: Set[str]) -> int:
-    return MAX_ENDPOINTS - sum(each.uid not in leaving for each in old.content.endpoints)
+def _has_any(old: Slice, addresses: Set[Addresses]) -> bool:
+    return not addresses.isdisjoint(map(_ADDRESSES, old.content.endpoints))
+
+
+def _room(old: Slice, changed: Changed) -> int:
+    return MAX_ENDPOINTS - sum(not changed.covers(each) for each in old.content.endpoints)
 
 
 def _pack(endpoints: Sequence[Endpoint], existing: Sequence[Slice], labels: Labels) -> list[_Draft]:

@@ -1,6 +1,6 @@
 """Joins the catalog to the EndpointSlice API."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from rollcall.catalog.state import ClusterState
@@ -9,6 +9,7 @@ from rollcall.catalog.triggers import Change, TriggerTracker, ready_times
 from rollcall.clients.kube import Kube, KubeError
 from rollcall.model.bodies import ENDPOINT_SLICE, SERVICE, TRIGGER_TIME, Body, format_time
 from rollcall.model.conditions import SLICES_SYNCED
+from rollcall.model.exports import Merged
 from rollcall.model.members import Member
 from rollcall.model.pods import Pod
 from rollcall.model.problems import Problem, RollcallError, some_of
@@ -18,12 +19,12 @@ from rollcall.model.sources import SourceKey
 from rollcall.publish.latency import Latency
 from rollcall.publish.slices import problems
 from rollcall.publish.slices.external import (
+    OfferedEndpoints,
     Origins,
     inferred_origins,
-    offered_endpoints,
     with_kept_endpoints,
 )
-from rollcall.publish.slices.plan import Write, amend, desired_endpoints, plan
+from rollcall.publish.slices.plan import Changed, Write, amend, desired_endpoints, plan
 from rollcall.publish.slices.tracker import WATCH_TIMEOUT, SliceTracker
 from rollcall.runtime.queue import WorkQueue
 
@@ -32,6 +33,8 @@ class _Plan(NamedTuple):
     writes: list[Write]
     trigger: float | None
     problem: Problem | None
+    offered: OfferedEndpoints | None
+    """None unless the next plan may be an amendment of this one."""
 
 
 class _Settled(NamedTuple):
@@ -40,6 +43,7 @@ class _Settled(NamedTuple):
     versions: dict[str, int]
     changed: dict[str, str]
     """Names by UID."""
+    offered: OfferedEndpoints
 
 
 class SlicePublisher:
@@ -136,12 +140,10 @@ class SlicePublisher:
         versions = {each.uid: each.version for each in existing}
         amended = None
         if settled and settled.versions == versions:
-            amended = self._amend(service, settled.changed, existing)
-        writes, trigger, problem = amended or self._plan(service, external, existing)
-        if not (
-            external or problem or service.selector_invalid or service.selector or service.deleted
-        ):
-            self._settled[key] = _Settled(versions, {})
+            amended = self._amend(service, external, settled, existing)
+        writes, trigger, problem, offered = amended or self._plan(service, external, existing)
+        if offered is not None:
+            self._settled[key] = _Settled(versions, {}, offered)
         wrote = await self._publish(key, writes, change.merge(Change(trigger)))
         self._record_outcome(key, service, problem)
         return wrote
@@ -153,33 +155,56 @@ class SlicePublisher:
         merged = list(filter(None, map(self._shards.merged, external)))
         trigger = self._triggers.observe(service.key, service.created, ready_times(members))
         unknown = {each: why for each in external if (why := self._shards.unknown_reason(each))}
-        offered = offered_endpoints(service, merged)
-        inferred = inferred_origins(service, existing, offered, self._inferred.pop(service.key, {}))
+        offered = OfferedEndpoints(service, merged)
+        known = offered.everywhere()
+        inferred = inferred_origins(service, existing, known, self._inferred.pop(service.key, {}))
         if inferred:
             self._inferred[service.key] = inferred
         origins = {origin for each in unknown for origin in self._shards.unknown_origins(each)}
         desired = desired_endpoints(
-            service, members, with_kept_endpoints(service, existing, offered, origins, inferred)
+            service, members, with_kept_endpoints(service, existing, known, origins, inferred)
         )
-        problem = (
-            problems.refused_addresses(desired.refused)
-            or next(filter(None, map(self._shards.refused_reason, external)), None)
-            or problems.backend_missing(self._catalog, service, merged, unknown)
+        problem = problems.refused_addresses(desired.refused) or self._backend_problem(
+            service, external, merged, unknown
         )
         if unknown:
             problem = problems.backend_unknown(unknown, problem)
-        return _Plan(plan(service, desired, existing), trigger, problem)
+        unusual = service.selector_invalid or service.selector or service.deleted
+        amendable = not (unusual or unknown or inferred or desired.refused)
+        return _Plan(
+            plan(service, desired, existing), trigger, problem, offered if amendable else None
+        )
 
     def _amend(
-        self, service: Service, changed: Mapping[str, str], existing: Sequence[Slice]
+        self,
+        service: Service,
+        external: Sequence[SourceKey],
+        settled: _Settled,
+        existing: Sequence[Slice],
     ) -> _Plan | None:
-        """Plan for the changed pods alone, so that the cost does not grow with the Service."""
-        members = list(filter(None, map(self._catalog.entries[service.key].members.get, changed)))
-        writes = amend(service, changed.keys(), members, existing) if changed else []
+        """Plan for what has changed alone, so that the cost does not grow with the Service."""
+        _, pods, offered = settled
+        merged = list(filter(None, map(self._shards.merged, external)))
+        addresses = offered.catch_up(merged)
+        if addresses is None or any(map(self._shards.unknown_reason, external)):
+            return None
+        members = list(filter(None, map(self._catalog.entries[service.key].members.get, pods)))
+        changed = Changed(pods.keys(), addresses)
+        writes = amend(service, changed, members, existing, offered) if any(changed) else []
         if writes is None:
             return None
-        trigger = self._triggers.observe_some(service.key, changed.values(), ready_times(members))
-        return _Plan(writes, trigger, None)
+        trigger = self._triggers.observe_some(service.key, pods.values(), ready_times(members))
+        return _Plan(writes, trigger, self._backend_problem(service, external, merged, ()), offered)
+
+    def _backend_problem(
+        self,
+        service: Service,
+        external: Sequence[SourceKey],
+        merged: Sequence[Merged],
+        unknown: Collection[SourceKey],
+    ) -> Problem | None:
+        refused = next(filter(None, map(self._shards.refused_reason, external)), None)
+        return refused or problems.backend_missing(self._catalog, service, merged, unknown)
 
     def _members(self, service: Service, existing: Iterable[Slice]) -> list[Member]:
         members = self._catalog.entries[service.key].members

@@ -6,22 +6,24 @@ import itertools
 import math
 import secrets
 from collections.abc import Callable
+from functools import partial
 from typing import NoReturn
 
 from rollcall.catalog.export_limits import Size, Sizes
 from rollcall.catalog.exports import Exports
-from rollcall.model.backends import Backend
-from rollcall.model.contracts import ContractPort
+from rollcall.model.backends import Backend, Backends, order_of
 from rollcall.model.exports import Export
 from rollcall.model.sources import SourceKey
-from rollcall.serve.xds.cache import TypeCache
-from rollcall.serve.xds.resources import Resource, ResourceType
+from rollcall.runtime.pacing import Limiter, Rate, cooperatively
+from rollcall.serve.xds.cache import Builder, TypeCache
+from rollcall.serve.xds.pieces import Encoded, Follower, Pieces
+from rollcall.serve.xds.resources import Payload, Resource, ResourceType
 from rollcall.wire.peering import HEARTBEAT_PERIOD, TYPE_URL
 from rollcall.wire.peering_pb2 import Contract, Endpoints, Heartbeat, Offer
 
 EXPORTS = ResourceType(TYPE_URL, "Export", wildcard=True, complete=True)
 
-_MIN_INTERVAL = 0.02
+_RATE = Rate(50, burst=10)  # a change goes at once, and a flood is batched
 _FRAMING_BYTES = 400
 """The most that an export's two resources take beside their key, ports and endpoints."""
 
@@ -45,50 +47,53 @@ class ExportResources:
         self._session = secrets.token_hex(8)
         self._sequence = itertools.count(1)
         self._dirty = set(exports.marked())
+        self._offers: dict[SourceKey, _Offers] = {}
         self._sizes = Sizes()
         self._outdated = asyncio.Event()
         exports.changed.subscribe(self._touch)
         exports.drained.subscribe(lambda _: self._outdated.set())
 
     async def run(self) -> NoReturn:
+        limiter = Limiter(_RATE)
         while True:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(HEARTBEAT_PERIOD):
                     await self._outdated.wait()
+            await self.prepare()
             self.rebuild()
-            await asyncio.sleep(_MIN_INTERVAL)
+            await limiter.acquire()
+
+    async def prepare(self) -> None:
+        """Do the bulk of the next `rebuild`, without holding up the event loop."""
+        async for key in cooperatively(list(self._dirty)):
+            self._measure(key)
 
     def rebuild(self) -> None:
         """Rebuild the changed exports and the heartbeat.
 
         They change in one step, so that no response has a change without a heartbeat.
         """
-        offers = self._measure() if self._dirty else {}
+        if self._dirty:
+            for key in self._dirty:
+                self._measure(key)
+            # An export that gains or loses its room is then among the changed ones.
+            self._exports.hold_back(self._sizes.over_limits())
         dirty, self._dirty = self._dirty, set()
         self._outdated.clear()
         for key in dirty:
-            resources = []
-            if export := self._exports.get(key):
-                contract, endpoints = offers.get(key) or _offers(export)
-                resources.append(Resource.of(f"contract/{key}", contract))
-                resources.append(Resource.of(f"endpoints/{key}", endpoints))
-            self.cache.replace(key, resources)
+            export = self._exports.get(key)
+            self.cache.offer(key, self._offers[key].resources(export) if export else {})
         self.cache.replace(None, [Resource.of("heartbeat", Offer(heartbeat=self._heartbeat()))])
 
-    def _measure(self) -> dict[SourceKey, tuple[Offer, Offer]]:
-        """Return the offers of the changed exports, having held back any that do not fit.
-
-        An export that gains or loses its room is then among the changed ones.
-        """
-        offers = {}
-        for key in self._dirty:
-            if export := self._exports.candidate(key):
-                offers[key] = _offers(export)
-                self._sizes.put(key, _size(key, *offers[key]))
-            else:
-                self._sizes.drop(key)
-        self._exports.hold_back(self._sizes.over_limits())
-        return offers
+    def _measure(self, key: SourceKey) -> None:
+        offers = self._offers.pop(key, None)
+        if export := self._exports.candidate(key):
+            if offers is None or offers.contract != export.contract:
+                offers = _Offers(export)
+            self._sizes.put(key, offers.size(export))
+            self._offers[key] = offers
+        else:
+            self._sizes.drop(key)
 
     def _touch(self, key: SourceKey) -> None:
         self._dirty.add(key)
@@ -108,48 +113,76 @@ class ExportResources:
         )
 
 
-def _size(key: SourceKey, contract: Offer, endpoints: Offer) -> Size:
-    """Return the room that an export needs.
+class _Offers(Follower[Encoded]):
+    """An export's two resources, for as long as its contract stays the same."""
 
-    Its age is not measured: holding an export back changes that, which must not let it in again.
-    """
-    ports = Contract(ports=contract.contract.ports).ByteSize()
-    total = _FRAMING_BYTES + 2 * len(str(key)) + ports + endpoints.ByteSize()
-    return Size(len(endpoints.endpoints.ready), total)
+    def __init__(self, export: Export) -> None:
+        self.contract = export.contract
+        # A digest disregards the order of the ports, on which the endpoints depend.
+        self._ports = sorted(export.contract.ports)
+        self._listed_ports = Contract(
+            ports=[
+                Contract.Port(
+                    name=p.name,
+                    number=int(p.port.port),
+                    protocol=p.port.protocol,
+                    app_protocol=p.app_protocol,
+                )
+                for p in self._ports
+            ]
+        )
+        self._endpoints = Pieces()
 
+    def size(self, export: Export) -> Size:
+        """Return the room that the export needs.
 
-def _offers(export: Export) -> tuple[Offer, Offer]:
-    """Return an export's contract and its endpoints."""
-    digest = export.contract.digest
-    # A digest disregards the order of the ports, on which the endpoints depend.
-    ports = sorted(export.contract.ports)
-    contract = Contract(
-        ports=[
-            Contract.Port(
-                name=p.name,
-                number=int(p.port.port),
-                protocol=p.port.protocol,
-                app_protocol=p.app_protocol,
-            )
-            for p in ports
-        ],
-        digest=digest,
-        since=int(export.since) if math.isfinite(export.since) else 0,
-    )
-    endpoints = Endpoints(
-        digest=digest, unknown=export.unknown, ready=[_endpoint(b, ports) for b in export.backends]
-    )
-    return Offer(contract=contract), Offer(endpoints=endpoints)
+        Its age is not measured: holding it back changes that, which must not let it in again.
+        """
+        self.catch_up(Backends.joined(export.backends))
+        fixed = _FRAMING_BYTES + 2 * len(str(self.contract.key)) + self._listed_ports.ByteSize()
+        return Size(
+            len(self._endpoints), fixed + self._head(export).ByteSize() + self._endpoints.size
+        )
 
+    def resources(self, export: Export) -> dict[str, Builder]:
+        """Return builders, so that nothing is joined while no peer is connected."""
+        contract, endpoints = (f"{part}/{self.contract.key}" for part in ("contract", "endpoints"))
+        return {
+            contract: partial(self._contract_resource, contract, export),
+            endpoints: partial(self._endpoints_resource, endpoints, export),
+        }
 
-def _endpoint(backend: Backend, ports: list[ContractPort]) -> Endpoints.Endpoint:
-    return Endpoints.Endpoint(
-        uid=backend.uid,
-        addresses=backend.ips,
-        ports=[backend.ports.get(port, 0) for port in ports],
-        hostname=backend.hostname,
-        region=backend.region,
-        zone=backend.zone,
-        labels=backend.labels,
-        service_account=backend.service_account,
-    )
+    def _contract_resource(self, name: str, export: Export) -> Resource:
+        since = int(export.since) if math.isfinite(export.since) else 0
+        contract = Contract(
+            ports=self._listed_ports.ports, digest=self.contract.digest, since=since
+        )
+        return Resource.of(name, Offer(contract=contract))
+
+    def _endpoints_resource(self, name: str, export: Export) -> Resource:
+        endpoints = Payload.of(self._head(export), self.made_from(Backends.joined(export.backends)))
+        offer = Payload.of(Offer(), endpoints.message.as_field(Offer.ENDPOINTS_FIELD_NUMBER))
+        return Resource.of(name, offer)
+
+    def _head(self, export: Export) -> Endpoints:
+        return Endpoints(digest=self.contract.digest, unknown=export.unknown)
+
+    def _make(self) -> Encoded:
+        return Encoded.joined(self._endpoints)
+
+    def _add(self, backend: Backend) -> None:
+        endpoint = Endpoints.Endpoint(
+            uid=backend.uid,
+            addresses=backend.ips,
+            ports=[backend.ports.get(port, 0) for port in self._ports],
+            hostname=backend.hostname,
+            region=backend.region,
+            zone=backend.zone,
+            labels=backend.labels,
+            service_account=backend.service_account,
+        )
+        piece = Endpoints(ready=[endpoint]).SerializeToString(deterministic=True)
+        self._endpoints.put(order_of(backend), piece)
+
+    def _remove(self, backend: Backend) -> None:
+        self._endpoints.put(order_of(backend), b"")

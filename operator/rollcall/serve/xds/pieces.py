@@ -70,7 +70,7 @@ class Follower(ABC, Generic[T]):
     _seen = NO_BACKENDS
     _made: T | None = None
 
-    def made_from(self, backends: Backends) -> T:
+    def catch_up(self, backends: Backends) -> None:
         """If this raises, the follower is left half changed, and must be thrown away."""
         if backends is not self._seen:
             removed, added = backends.since(self._seen)
@@ -79,6 +79,9 @@ class Follower(ABC, Generic[T]):
             for backend in added:
                 self._add(backend)
             self._seen, self._made = backends, None
+
+    def made_from(self, backends: Backends) -> T:
+        self.catch_up(backends)
         if self._made is None:
             self._made = self._make()
         return self._made

@@ -68,6 +68,7 @@ class XdsServer:
             await synced()
             async with asyncio.TaskGroup() as tasks:
                 if self._exports:
+                    await self._exports.prepare()
                     self._exports.rebuild()
                     tasks.create_task(self._exports.run())
                 tasks.create_task(follow(self._snapshots, self._cache, self._on_updated))
