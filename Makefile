@@ -54,7 +54,8 @@ simulate: .venv/.dev ## Simulate the Cloud Map core for 1,000 seeds, or one: mak
 chaos: .venv/.dev ## Run two replicas under churn and faults: make chaos SEEDS=7
 	$(BIN)/pytest -v --show-capture=no tests/e2e/test_chaos.py -k survives --seeds=$(or $(SEEDS),1-30)
 
-bench: .venv/.dev ## Measure Rollcall beside its baselines (needs dnsperf; takes 40 minutes)
+bench: .venv/.dev ## Measure Rollcall beside its baselines (needs dnsperf; takes 45 minutes)
+	$(BIN)/python -m benchmarks.growth
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.spread
 	$(BIN)/python -m benchmarks.xds_push

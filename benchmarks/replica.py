@@ -123,7 +123,7 @@ class Replica:
         self._names = Names(self.state.catalog, NameRules("cluster.local", [zone], []))
         self._snapshots = Snapshots(self.state, self._names, behind_cluster_ips=True)
         self._exports = ExportResources(self.state.shards.exports, "uid", lambda: None, 60)
-        self._cache = Cache(TYPES, self._exports.cache)
+        self.cache = Cache(TYPES, self._exports.cache)
         self._tasks: list[asyncio.Task[object]] = []
         self._active = self.loop.time()
 
@@ -134,7 +134,7 @@ class Replica:
         term = leader.Leader(self.settings, installation, _REGION, self.state, self._names)
         self._start(term.publish(cast(Kube, self.kube), lambda: None))
         self._start(self._feed_worker())
-        self._start(follow(self._snapshots, self._cache, lambda: None))
+        self._start(follow(self._snapshots, self.cache, lambda: None))
         self._start(self._exports.run())
         return self
 
@@ -194,7 +194,7 @@ class Replica:
 
     async def _serve(self, url: str, names: list[str]) -> None:
         news = asyncio.Event()
-        stream = Stream(self._cache, Delta, "client", news.set)
+        stream = Stream(self.cache, Delta, "client", news.set)
         first = DeltaDiscoveryRequest(
             node={"id": "x"}, type_url=url, resource_names_subscribe=names
         )
@@ -253,6 +253,9 @@ class _Kube:
                 path = watch.kind.path(body["metadata"]["namespace"], body["metadata"]["name"])
                 body = self._save(path, body)
         watch.put(body)
+
+    def remove(self, kind: str, name: str) -> None:
+        self._watches[kind].drop(f"{kind}-{name}")
 
     async def get(self, path: str) -> Body | None:
         return orjson.loads(self.objects[path]) if path in self.objects else None

@@ -9,6 +9,7 @@ from benchmarks.replica import CLOUD_MAP_NAMESPACE, Replica
 from rollcall.catalog.imports import PollResult
 from rollcall.model.bodies import CLOUD_MAP_IMPORT, POD, SERVICE, VIRTUAL_NODE, Body
 from rollcall.model.contracts import MAX_XDS_PORTS
+from rollcall.model.pods import GATE
 from rollcall.model.sources import IMPORT, SourceKey
 from rollcall.serve.xds.types import CLUSTERS, ENDPOINTS, SERVICE_ENTRIES
 from rollcall.wire import peering
@@ -28,10 +29,12 @@ class Shape(NamedTuple):
     """The types that a client follows all of."""
     questions: Sequence[str] = ()
     """The names that DNS is asked for after each change."""
+    gated: bool = False
+    """Its pods have Rollcall's readiness gate, which the API server never shows to be open."""
 
     async def load(self, replica: Replica) -> None:
         """Create the pods and then the sources, connect the clients, and wait for every output."""
-        await replica.apply(pod(n, self.labels(n)) for n in range(self.pods))
+        await replica.apply(pod(n, self.labels(n), gated=self.gated) for n in range(self.pods))
         await replica.apply(self.sources)
         for number, key in enumerate(list(replica.state.shards.imports.unknown)):
             _poll(replica, key, range(5 * number, 5 * number + 5))
@@ -48,14 +51,16 @@ class Shape(NamedTuple):
         """Set the readiness of pod 0. With no pods, an import gains or loses an instance."""
         if self.pods:
             with replica.loop.apart():
-                body = pod(0, self.labels(0), ready=ready)
+                body = pod(0, self.labels(0), ready=ready, gated=self.gated)
             replica.kube.store(body)
         else:
             _poll(replica, SourceKey(IMPORT, "default", "s0"), range(5 if ready else 4))
 
 
-def pod(number: int, labels: Mapping[str, str], *, ready: bool = True) -> Body:
-    spec = {"nodeName": f"node-{number % workload.NODES}", "containers": []}
+def pod(number: int, labels: Mapping[str, str], *, ready: bool = True, gated: bool = False) -> Body:
+    spec: dict[str, object] = {"nodeName": f"node-{number % workload.NODES}", "containers": []}
+    if gated:
+        spec["readinessGates"] = [{"conditionType": GATE}]
     status = workload.pod_status(number, ready=ready)
     return POD.body({"name": f"pod-{number}", "labels": labels}, spec=spec, status=status)
 

@@ -1,6 +1,8 @@
 """Counts work, so that a test of cost does not depend on the machine's speed."""
 
+import contextlib
 import sys
+from collections import Counter
 
 
 class Counted(str):
@@ -15,18 +17,24 @@ class Counted(str):
         return str.__hash__(self)
 
 
-def lines_run(action):
-    """Call a function, and return how many lines of Python that ran."""
-    count, previous = 0, sys.gettrace()
+@contextlib.contextmanager
+def counting_lines():
+    """Count the lines of Python that a block runs, by file."""
+    counts, previous = Counter(), sys.gettrace()
 
     def trace(frame, event, argument):
-        nonlocal count
-        count += event == "line"
+        counts[frame.f_code.co_filename] += event == "line"
         return trace
 
     sys.settrace(trace)
     try:
-        action()
+        yield counts
     finally:
         sys.settrace(previous)
-    return count
+
+
+def lines_run(action):
+    """Call a function, and return how many lines of Python that ran."""
+    with counting_lines() as counts:
+        action()
+    return counts.total()

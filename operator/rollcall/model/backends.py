@@ -56,7 +56,7 @@ class Backends(Collection[Backend]):
     """An immutable collection of backends, held in parts that successive versions share.
 
     So a reader that keeps the last version it saw can find what has changed without reading the
-    rest, however many versions it has missed.
+    rest, however many versions it has missed. Two backends may be equal, but not the same object.
     """
 
     __slots__ = ("_parts", "_size")
@@ -97,16 +97,22 @@ class Backends(Collection[Backend]):
         if len(earlier._parts) == len(self._parts):
             differs = list(map(operator.is_not, old, new))
             old, new = itertools.compress(old, differs), itertools.compress(new, differs)
+        gone, come = _by_identity(old), _by_identity(new)
         unmatched, added = defaultdict(list), []
-        for backend in itertools.chain.from_iterable(old):
+        for backend in map(gone.__getitem__, gone.keys() - come.keys()):
             unmatched[order_of(backend)].append(backend)
-        for backend in itertools.chain.from_iterable(new):
+        for backend in map(come.__getitem__, come.keys() - gone.keys()):
             if backend in (alike := unmatched.get(order_of(backend), [])):
                 alike.remove(backend)
             else:
                 added.append(backend)
         removed = itertools.chain.from_iterable(unmatched.values())
         return Difference(list(removed), sorted(added, key=order_of))
+
+
+def _by_identity(parts: Iterable[tuple[Backend, ...]]) -> dict[int, Backend]:
+    backends = list(itertools.chain.from_iterable(parts))
+    return dict(zip(map(id, backends), backends, strict=True))
 
 
 NO_BACKENDS = Backends()
