@@ -11,8 +11,9 @@ import random
 import sys
 from collections.abc import Callable
 from functools import partial
+from multiprocessing.connection import Connection
 from statistics import median, quantiles
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from benchmarks import shapes, workload
 from benchmarks.figures import resident_mib
@@ -23,7 +24,6 @@ from rollcall.sandbox.cloudmap.validation import service_model
 from rollcall.serve.xds.types import ENDPOINTS
 from rollcall.wire import peering
 
-_CHANGES = 20
 _ROUNDS, _PROBES = 10, 8
 _CHURN = 5.0
 """Changes a second to the grown workload, at random times, while the bystander is timed."""
@@ -57,6 +57,12 @@ _OUTPUTS = {
 }
 
 
+class _Case(NamedTuple):
+    shape: Callable[[], Shape]
+    zone: str = "apps.internal"
+    bystander: bool = False
+
+
 class Costs(NamedTuple):
     """Times are in seconds. CPU and memory are the operator's and its DNS worker's together."""
 
@@ -73,32 +79,35 @@ class Costs(NamedTuple):
     """The bystander's delays."""
 
 
-async def _measure(shape: Shape, *, bystander: bool = False, **flags: Any) -> Costs:
-    async with Replica(**flags) as replica:
+async def _measure(case: _Case, take_turn: Callable[[], None]) -> Costs:
+    shape = case.shape()
+    async with Replica(case.zone) as replica:
         await replica.apply(map(workload.node, range(workload.NODES)))
         labels = {"app": "bystander"}
         await replica.apply([virtual_node("bystander", labels), shapes.pod(_BYSTANDER, labels)])
         await replica.apply([service("bystander", ["virtualnode/bystander"])])
         replica.subscribe(ENDPOINTS.url, ["bystander.default.vn.cluster.local:8080"])
         await replica.settle()
+        take_turn()
         cpu, memory, replica.loop.longest_turn = replica.cpu(), resident_mib(os.getpid()), 0
         await shape.load(replica)
         load, memory = replica.cpu() - cpu, resident_mib(os.getpid()) - memory
-        await asyncio.sleep(60)  # for a new Cloud Map service's listings
+        await asyncio.sleep(60)  # for the timers that the start has set
         changes, sent = [], replica.sent
-        for number in range(_CHANGES):
-            cpu = replica.cpu()
-            shape.change(replica, ready=number % 2 == 1)
-            await replica.settle()
-            changes.append(replica.cpu() - cpu)
-        change, size = median(changes), (replica.sent - sent) / _CHANGES
+        for _ in range(_ROUNDS):
+            take_turn()
+            for ready in (False, True, False, True):
+                cpu = replica.cpu()
+                shape.change(replica, ready=ready)
+                await replica.settle()
+                changes.append(replica.cpu() - cpu)
+        change, size = median(changes), (replica.sent - sent) / len(changes)
         quiet, disturbed, chance = [], [], random.Random(1)
-        for _ in range(_ROUNDS if bystander else 0):  # in turns, since the machine's speed drifts
+        for _ in range(_ROUNDS if case.bystander else 0):
             quiet += await _bystander_delays(replica, chance)
             churn = asyncio.create_task(_churn(replica, shape, chance))
             disturbed += await _bystander_delays(replica, chance)
             churn.cancel()
-            shape.change(replica, ready=True)
             await replica.settle()
         return Costs(load, memory, change, size, replica.loop.longest_turn, quiet, disturbed)
 
@@ -136,16 +145,34 @@ async def _bystander_delays(replica: Replica, chance: random.Random) -> list[flo
     return delays
 
 
-def _costs(shape: Callable[[], Shape], **options: Any) -> Costs:
-    """Measure in a process of its own, so that the memory and the caches are this shape's alone."""
-    context = multiprocessing.get_context("fork")
-    reader, writer = context.Pipe()
-    child = context.Process(target=lambda: writer.send(run(_measure(shape(), **options))))
-    child.start()
-    writer.close()
-    costs: Costs = reader.recv()
-    child.join()
-    return costs
+def _costs(*cases: _Case) -> list[Costs]:
+    """Measure each case in a process of its own, so that the memory and the caches are its alone.
+
+    They take turns, since the machine's speed drifts.
+    """
+    context, pipes, children = multiprocessing.get_context("fork"), [], []
+    for case in cases:
+        ours, theirs = context.Pipe()
+        children.append(context.Process(target=_child, args=(case, theirs), daemon=True))
+        children[-1].start()
+        theirs.close()
+        pipes.append(ours)
+    replies: list[Costs | None] = [pipe.recv() for pipe in pipes]
+    while not all(replies):
+        for number, pipe in enumerate(pipes):
+            pipe.send(None)
+            replies[number] = pipe.recv()
+    for child in children:
+        child.join()
+    return list(filter(None, replies))
+
+
+def _child(case: _Case, parent: Connection) -> None:
+    def take_turn() -> None:
+        parent.send(None)
+        parent.recv()
+
+    parent.send(run(_measure(case, take_turn)))
 
 
 def _ms(seconds: float) -> str:
@@ -153,19 +180,21 @@ def _ms(seconds: float) -> str:
 
 
 def _many_udp_ports() -> str:
-    costs = _costs(partial(shapes.udp_ports, 10_000))
+    [costs] = _costs(_Case(partial(shapes.udp_ports, 10_000)))
     return f"{_ms(costs.load)} ms to load, {_ms(costs.change)} ms a change (target: 1,000 each)"
 
 
 def _one_parent() -> str:
     shape = partial(shapes.sources_in_a_namespace, 800)
-    wide, narrow = (_costs(shape, zone=z).load for z in ("apps.internal", "prod.apps.internal"))
+    wide, narrow = (c.load for c in _costs(_Case(shape), _Case(shape, "prod.apps.internal")))
     return f"{_ms(wide)} ms to load, and {_ms(narrow)} ms as a zone; {wide / narrow:.2f}x"
 
 
 def _wide_source(*, followed: bool) -> str:
     shape = shapes.wide(32, 50, 500)
-    costs = _costs(lambda: shape if followed else shape._replace(endpoints=(), wildcards=()))
+    if not followed:
+        shape = shape._replace(endpoints=(), wildcards=())
+    [costs] = _costs(_Case(lambda: shape))
     return (
         f"{_ms(costs.change)} ms and {costs.sent / 1000:,.0f} kB a change, {costs.memory:.0f} MiB, "
         f"longest turn {_ms(costs.longest_turn)} ms"
@@ -173,14 +202,16 @@ def _wide_source(*, followed: bool) -> str:
 
 
 def _one_change(shape: Shape) -> str:
-    costs = [_costs(partial(shape._replace, pods=count)) for count in (100, 1000, 4000)]
+    costs = _costs(*(_Case(partial(shape._replace, pods=count)) for count in (100, 1000, 4000)))
     times, sizes = (_ms(c.change) for c in costs), (f"{c.sent / 1000:.1f}" for c in costs)
     ratio = costs[-1].change / costs[0].change
     return f"{' / '.join(times)} ms, {' / '.join(sizes)} kB; {ratio:.2f}x (target: 1.5)"
 
 
 def _tenfold(shape: Callable[[int], Shape], count: int) -> str:
-    few, many = _costs(partial(shape, count)), _costs(partial(shape, 10 * count), bystander=True)
+    few, many = _costs(
+        _Case(partial(shape, count)), _Case(partial(shape, 10 * count), bystander=True)
+    )
     quiet, disturbed = median(many.quiet), median(many.disturbed)
     return (
         f"{count:,} to {10 * count:,}"

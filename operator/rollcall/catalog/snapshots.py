@@ -82,7 +82,8 @@ class Snapshots:
         self._outdated: Signal[None] = Signal()
         self._published: Signal[Iterable[SourceKey]] = Signal()
         self._entries: dict[SourceKey, Publication] = {}
-        self._members_unknown: dict[SourceKey, list[str]] = {}
+        self._unknown_names: dict[SourceKey, list[str]] = {}
+        self._all_unknown_names: frozenset[str] | None = None  # until it is next needed
         self._dirty = set(catalog.entries)
         self._built: dict[SourceKey, Publication | None] = {}  # and not yet published
         self._ready_pods = PodBackends(catalog, ready_pod)
@@ -144,6 +145,7 @@ class Snapshots:
             return
         self._dirty.remove(key)
         try:
+            self._note_unknown_names(key)
             self._built[key] = self._build(key)
         except Exception:  # or one odd object would end every replica, at each start
             log.exception("%s is served as it was; please report this.", key)
@@ -151,7 +153,6 @@ class Snapshots:
     def _build(self, key: SourceKey) -> Publication | None:
         if key.is_external:
             return self._build_external(key)
-        self._members_unknown.pop(key, None)
         from_slices = self._slice_backends.pop(key, None)
         if not (granted := self._names.granted(key)):
             return None
@@ -162,8 +163,6 @@ class Snapshots:
         direct = [claim.name for claim in granted if claim.extra or not service]
         backends = dict.fromkeys(direct, self._ready_pods.of(key, contract)) if direct else {}
         if not service:
-            if self._catalog.members_unknown(key):
-                self._members_unknown[key] = [claim.name for claim in granted if not claim.shared]
             return Publication(contract, own, (), None, backends)
         if own and self._has_backends(service):
             if service.selector:
@@ -183,12 +182,23 @@ class Snapshots:
         own = name if key.kind == IMPORT else None
         return Publication(merged.contract, own, (), None, {name: merged.backends})
 
+    def _note_unknown_names(self, key: SourceKey) -> None:
+        names: list[str] = []
+        granted = self._names.granted(key)
+        if key in self._shards.imports.unknown:
+            names += filter(None, [self._names.rules.own_name(key)])
+        elif granted and key.kind != SERVICES.name and self._catalog.members_unknown(key):
+            names += (claim.name for claim in granted if not claim.shared)
+        if names != self._unknown_names.pop(key, []):
+            self._all_unknown_names = None
+        if names:
+            self._unknown_names[key] = names
+
     def _unknown(self) -> Unknown:
-        names = filter(None, map(self._names.rules.own_name, self._shards.imports.unknown))
-        return Unknown(
-            frozenset(names).union(*self._members_unknown.values()),
-            (CLUSTER_SET_ZONE,) if self._shards.cluster_set.pending_peers else (),
-        )
+        if self._all_unknown_names is None:
+            self._all_unknown_names = frozenset[str]().union(*self._unknown_names.values())
+        zones = (CLUSTER_SET_ZONE,) if self._shards.cluster_set.pending_peers else ()
+        return Unknown(self._all_unknown_names, zones)
 
     def _has_backends(self, service: Service) -> bool:
         return service.headless or (self._behind_cluster_ips and service.external_name is None)

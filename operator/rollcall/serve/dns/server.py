@@ -10,7 +10,7 @@ import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping
 from typing import NoReturn
 
-from rollcall.catalog.snapshots import Publication, Snapshots
+from rollcall.catalog.snapshots import Publication, Snapshots, Unknown
 from rollcall.model.problems import RollcallError
 from rollcall.model.sources import SourceKey
 from rollcall.runtime import metrics
@@ -80,6 +80,7 @@ class DnsServer:
 async def updates(snapshots: Snapshots) -> AsyncGenerator[bytes]:
     """Yield the frames that keep a worker up to date, one for each snapshot."""
     sent: dict[SourceKey, Publication] = {}
+    was_unknown = Unknown()
     async with contextlib.aclosing(snapshots.follow()) as following:
         async for snapshot in following:
             changes: dict[str, Change] = {}
@@ -93,7 +94,10 @@ async def updates(snapshots: Snapshots) -> AsyncGenerator[bytes]:
                     sent[key] = publication
                 else:
                     sent.pop(key, None)
-            unknown = [*snapshot.unknown.backends, *snapshot.unknown.zones]
+            unknown = None
+            if snapshot.unknown != was_unknown:
+                was_unknown = snapshot.unknown
+                unknown = [*was_unknown.backends, *was_unknown.zones]
             yield worker.frame((changes, int(time.time()), unknown))
 
 

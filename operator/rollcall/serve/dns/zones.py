@@ -64,15 +64,17 @@ class Zones:
             self._users[wire.name(zone)] += 1
 
     def update(
-        self, changes: Mapping[Hashable, Change], serial: int, unknown: Iterable[str] = ()
+        self, changes: Mapping[Hashable, Change], serial: int, unknown: Iterable[str] | None = None
     ) -> None:
-        """Apply the changes of some owners. No query is answered in between."""
+        """Apply the changes of some owners, and any to `unknown`, with no query in between."""
         for owner, change in changes.items():
             self._apply(owner, change)
         if serial != self._serial:
             self._serial = serial
             self._apply(None, Change(whole=True, added=list(self._fixed_records(serial))))
-        self.loaded, self.unknown = True, tuple(map(wire.name, unknown))
+        if unknown is not None:
+            self.unknown = tuple(map(wire.name, unknown))
+        self.loaded = True
 
     def find(self, name: bytes) -> ZoneNode | None:
         """Return a name's node, or None if the name does not exist."""

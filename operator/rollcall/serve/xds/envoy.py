@@ -93,7 +93,7 @@ class _Assignment(Follower[Encoded]):
     def _make(self) -> Encoded:
         """Return all of the assignment but its name."""
         has_local = not all(each.remote for each in self._localities)
-        groups: list[bytes] = []
+        groups: list[bytes | Pieces] = []
         for place, pieces in sorted(self._localities.items()):
             head, tail = LocalityLbEndpoints(), LocalityLbEndpoints()
             head.locality.region, head.locality.zone = place.region, place.zone
@@ -104,9 +104,8 @@ class _Assignment(Follower[Encoded]):
             before, after = head.SerializeToString(), tail.SerializeToString()
             size = len(before) + pieces.size + len(after)
             groups += field_head(ClusterLoadAssignment.ENDPOINTS_FIELD_NUMBER, size), before
-            groups += pieces
-            groups.append(after)
-        return Encoded.joined(groups)
+            groups += pieces, after
+        return Encoded.joined(*groups)
 
     def _add(self, backend: Backend) -> None:
         if endpoint := self._endpoint_of(backend):

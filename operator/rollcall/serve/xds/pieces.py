@@ -3,7 +3,6 @@
 import hashlib
 from abc import ABC, abstractmethod
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from rollcall.model.backends import NO_BACKENDS, Backend, Backends
@@ -19,9 +18,13 @@ class Encoded(NamedTuple):
     tail_digest: bytes = b""
 
     @classmethod
-    def joined(cls, pieces: Iterable[bytes]) -> Self:
-        tail = b"".join(pieces)
-        return cls(b"", tail, hashlib.sha256(tail).digest() if tail else b"")
+    def joined(cls, *parts: "bytes | Pieces") -> Self:
+        pieces: list[bytes] = []
+        digest = hashlib.sha256()
+        for part in parts:
+            pieces += [part] if isinstance(part, bytes) else part.in_order
+            digest.update(part if isinstance(part, bytes) else part.digest)
+        return cls(b"", tail := b"".join(pieces), digest.digest() if tail else b"")
 
     @property
     def size(self) -> int:
@@ -44,24 +47,33 @@ class Pieces:
     """Pieces in the order of their keys, so that every replica joins the same bytes."""
 
     def __init__(self) -> None:
+        self.in_order: list[bytes] = []
         self.size = 0
         """In bytes."""
         self._keys: list[Any] = []
-        self._pieces: list[bytes] = []
+        self._hashes = 0  # their sum, which needs no piece to be read again
 
     def __len__(self) -> int:
         return len(self._keys)
 
+    @property
+    def digest(self) -> bytes:
+        return (self._hashes % 2**256).to_bytes(32)
+
     def put(self, key: Any, piece: bytes) -> None:
         """Set a key's piece. An empty one removes it."""
-        start = bisect_left(self._keys, key)
-        end = start + 1 if self._keys[start : start + 1] == [key] else start
-        self.size += len(piece) - sum(map(len, self._pieces[start:end]))
-        self._keys[start:end] = [key] if piece else []
-        self._pieces[start:end] = [piece] if piece else []
+        at = bisect_left(self._keys, key)
+        if self._keys[at : at + 1] == [key]:
+            del self._keys[at]
+            self._count(self.in_order.pop(at), -1)
+        if piece:
+            self._keys.insert(at, key)
+            self.in_order.insert(at, piece)
+            self._count(piece, 1)
 
-    def __iter__(self) -> Iterator[bytes]:
-        return iter(self._pieces)
+    def _count(self, piece: bytes, sign: int) -> None:
+        self.size += sign * len(piece)
+        self._hashes += sign * int.from_bytes(hashlib.sha256(piece).digest())
 
 
 class Follower(ABC, Generic[T]):
