@@ -53,7 +53,7 @@ _OUTPUTS = {
     "an export": Shape([exported(_WEB)], 0),
     "an export with a peer": Shape([exported(_WEB)], 0, wildcards=[peering.TYPE_URL]),
     "EndpointSlices": Shape([_WEB, service("front", ["virtualnode/web"])], 0),
-    "Cloud Map": Shape([in_cloud_map(_WEB)], 0),
+    "Cloud Map and gates": Shape([in_cloud_map(_WEB)], 0, gated=True),
 }
 
 
