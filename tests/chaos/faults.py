@@ -16,8 +16,8 @@ WATCHED = ["pods", "services", "virtualnodes", "endpointslices", "localinstances
 class Replica:
     """An operator that reaches the API server through a proxy of its own."""
 
-    def __init__(self, cluster, name, program=None):
-        self.name, self.down = name, False
+    def __init__(self, cluster, name, flags, program=None):
+        self.name, self.down, self._flags = name, False, flags
         self.operator, self.proxy = Operator(cluster, name), Proxy(cluster.sandbox.control_plane)
         self.operator.program = program or self.operator.program
         self.operator.unread_log()
@@ -31,6 +31,7 @@ class Replica:
             f"--dns-listen=127.0.0.1:{self.dns}",
             f"--xds-listen=127.0.0.1:{self.xds}",
             "--lease-duration=3s",
+            *self._flags,
             KUBECONFIG=str(self._kubeconfig),
         )
 
@@ -48,8 +49,10 @@ class Replica:
 
 
 class Faults:
-    def __init__(self, space, replicas, dice):
+    def __init__(self, space, account, peer, replicas, dice):
+        """`account` is the Space in whose Cloud Map namespace the imported service is."""
         self._space, self._replicas, self._dice = space, replicas, dice
+        self._account, self._peer = account, peer
         self._restarted = False
 
     def strike(self):
@@ -61,6 +64,8 @@ class Faults:
             self._black_hole,
             self._lag,
             self._restart_api,
+            self._lose_peer,
+            self._fail_polls,
         ]
         fault, replica = (
             self._dice.choice([*kinds, *[self._aws] * 3]),
@@ -115,6 +120,13 @@ class Faults:
                 timeout=90,
             )
             plane.start_controller_manager()
+
+    def _lose_peer(self, _):
+        self._peer.go_away()
+        return self._peer.come_back
+
+    def _fail_polls(self, _):
+        self._account.fault("error", operation="DiscoverInstances", times=self._dice.randint(1, 20))
 
     def _aws(self, _):
         action = self._dice.choice(["throttle", "error", "fail", "lose-reply", "slow"])

@@ -14,6 +14,10 @@ from rollcall.model.problems import RollcallError
 from tests.chaos import oracle
 from tests.chaos.churn import Churn
 from tests.chaos.faults import Faults, Replica
+from tests.chaos.outside import Outside
+from tests.chaos.peer import RANGE, Peer
+from tests.chaos.tenant import ZONE, Tenant
+from tests.harness.space import Space
 from tests.harness.waiting import eventually
 
 # The API server's own client reports a refusal with an assertion.
@@ -24,16 +28,16 @@ UNREADABLE += BotoCoreError, ClientError, RollcallError
 class Lookout:
     """Reads every output over and over. What has been seen must stay until it is disturbed."""
 
-    def __init__(self, space, replicas, churn):
+    def __init__(self, space, outside, replicas, churn):
         self.looks, self._lost, self._ready_since = 0, {}, {}
-        self._space, self._churn = space, churn
+        self._space, self._outside, self._churn = space, outside, churn
         self._readers = oracle.readers(space, replicas)
         self._seen = {output: {} for output in self._readers}
 
     def look(self):
         with contextlib.suppress(*UNREADABLE):
             self._note_readiness()
-            expected = oracle.truth(self._space)
+            expected = oracle.truth(self._space, self._outside)
             for output, (part, read) in self._readers.items():
                 with contextlib.suppress(*UNREADABLE):
                     self._compare(output, read(), expected[part])
@@ -78,29 +82,35 @@ class Lookout:
 def run(space, seed, seconds, *, program=None, faults=True, patience=90):
     with contextlib.ExitStack() as stack:
         stack.callback(space.emulator.heal)
+        other = stack.enter_context(contextlib.closing(Space(space.cluster)))
+        peer = stack.enter_context(contextlib.closing(Peer()))
+        flags = flags_for(space, other, peer)
         replicas = [
-            stack.enter_context(contextlib.closing(Replica(space.cluster, name, program)))
+            stack.enter_context(contextlib.closing(Replica(space.cluster, name, flags, program)))
             for name in ("first", "second")
         ]
         for each in replicas:
             each.launch()
         churn = Churn(space, random.Random(f"churn {seed}"))
+        outside = Outside(space, other, peer, random.Random(f"outside {seed}"), churn.disturbed)
+        tenant = Tenant(other, space, peer, random.Random(f"tenant {seed}"))
         churn.set_up()
-        lookout, history = Lookout(space, replicas, churn), []
+        outside.set_up()
+        lookout, history = Lookout(space, outside, replicas, churn), []
         try:
-            eventually(lambda: oracle.differences(space, replicas), {}, 90)
+            eventually(lambda: oracle.differences(space, outside, replicas), {}, 90)
             lookout.look()
             with watching(lookout):
                 storm(
-                    churn,
-                    faults and Faults(space, replicas, random.Random(seed)),
+                    {churn: 1, outside: 0.3, tenant: 0.2},
+                    faults and Faults(space, other, peer, replicas, random.Random(seed)),
                     replicas,
                     seed,
                     seconds,
                     history,
                 )
                 space.emulator.heal()
-                settle(space, replicas, patience)
+                settle(space, outside, tenant, replicas, patience)
             check_promises(space, churn, lookout)
             for each in replicas:
                 assert "Traceback" not in (log := each.operator.unread_log()), log
@@ -109,6 +119,18 @@ def run(space, seed, seconds, *, program=None, faults=True, patience=90):
                 f"Seed {seed}; repeat it with `make chaos SEEDS={seed}`. Faults: {history}"
             )
             raise
+
+
+def flags_for(space, tenant, peer):
+    return (
+        f"--cloud-map-allow={space.name}=*/*",
+        f"--cloud-map-allow={tenant.name}=misspelt/*",
+        f"--dns-zone={ZONE}",
+        "--import-interval=1s",
+        f"--peer={peer.NAME}={peer.address}",
+        f"--peer-cidr={peer.NAME}={RANGE}",
+        "--peer-lease=5m",  # longer than any fault, so that nothing excuses a withdrawal
+    )
 
 
 @contextlib.contextmanager
@@ -127,11 +149,16 @@ def watching(lookout):
     looking.result()
 
 
-def storm(churn, faults, replicas, seed, seconds, history):
-    """A seed fixes the steps, of which there are ten a second. Their timing is the machine's."""
+def storm(actors, faults, replicas, seed, seconds, history):
+    """A seed fixes the steps, of which there are ten a second. Their timing is the machine's.
+
+    `actors` has the share of the steps in which each takes part.
+    """
     dice, endings = random.Random(f"timing {seed}"), {}
     for step in range(round(seconds * 10)):
-        churn.step()
+        for actor, share in actors.items():
+            if dice.random() < share:
+                actor.step()
         if faults and dice.random() < 0.12:
             description, end = faults.strike()
             history.append(f"{time.strftime('%X')} {description}")
@@ -146,18 +173,20 @@ def storm(churn, faults, replicas, seed, seconds, history):
             end()
 
 
-def settle(space, replicas, patience):
+def settle(space, outside, tenant, replicas, patience):
     def trouble():
         for each in replicas:
             each.supervise()
-        if found := oracle.differences(space, replicas):
+        if found := oracle.differences(space, outside, replicas):
             return {"differs from the truth": found}
+        if found := tenant.untold():
+            return {"faults that no condition tells of": found}
         try:
             wanted = oracle.wanted_services(space)
         except AssertionError as error:
             return {"stuck finalizers": str(error)}
         recorded = {each["serviceName"] for each in space.records() if "serviceName" in each}
-        live = {pod for (pod, *_), *_ in oracle.truth(space)["identity"].values()}
+        live = {pod for (pod, *_), *_ in oracle.truth(space, outside)["identity"].values()}
         leaks = {
             "services": space.services().keys() ^ wanted,
             "records": recorded ^ wanted,
