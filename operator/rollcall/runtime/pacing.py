@@ -9,6 +9,8 @@ from typing import NamedTuple, TypeVar
 T = TypeVar("T")
 
 _LONGEST_TURN = 0.0005
+# A small change passes through several tasks, and would otherwise wait again before each of them.
+_TURNS_GIVEN = 6
 
 
 def now() -> float:
@@ -21,7 +23,8 @@ async def cooperatively(items: Iterable[T]) -> AsyncIterator[T]:
     began = time.monotonic()  # the loop's own clock may stand still within a turn
     for item in items:
         if time.monotonic() - began > _LONGEST_TURN:
-            await asyncio.sleep(0)
+            for _ in range(_TURNS_GIVEN):
+                await asyncio.sleep(0)
             began = time.monotonic()
         yield item
 
