@@ -109,3 +109,13 @@ async def test_the_identity_client_backs_off_and_says_so(stub_api, monkeypatch, 
     assert {each.path for each in stub_api.watches()} == {LOCAL_INSTANCES.path()}
     assert waits[:6] == pytest.approx([0.5, 1, 2, 4, 8, 10], rel=0.21)
     assert "accepted and then closed at once" in caplog.text
+
+
+def test_each_new_cause_of_one_outage_is_logged_once_up_to_a_limit(caplog):
+    pods = informer.Informer(informer.WatchSpec(POD, print, print), None)
+
+    for cause in ("cut", "cut", "no CRD", "cut", None, "cut", *map(str, range(100))):
+        pods.report(cause)
+
+    causes = [message.rpartition(". ")[2] for message in caplog.messages if "Cannot" in message]
+    assert causes == ["cut", "no CRD", "cut", "0", "1", "2", "3"]

@@ -16,6 +16,8 @@ from rollcall.runtime.signals import Signal
 log = logging.getLogger(__name__)
 
 _NEXT_PAGE_DELAY = 0.002
+# The first cause of an outage may not be the one that lasts, but some differ at every try.
+_MOST_CAUSES_LOGGED = 5
 
 
 class WatchSpec(NamedTuple):
@@ -63,6 +65,7 @@ class Informer:
         self.distrusted = False
         """etcd has been restored, and the API server's cache has yet to be found in step."""
         self._unproven: asyncio.TimerHandle | None = None  # while a new watch has yet to work
+        self._logged: set[str] = set()  # since the watch last worked
         self._listing_began = -math.inf
         self._page: list[Body] = []
         self._unhandled = 0
@@ -165,8 +168,10 @@ class Informer:
 
     def report(self, error: str | None) -> None:
         """Record why the watch is broken, or with None that it works."""
-        if error and not self.stale:
+        if error and error not in self._logged and len(self._logged) < _MOST_CAUSES_LOGGED:
             log.warning("Cannot watch %s; keeping what is known. %s", self.kind.plural, error)
+            self._logged.add(error)
         elif self.stale and not error:
             log.info("Watching %s again.", self.kind.plural)
+            self._logged.clear()
         self.stale_since = (self.stale_since or time.monotonic()) if error else None
