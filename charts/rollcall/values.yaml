@@ -95,6 +95,8 @@ exports:
   draining: false
 
 imports:
+  # --import-allow
+  allow: []
   # --import-interval
   interval: 5s
   # --import-cidr

@@ -42,7 +42,7 @@ def test_every_flag_has_a_value_with_the_same_default(cluster):
         "dns": {"listen": ":5353", "zones": ["a.b"]},
         "xds": {"listen": ":15010", "tlsSecret": "xds"},
         "peers": {"addresses": ["west=west:1"], "cidrs": ["west=10.0.0.0/8"]},
-        "imports": {"cidrs": ["10.0.0.0/8"]},
+        "imports": {"cidrs": ["10.0.0.0/8"], "allow": ["*"]},
         "cloudMap": {"allow": ["*"], "rate": ["GetService=1:1"]},
     }
     rendered = {}
@@ -63,6 +63,7 @@ def test_every_flag_has_a_value_with_the_same_default(cluster):
         "identity",
         "peer",
         "peer_cidr",
+        "import_allow",
         "import_cidr",
         *(f"xds_{each}" for each in ("listen", "tls_cert", "tls_key", "tls_ca")),
     }

@@ -18,7 +18,8 @@ FLAGS = (
     f"--dns-listen=127.0.0.1:{DNS}",
     f"--xds-listen=127.0.0.1:{XDS}",
     "--import-interval=1s",
-    "--cloud-map-allow=*=*/ecs*",
+    "--cloud-map-allow=*={namespace}/web",
+    "--import-allow=*={namespace}/ecs*",
 )
 READY = {"name": "ecs", "of": CLOUD_MAP_IMPORT}
 SLICES = {"of": SERVICE, "kind": "EndpointSlicesSynced"}
@@ -128,6 +129,22 @@ def test_a_mistake_is_named_and_a_forbidden_service_is_never_asked_for(space, im
     space.patch(CLOUD_MAP_IMPORT, "ecs", spec={"serviceName": "secret"})
     assert "may not import from" in space.wait_for("Forbidden", **READY)
     assert {call["service"] for call in space.calls("DiscoverInstances")} == {f"{space.name}/ecs"}
+
+
+def test_one_rule_gives_each_team_its_own_names_and_importing_allows_no_publishing(
+    space, other_space, importer
+):
+    space.create_service("ecs")
+    for each in (space, other_space):
+        create_import(each, namespaceName=space.name)
+        each.virtual_node(cloud_map={"namespaceName": space.name})
+    space.virtual_node("ecs")
+
+    space.wait_for("Synced")
+    space.wait_for("Synced", **READY)
+    assert "may not publish" in space.wait_for("Forbidden", "ecs")
+    other_space.wait_for("Forbidden")
+    assert "--import-allow" in other_space.wait_for("Forbidden", **READY)
 
 
 def test_when_aws_fails_the_last_state_stays_and_a_restart_withdraws_nothing(

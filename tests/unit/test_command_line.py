@@ -5,9 +5,8 @@ import pytest
 from typer.testing import CliRunner
 
 from rollcall import cli
-from rollcall.model.cloudmap import Target
 from rollcall.model.problems import RollcallError
-from rollcall.model.tenancy import AllowRule, denied_reason
+from rollcall.model.tenancy import AllowRule
 from rollcall.runtime.values import Address, duration
 from rollcall.sandbox import programs
 
@@ -36,10 +35,12 @@ def test_a_flag_outranks_its_environment_variable(settings_for):
         ROLLCALL_CLOUD_MAP="false",
         ROLLCALL_ADMIN_LISTEN="[::1]:9",
         ROLLCALL_CLOUD_MAP_ALLOW="a=b/c d=e/*",
+        ROLLCALL_IMPORT_ALLOW="f=g/{namespace}",
     )
     assert (settings.default_ttl, settings.cloud_map) == (0, False)
     assert settings.admin_listen == Address("::1", 9)
     assert settings.cloud_map_allow == (AllowRule("a", "b", "c"), AllowRule("d", "e", "*"))
+    assert settings.import_allow == (AllowRule("f", "g", "{namespace}"),)
 
 
 @pytest.mark.parametrize(
@@ -70,13 +71,6 @@ def test_a_bad_flag_is_named_with_what_was_expected(flag, expected):
 )
 def test_durations(text, seconds):
     assert duration(text) == seconds
-
-
-def test_allow_rules_are_globs():
-    rules = [AllowRule.parse("team-*=*.internal/api-?")]
-    assert denied_reason(rules, "team-a", Target("shop.internal", "api-1")) is None
-    assert denied_reason(rules, "other", Target("shop.internal", "api-1")).reason == "Forbidden"
-    assert denied_reason(rules, "team-a", Target("shop.internal", "web")).reason == "Forbidden"
 
 
 def test_help_imports_nothing_heavy():

@@ -73,6 +73,7 @@ labels:
   "export-stale-limit" $v.exports.staleLimit
   "finalizer-timeout" $v.finalizerTimeout
   "gate-timeout" $v.gateTimeout
+  "import-allow" $v.imports.allow
   "import-cidr" $v.imports.cidrs
   "import-interval" $v.imports.interval
   "lease-duration" $v.leaseDuration

@@ -12,7 +12,7 @@ from rollcall.clients.directory import Directory
 from rollcall.model.imports import Query
 from rollcall.model.problems import Problem, RollcallError
 from rollcall.model.sources import SourceKey
-from rollcall.model.tenancy import denied_reason
+from rollcall.model.tenancy import import_denied_reason
 from rollcall.runtime import metrics
 from rollcall.runtime.pacing import jittered
 from rollcall.runtime.queue import WorkQueue
@@ -83,9 +83,8 @@ class Importer:
         target = query.target
         if not self._settings.cloud_map:
             raise RollcallError(*_DISABLED)
-        if forbidden := denied_reason(
-            self._settings.cloud_map_allow, home_namespace, target, "import from"
-        ):
+        rules = self._settings.cloud_map_allow, self._settings.import_allow
+        if forbidden := import_denied_reason(*rules, home_namespace, target):
             return PollResult(query, {}, forbidden)
         # A namespace also seems to be gone when the credentials are another account's.
         if (namespace := (await self._directory.namespace(target.namespace)).namespace) is None:

@@ -74,7 +74,8 @@ class Settings:
     cloud_map: bool = flag_field("Publish to AWS Cloud Map.", True)
     cloud_map_allow: tuple[AllowRule, ...] = flag_field(
         "Who may publish and import where: NAMESPACE=CLOUD_MAP_NAMESPACE/SERVICE, with globs, "
-        "or '*'. Repeatable. Default: anyone anywhere, with a warning.",
+        "or '*'. {namespace} stands for the source's namespace. Repeatable. "
+        "Default: anyone anywhere, with a warning.",
         (),
         "RULE",
         AllowRule.parse,
@@ -168,6 +169,13 @@ class Settings:
         "10m",
         "DURATION",
         values.duration,
+    )
+    import_allow: tuple[AllowRule, ...] = flag_field(
+        "Who else may import what, without being allowed to publish there. The rules are written "
+        "as for --cloud-map-allow. Repeatable.",
+        (),
+        "RULE",
+        AllowRule.parse,
     )
     import_interval: float = flag_field(
         "How often each replica polls each CloudMapImport.", "5s", "DURATION", values.period
