@@ -10,6 +10,7 @@ from typing import Any
 
 import yaml
 from dashboard import dashboard
+from flag_formats import flag_formats
 from grpc_tools import protoc
 from prometheus_client.metrics import MetricWrapperBase
 
@@ -100,6 +101,15 @@ def chart_values() -> dict[tuple[str, ...], tuple[Any, str]]:
     return values
 
 
+def values_by_flag() -> dict[str, str]:
+    """The name of each flag's chart value, which is the one whose comment starts with the flag."""
+    return {
+        flag[1]: ".".join(path)
+        for path, (_, comment) in chart_values().items()
+        if (flag := re.match(r"--([\w-]+)", comment))
+    }
+
+
 def values_page() -> str:
     rows = (
         [
@@ -149,6 +159,7 @@ def generated() -> dict[Path, str]:
         ROOT / "docs/reference/custom-resources.md": crds_page(),
         ROOT / "docs/reference/chart-values.md": values_page(),
         CHART / "files/dashboard.json": dashboard(),
+        CHART / "files/flag-formats.json": flag_formats(values_by_flag()),
         CHART / "values.schema.json": values_schema(),
         **{CHART / "files/crds" / path.name: notice + path.read_text() for path in CRDS},
         **compiled_protos(),

@@ -217,7 +217,7 @@ def test_the_optional_objects_are_valid(cluster):
     switches = ("serviceMonitor", "prometheusRule", "grafanaDashboard", "networkPolicy")
     clash = '--set-json=commonLabels={"app.kubernetes.io/name": "other"}'
     servers = "--set=dns.listen=:5353,xds.listen=:15010,xds.tlsSecret=xds"
-    servers += ",exports.draining=true,peers.addresses={a=b:1}"
+    servers += ",exports.draining=true,peers.addresses={a=b:1},peers.cidrs={a=10.0.0.0/8}"
     options = [clash, servers, *(f"--set={name}.enabled=true" for name in switches)]
     rendered = list(
         yaml.safe_load_all(

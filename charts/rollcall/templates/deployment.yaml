@@ -2,7 +2,7 @@
 {{- $volumes := .Values.extraVolumes }}
 {{- with .Values.xds.tlsSecret }}
 {{- $mounts = append $mounts (dict "name" "xds-tls" "mountPath" "/etc/rollcall/tls" "readOnly" true) }}
-{{- $volumes = append $volumes (dict "name" "xds-tls" "secret" (dict "secretName" (toString .))) }}
+{{- $volumes = append $volumes (dict "name" "xds-tls" "secret" (dict "secretName" (include "rollcall.text" .))) }}
 {{- end }}
 apiVersion: apps/v1
 kind: Deployment
@@ -17,8 +17,8 @@ spec:
   template:
     metadata:
       labels:
-        {{- mergeOverwrite (dict) .Values.podLabels (include "rollcall.labels" . | fromYaml) | toYaml | nindent 8 }}
-      annotations: {{ toJson .Values.podAnnotations }}
+        {{- mergeOverwrite (include "rollcall.textMap" .Values.podLabels | fromJson) (include "rollcall.labels" . | fromYaml) | toYaml | nindent 8 }}
+      annotations: {{ include "rollcall.textMap" .Values.podAnnotations }}
     spec:
       serviceAccountName: {{ include "rollcall.serviceAccount" . | quote }}
       # A Service named rollcall would otherwise set ROLLCALL_* variables.
@@ -36,7 +36,7 @@ spec:
             - {name: AWS_REGION, value: {{ quote . }}}
             {{- end }}
             {{- range .Values.extraEnv }}
-            - {{ toJson . }}
+            - {{ merge (include "rollcall.textMap" (pick . "value") | fromJson) (omit . "value") | toJson }}
             {{- end }}
           {{- end }}
           ports:
@@ -73,7 +73,13 @@ spec:
       {{- with $volumes }}
       volumes: {{ toJson . }}
       {{- end }}
-      {{- range $field := list "imagePullSecrets" "nodeSelector" "affinity" "tolerations" "priorityClassName" }}
+      {{- with .Values.nodeSelector }}
+      nodeSelector: {{ include "rollcall.textMap" . }}
+      {{- end }}
+      {{- with .Values.priorityClassName }}
+      priorityClassName: {{ include "rollcall.text" . | quote }}
+      {{- end }}
+      {{- range $field := list "imagePullSecrets" "affinity" "tolerations" }}
       {{- with get $.Values $field }}
       {{ $field }}: {{ toJson . }}
       {{- end }}

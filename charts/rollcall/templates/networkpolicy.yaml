@@ -25,7 +25,7 @@ spec:
     {{- else }}
     - ports: [{port: 53, protocol: UDP}, {port: 53}, {port: 443}, {port: 6443}]
     {{- range $.Values.peers.addresses }}
-    - ports: [{port: {{ splitList ":" . | last | int }}}]
+    - ports: [{port: {{ toString . | splitList ":" | last | int }}}]
     {{- end }}
     {{- range $.Values.extraEnv }}
     {{- if and .value (has (lower .name) (list "https_proxy" "http_proxy")) }}

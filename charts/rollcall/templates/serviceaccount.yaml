@@ -6,5 +6,5 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels:
     {{- include "rollcall.labels" . | nindent 4 }}
-  annotations: {{ toJson .Values.serviceAccount.annotations }}
+  annotations: {{ include "rollcall.textMap" .Values.serviceAccount.annotations }}
 {{- end }}

@@ -9,14 +9,14 @@ metadata:
     {{- include "rollcall.labels" $ | nindent 4 }}
     # `rollcall xds bootstrap` finds the Service by this.
     rollcall.dev/serves: xds
-  annotations: {{ toJson .serviceAnnotations }}
+  annotations: {{ include "rollcall.textMap" .serviceAnnotations }}
 spec:
   type: {{ quote .serviceType }}
   ipFamilyPolicy: PreferDualStack
   selector:
     {{- include "rollcall.selectorLabels" $ | nindent 4 }}
   ports:
-    - {name: xds, port: {{ splitList ":" .listen | last | int }}, targetPort: xds}
+    - {name: xds, port: {{ toString .listen | splitList ":" | last | int }}, targetPort: xds}
 {{- end }}
 {{- end }}
 {{- if .Values.exports.draining }}

@@ -12,7 +12,7 @@ from rollcall.model.problems import Problem
 PLACEHOLDER = "{namespace}"
 
 # Between brackets, the name team-a would be read as a set of characters, with a range in it.
-_PLACEHOLDER_IN_BRACKETS = re.compile(r"\[!?\]?[^\]]*\{namespace\}")
+PLACEHOLDER_IN_BRACKETS = re.compile(r"\[!?\]?[^\]]*\{namespace\}")
 
 
 class AllowRule(NamedTuple):
@@ -34,7 +34,7 @@ class AllowRule(NamedTuple):
         globs = [each.strip() for each in (namespace, cloud_map_namespace, service)]
         if not all(globs):
             raise ValueError("expected NAMESPACE=CLOUD_MAP_NAMESPACE/SERVICE, or * to allow all")
-        if _PLACEHOLDER_IN_BRACKETS.search(text):
+        if PLACEHOLDER_IN_BRACKETS.search(text):
             raise ValueError(f"expected {PLACEHOLDER} outside square brackets")
         return cls(*globs)
 
