@@ -1,10 +1,11 @@
 """`rollcall cleanup` removes and keeps what the operator would, and always comes to an end."""
 
 import contextlib
+import time
 
 import pytest
 
-from rollcall.model.bodies import VIRTUAL_NODE
+from rollcall.model.bodies import LEASE, VIRTUAL_NODE, format_time
 from rollcall.sandbox.controlplane import answers
 from rollcall.sandbox.processes import free_ports
 from rollcall.sandbox.sandbox import ROLLCALL
@@ -148,3 +149,24 @@ def test_it_refuses_another_account_that_has_a_namespace_of_the_same_name(
     assert (done.returncode, len(installation.records())) == (1, 1)
     assert "see nothing in the account of arn:" in done.stderr
     installation.cleanup()
+
+
+def test_it_waits_for_a_lease_that_was_not_handed_back_and_knows_a_live_cluster(
+    space, cluster, installation
+):
+    ip = space.pod("web-0")
+    space.virtual_node()
+    space.wait_for_instances(ip)
+    by_uid = "cleanup", f"--cluster-uid={cluster.uid}"
+
+    refused = cluster.rollcall(*by_uid, "--yes")
+    assert (refused.returncode, list(space.instances())) == (1, [ip])
+    assert "is not dead: your kubeconfig points at it, and Rollcall is running" in refused.stderr
+
+    installation.operator.kill(free_lease=False)
+    space.patch(LEASE, "rollcall", spec={"renewTime": format_time(time.time(), "microseconds")})
+    done = cluster.rollcall("cleanup", "--yes", f"--state-namespace={space.name}")
+    assert (done.returncode, space.services()) == (0, {}), done.stderr
+    assert f"for the Lease in {space.name} to run out" in done.stderr
+
+    assert "may be taking traffic" in cluster.rollcall(*by_uid, stdin="n\n").stderr

@@ -203,4 +203,6 @@ def test_cleanup_removes_a_dead_clusters_instances_with_aws_access_alone(space, 
     done = cluster.rollcall("cleanup", "--cluster-uid=dead", "--yes", KUBECONFIG="/dev/null")
 
     assert done.stdout.endswith("Made 1 change.\n"), done.stderr
+    assert re.search(f"deregister +198.19.8.1 from {space.name}/web", done.stdout)
+    assert "Could not check whether your kubeconfig points at that cluster" in done.stderr
     eventually(lambda: list(space.instances()), ["198.19.8.2"])

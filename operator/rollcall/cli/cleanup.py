@@ -45,13 +45,15 @@ def cleanup(
             "needs a UID, and excludes --keep-instances", param_hint="--cluster-uid"
         )
     else:
-        asyncio.run(_cleanup_dead_cluster(cluster_uid.strip(), yes))
+        asyncio.run(_cleanup_dead_cluster(cluster_uid.strip(), context, yes))
 
 
-async def _cleanup_dead_cluster(cluster_uid: str, yes: bool) -> None:
+async def _cleanup_dead_cluster(cluster_uid: str, context: str | None, yes: bool) -> None:
+    from rollcall.diagnose.cleanup import check_cluster_is_dead
     from rollcall.diagnose.cloudmap import cloud_map_of
     from rollcall.diagnose.cloudmap_cleanup import plan_for_dead_cluster
 
+    await check_cluster_is_dead(cluster_uid, context)
     with cloud_map_of(None) as cloud_map:
         if _agreed(removals := await plan_for_dead_cluster(cloud_map, cluster_uid), yes):
             await _carry_out(removals)

@@ -83,6 +83,9 @@ class CloudMap:
             service.owner,
         )
 
+    async def namespace_id_of(self, service: Service) -> str:
+        return str((await self._aws.call("GetService", Id=service.id))["Service"]["NamespaceId"])
+
     async def update_ttl(self, service: Service, ttl: int, proceed: Proceed) -> None:
         service = await self.describe(service)  # an update deletes what it does not repeat
         if service.ttl == ttl:

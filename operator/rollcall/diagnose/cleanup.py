@@ -1,17 +1,22 @@
 """Planning the removal of everything that a cluster has published."""
 
+import asyncio
+import logging
+import math
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 from rollcall.catalog.store import Catalog
-from rollcall.clients.installation import find_rival
+from rollcall.clients.installation import find_leases, find_rival
 from rollcall.clients.kube import Kube, KubeError
 from rollcall.diagnose.leftovers import controller_is_live
 from rollcall.diagnose.survey import Operator, find_operator
-from rollcall.model.bodies import Body, Kind, conditions_of
+from rollcall.model.bodies import LEASE, NAMESPACE, Body, Kind, conditions_of
 from rollcall.model.kinds import SOURCE_KINDS, Scope
+from rollcall.model.leases import LEASE_NAME, is_live, renewed_at, seconds_left
 from rollcall.model.outputs import CLOUD_MAP, OUTPUTS
 from rollcall.model.problems import RollcallError
 from rollcall.model.source_kind import SourceKind
@@ -20,6 +25,11 @@ from rollcall.publish.conditions import without_our_conditions
 from rollcall.publish.last_valid import annotation_records, recall
 from rollcall.publish.records.store import RecordStore
 from rollcall.runtime.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_LEASE_POLL_INTERVAL = 0.5
+_CLUSTER_CHECK_TIMEOUT = 5.0
 
 
 class Removal(NamedTuple):
@@ -35,12 +45,63 @@ class Removal(NamedTuple):
 
 
 async def stopped_operator(kube: Kube, state_namespace: str | None) -> Operator:
-    operator = await find_operator(kube, None, state_namespace)
-    home, watched = operator.installation.state_namespace, operator.settings.watch_namespace
-    if running := home if operator.leader else await find_rival(kube, home, watched):
-        message = f"Rollcall is running in {running}, and would put it all back."
-        raise RollcallError("StillRunning", f"{message} Run `helm uninstall` first.")
-    return operator
+    """Return the installation once nothing holds its Lease. Raises RollcallError if it runs."""
+    while True:
+        operator = await find_operator(kube, None, state_namespace)
+        home, watched = operator.installation.state_namespace, operator.settings.watch_namespace
+        held_in = home if operator.leader else await find_rival(kube, home, watched)
+        if held_in is None:
+            return operator
+        await _wait_for_lease(kube, held_in)
+
+
+async def _wait_for_lease(kube: Kube, namespace: str) -> None:
+    """Wait for a Lease to run out, or raise RollcallError as soon as it is renewed.
+
+    Uninstalling takes the leader's permissions away, so it often cannot hand the Lease back.
+    """
+    path = LEASE.path(namespace, LEASE_NAME)
+    if (first := await kube.get(path)) is None:
+        return
+    log.warning(
+        "Waiting up to %d s for the Lease in %s to run out, as it does after uninstalling.",
+        math.ceil(max(seconds_left(first, time.time()), 0)),
+        namespace,
+    )
+    while (lease := await kube.get(path)) and is_live(lease, time.time()):
+        if renewed_at(lease) != renewed_at(first):
+            raise RollcallError(
+                "StillRunning",
+                f"Rollcall is running in {namespace}, and would put it all back: "
+                f"{lease['spec']['holderIdentity']} has just renewed the Lease. "
+                "Run `helm uninstall` first, and let its pods stop.",
+            )
+        await asyncio.sleep(_LEASE_POLL_INTERVAL)
+
+
+async def check_cluster_is_dead(cluster_uid: str, context: str | None) -> None:
+    """Warn if the kubeconfig's cluster has this UID. Raises RollcallError if Rollcall runs there.
+
+    A dead cluster does not answer, and there may be no kubeconfig, so neither is an error.
+    """
+    is_alive, leases = False, []
+    try:
+        async with asyncio.timeout(_CLUSTER_CHECK_TIMEOUT), Kube.connect(context=context) as kube:
+            system = await kube.get(NAMESPACE.path(name="kube-system"))
+            is_alive = system is not None and system["metadata"]["uid"] == cluster_uid
+            leases = await find_leases(kube) if is_alive else []
+    except (RollcallError, TimeoutError) as error:
+        what = "Rollcall is running there" if is_alive else "your kubeconfig points at that cluster"
+        log.warning("Could not check whether %s. %s", what, str(error) or "It does not answer.")
+    alive = f"The cluster {cluster_uid} is not dead: your kubeconfig points at it"
+    if any(is_live(lease, time.time()) for lease in leases):
+        raise RollcallError(
+            "StillRunning",
+            f"{alive}, and Rollcall is running there. Check the UID. To empty this cluster's "
+            "services, run `helm uninstall` and then `rollcall cleanup` with no --cluster-uid.",
+        )
+    if is_alive:
+        log.warning("%s. These instances may be taking traffic.", alive)
 
 
 async def plan_for_annotations(kube: Kube, operator: Operator) -> list[Removal]:

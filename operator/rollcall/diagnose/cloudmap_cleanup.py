@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+from collections.abc import Mapping
 from functools import partial
 
 from rollcall.clients.aws import AwsError
@@ -63,14 +64,33 @@ async def plan_for_dead_cluster(cloud_map: CloudMap, cluster_uid: str) -> list[R
             if error.code != "ServiceNotFound":  # deleted meanwhile, or in a shared namespace
                 raise
             return []
+        theirs = [i for i, attributes in instances.items() if identify(attributes, dead).ours]
+        if theirs:
+            service = await _with_namespace(service, namespaces, cloud_map)
         return [
             _deregistration(actions.Deregister(service, i, Precondition(dead, None)), executor)
-            for i, attributes in instances.items()
-            if identify(attributes, dead).ours
+            for i in theirs
         ]
 
+    try:
+        namespaces = {each.id: each.name for each in await cloud_map.namespaces()}
+    except AwsError as error:
+        log.warning("Naming Cloud Map namespaces by their IDs. %s", error)
+        namespaces = {}
     services = await cloud_map.every_service()
     return [each for found in await asyncio.gather(*map(search, services)) for each in found]
+
+
+async def _with_namespace(
+    service: Service, namespaces: Mapping[str, str], cloud_map: CloudMap
+) -> Service:
+    """Add the name of a service's namespace. It is only for the plan's reader, so it may fail."""
+    try:
+        namespace_id = await cloud_map.namespace_id_of(service)
+    except AwsError as error:
+        log.warning("Cannot tell which namespace %s is in. %s", service, error)
+        return service
+    return service._replace(namespace=namespaces.get(namespace_id, namespace_id))
 
 
 async def _plan_service(
