@@ -149,6 +149,34 @@ async def test_an_import_that_fails_is_reported_beside_one_that_is_pending_and_a
         assert "There is no VirtualNode typo" in replica.condition().message
 
 
+@pytest.mark.parametrize(
+    ("instances", "problem", "hosts", "reason", "words"),
+    [
+        ({}, Problem("Forbidden", "Not allowed."), [1], "InvalidBackend", "Not allowed."),
+        ({}, Problem("ServiceNotFound", "No service."), [1], "InvalidBackend", "No service."),
+        (None, Problem("Throttled", "Busy."), [1, 11], "BackendUnknown", "Busy."),
+        ({"x": {"AWS_INSTANCE_IPV4": "127.0.0.1"}}, None, [1], "AddressRefused", "--import-cidr"),
+        ({"x": {"AWS_INSTANCE_IPV4": "10.0.0.9"}}, None, [1], "MissingPort", "AWS_INSTANCE_PORT"),
+    ],
+)
+async def test_a_service_is_not_synced_while_its_import_is_in_trouble(
+    instances, problem, hosts, reason, words
+):
+    async with started(api := Api(), "virtualnode/web, cloudmapimport/a", [1]) as replica:
+        replica.poll("a", [11])
+        source = replica.shards.imports.source(SourceKey("cloudmapimport", "shop", "a"))
+        replica.shards.imports.record(source.key, PollResult(source.query, instances, problem))
+
+        assert await api.hosts() == hosts
+        found = replica.condition()
+        assert (found.synced, found.reason) == (False, reason)
+        assert "cloudmapimport/a" in found.message
+        assert words in found.message
+
+        replica.poll("a", [])  # a service that has been scaled to zero is no mistake
+        assert (await api.hosts(), replica.condition().reason) == ([1], "Synced")
+
+
 async def test_an_import_of_a_kind_that_cannot_be_watched_is_unknown_and_not_missing():
     api = await first_slices()
     async with started(api, BOTH, [2]) as replica:

@@ -55,6 +55,22 @@ class Imports:
             self._merged[key] = Merged(contract, Backends([tuple(usable)]))
         return self._merged[key]
 
+    def refused_reason(self, key: SourceKey) -> Problem | None:
+        """Return why an import that has been read does not have its service's instances."""
+        polled, merged = self._polled.get(key), self.merged(key)
+        if not (polled and merged) or key in self.unknown:
+            return None
+        name = f"{key.kind}/{key.name}"
+        if polled.problem and polled.origin:
+            message = f"The endpoints of {name} stay as they were. {polled.problem.message}"
+            return Problem("BackendUnknown", message)
+        if polled.problem:
+            return Problem("InvalidBackend", f"{name} has no endpoints. {polled.problem.message}")
+        if polled.instances and not merged.backends:
+            message = f"No instance of {name} has a usable address; see --import-cidr."
+            return Problem("AddressRefused", message)
+        return None
+
     def record(self, key: SourceKey, polled: PollResult) -> None:
         """Store a poll's outcome. If its instances are unknown, the last ones stay."""
         old = self._polled.get(key)

@@ -51,8 +51,8 @@ class Shards:
         return self._catalog.unwatched.get(key.kind)
 
     def refused_reason(self, key: SourceKey) -> Problem | None:
-        """Return why `merged` lacks something that a peer has sent."""
-        return self.cluster_set.refused_reason(key) if key.kind == CLUSTER_SET else None
+        """Return why `merged` lacks something that a peer has sent, or that an import asks for."""
+        return (self.imports if key.kind == IMPORT else self.cluster_set).refused_reason(key)
 
     def unknown_origins(self, key: SourceKey) -> set[str]:
         """Return the origins whose backends `merged` may lack."""

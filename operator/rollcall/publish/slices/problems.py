@@ -7,7 +7,7 @@ from rollcall.model.exports import Merged
 from rollcall.model.kinds import kind_of
 from rollcall.model.problems import Problem, some_of
 from rollcall.model.services import Service
-from rollcall.model.sources import CLUSTER_SET, SourceKey
+from rollcall.model.sources import CLUSTER_SET, IMPORT, SourceKey
 from rollcall.publish.slices.external import matched_ports
 
 
@@ -44,6 +44,13 @@ def backend_missing(
             names = some_of(sorted(port.name or str(port.port) for port in unmatched))
             backend = f"{contract.key.kind}/{contract.key.name}"
             return Problem("MissingPort", f"{backend} has no port with the name of {names}.")
+    for each in (each for each in merged if each.contract.key.kind == IMPORT and service.ports):
+        if each.backends and not any(instance.ports for instance in each.backends):
+            return Problem(
+                "MissingPort",
+                f"No instance of {IMPORT}/{each.contract.key.name} has an AWS_INSTANCE_PORT. "
+                "Give its listener a port.",
+            )
     return None
 
 
