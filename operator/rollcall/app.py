@@ -28,6 +28,7 @@ from rollcall.runtime.settings import Settings
 from rollcall.serve.admin import AdminRoute, serve_admin
 from rollcall.serve.dns.server import DnsServer
 from rollcall.serve.dns.zones import Config
+from rollcall.serve.names import describe_names
 from rollcall.watch.handlers import watch_specs
 from rollcall.watch.watcher import Watcher
 
@@ -62,7 +63,13 @@ async def run(settings: Settings) -> None:
         watcher = Watcher(specs, settings.watch_namespace, kube)
         await watcher.check()
         importer = Importer(state.shards.imports, settings, region)
-        services = [importer, *_optional_services(leader, watcher)]
+        snapshots = None
+        if names:
+            snapshots = Snapshots(state, names, behind_cluster_ips=bool(settings.xds_listen))
+        services = [importer, *_optional_services(leader, watcher, snapshots)]
+        routes = {path: route for each in services for path, route in each.admin_routes.items()}
+        if snapshots:
+            routes["/names"] = partial(describe_names, snapshots, state)
         reader = LastValidReader(state.catalog, kube, installation, lambda: leader.is_publishing)
         synced = partial(_synced, watcher, reader, importer)
         parts: list[_Part] = [partial(each.run, synced) for each in services]
@@ -76,13 +83,15 @@ async def run(settings: Settings) -> None:
         async with serve_admin(
             settings.admin_listen,
             lambda: watcher.synced and all(each.ready for each in services),
-            {path: route for each in services for path, route in each.admin_routes.items()},
+            routes,
         ):
             log.info("Rollcall %s, in the cluster %s.", __version__, installation.cluster_name)
             await _supervise(parts, watcher, elector)
 
 
-def _optional_services(leader: Leader, watcher: Watcher) -> Iterator[_ReplicaService]:
+def _optional_services(
+    leader: Leader, watcher: Watcher, snapshots: Snapshots | None
+) -> Iterator[_ReplicaService]:
     """Yield the peers, DNS and xDS, as far as they are on.
 
     gRPC is large, so it is imported only if it is needed.
@@ -92,9 +101,8 @@ def _optional_services(leader: Leader, watcher: Watcher) -> Iterator[_ReplicaSer
         from rollcall.remote.peers import Peers
 
         yield Peers(settings, installation.cluster_name, state.shards.cluster_set)
-    if leader.names is None:
+    if snapshots is None:
         return
-    snapshots = Snapshots(state, leader.names, behind_cluster_ips=bool(settings.xds_listen))
     if settings.dns_listen:
         config = Config(settings.cluster_domain, settings.dns_zone, settings.dns_ttl)
         yield DnsServer(snapshots, settings.dns_listen, config)

@@ -12,6 +12,7 @@ from tests.harness.appmesh import CLOUD_MAP_FINALIZER, FINALIZERS, Legacy, insta
 from tests.harness.cluster import Cluster
 from tests.harness.operator import Operator
 from tests.harness.space import Space
+from tests.harness.users import User
 from tests.harness.waiting import eventually
 
 GATE = "conditions.appmesh.k8s.aws/aws-cloudmap-healthy"
@@ -79,6 +80,11 @@ def test_taking_over_a_correct_registry_writes_nothing_and_only_once_the_control
 
     legacy.hold_lease(600)
     assert "Paused" in space.cluster.rollcall("status", "-n", space.name).stdout
+    compared = space.cluster.rollcall("diff", "-n", space.name)
+    assert (compared.returncode, "web. It is paused." in compared.stdout) == (2, True)
+    # A team cannot see the Mesh, which does not make it missing.
+    seen = User(space, "viewer").bind("view").json("status")
+    assert [(each["name"], each["problem"]) for each in seen["sources"]] == [("web", None)]
     legacy.hold_lease(1)
     eventually(lambda: "Paused" not in space.cluster.rollcall("status", "-n", space.name).stdout)
 

@@ -8,6 +8,7 @@ import yaml
 from rollcall.diagnose.permissions import needed_permissions
 from rollcall.model.kinds import SOURCE_KINDS
 from rollcall.model.outputs import DRAINING
+from rollcall.publish.records.store import CONFIG_MAP_NAMES
 from rollcall.runtime.settings import Settings
 from tests.harness.cluster import CHART
 from tests.harness.operator import STATE_NAMESPACE
@@ -16,9 +17,9 @@ from tests.harness.operator import STATE_NAMESPACE
 ALWAYS = {(verb, "", "configmaps", DRAINING, STATE_NAMESPACE) for verb in ("list", "watch")}
 
 
-def rendered(cluster, values):
+def rendered(cluster, values, template="rbac"):
     given = f"--set=cloudMap.allow={{*}},{values}"
-    text = cluster.helm("template", "rollcall", CHART, "-s", "templates/rbac.yaml", given)
+    text = cluster.helm("template", "rollcall", CHART, "-s", f"templates/{template}.yaml", given)
     return {
         (each["kind"], each["metadata"]["name"], each["metadata"].get("namespace", "")): each
         for each in yaml.safe_load_all(text)
@@ -76,8 +77,19 @@ def test_the_operator_is_granted_exactly_what_it_needs(cluster, values, flags):
 
 
 def test_users_can_view_and_edit_each_of_our_source_kinds(cluster):
-    objects = rendered(cluster, "appMesh.enabled=true")
+    objects = rendered(cluster, "appMesh.enabled=false", "user-roles")
     ours = {kind.api.plural for kind in SOURCE_KINDS.values() if kind.api.is_ours}
     for role in ("rollcall-view", "rollcall-edit"):
         [rule] = objects["ClusterRole", role, ""]["rules"]
         assert set(rule["resources"]) == ours
+
+
+def test_on_call_gets_the_replicas_and_the_records_each_in_their_own_namespace(cluster):
+    objects = rendered(cluster, "stateNamespace=state", "user-roles")
+
+    def rules(namespace):
+        return objects["Role", "rollcall-on-call", namespace]["rules"]
+
+    assert [rule["resources"] for rule in rules(STATE_NAMESPACE)] == [["pods/proxy", "pods/log"]]
+    assert {tuple(rule["resources"]) for rule in rules("state")} == {("configmaps",)}
+    assert rules("state")[0]["resourceNames"] == list(CONFIG_MAP_NAMES)

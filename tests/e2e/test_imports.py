@@ -78,8 +78,7 @@ def test_250_instances_follow_registrations_and_health_into_dns_and_slices(
     row = rf"ecs +{space.name}/ecs +250 +3 +Synced"
     eventually(lambda: re.search(row, cluster.rollcall("status", "-n", space.name).stdout))
     shown = cluster.rollcall("status", "-n", space.name).stdout
-    assert re.search(r"service/web +0\+ ", shown)
-    assert "Not counted: the endpoints of cloudmapimport/ecs." in shown
+    assert re.search(r"service/web +250 +0 ", shown)
 
     def set_health(status):
         request = {"ServiceId": service, "InstanceId": "198.19.10.1", "Status": status}

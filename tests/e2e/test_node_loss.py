@@ -1,5 +1,7 @@
 """Nodes go quiet under the real node lifecycle controller."""
 
+import re
+
 import pytest
 
 from rollcall.sandbox.kubelet import ZONES
@@ -22,11 +24,14 @@ def test_one_node_lost_and_then_all(space, cluster, operator, nodes):
     cluster.set_lost(True, "node-4")
     survivors = [ips[node] for node in nodes[:3]]
     space.wait_for_instances(*survivors)
+    shown = cluster.rollcall("explain", "on-node-4", "-n", space.name).stdout
+    assert re.search("no +Cloud Map .* its Node has been lost", shown)
 
     cluster.set_lost(True)
     eventually(lambda: space.status().get("readyPods"), 0)
     assert "3 instances" in space.wait_for("WithdrawalsHeld")
     assert operator.metric("rollcall_cloud_map_withdrawals_held") == 1
+    assert cluster.rollcall("diff", "-n", space.name).stdout.count(" held ") == 3
     space.retarget(serviceName="new")  # which cannot be filled, so the old one must stay
     operator.restart()
     operator.wait_a_while(5)  # longer than --node-loss-delay

@@ -121,6 +121,7 @@ def test_doctor_passes_a_sound_installation_and_gives_each_fault_its_fix(
     space.virtual_node()
     space.pod("gated", readinessGates=[{"conditionType": "rollcall.dev/cloud-map-registered"}])
     space.wait_for("Synced")
+    space.kubectl("wait", "--for=condition=Ready", "pod/gated", "--timeout=30s")
     assert complaints(0) == {}
 
     space.pod("ungated")
@@ -156,7 +157,7 @@ def test_doctor_passes_a_sound_installation_and_gives_each_fault_its_fix(
         fixes, True
     )
     keyless = cluster.rollcall("doctor", AWS_ACCESS_KEY_ID="", AWS_SECRET_ACCESS_KEY="")
-    assert re.search("failed +AWS credentials .*valid AWS credentials", keyless.stdout)
+    assert re.search("unknown +AWS credentials .*no valid AWS credentials", keyless.stdout)
 
 
 def test_cleanup_refuses_asks_and_then_removes_only_ours(space, cluster, operator):

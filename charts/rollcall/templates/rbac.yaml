@@ -152,37 +152,4 @@ subjects:
     name: {{ include "rollcall.serviceAccount" $ | quote }}
     namespace: {{ $.Release.Namespace | quote }}
 {{- end }}
-{{- if $identity }}
----
-# Bind this to the ServiceAccount of each agent that uses rollcall.identity.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: {{ printf "%s-identity-reader" (include "rollcall.fullname" .) | quote }}
-  labels:
-    {{- include "rollcall.labels" . | nindent 4 }}
-rules:
-  - apiGroups: [rollcall.dev]
-    resources: [localinstances]
-    verbs: [get, list, watch]
-  # No watch: thousands of agents must not be sent every renewal.
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    resourceNames: [rollcall]
-    verbs: [get, list]
-{{- end }}
-{{- range $role, $verbs := dict "view" "get, list, watch" "edit" "create, update, patch, delete, deletecollection" }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: {{ printf "%s-%s" (include "rollcall.fullname" $) $role | quote }}
-  labels:
-    {{- include "rollcall.labels" $ | nindent 4 }}
-    rbac.authorization.k8s.io/aggregate-to-{{ $role }}: "true"
-rules:
-  - apiGroups: [rollcall.dev]
-    resources: [virtualnodes, cloudmapimports]
-    verbs: [{{ $verbs }}]
-{{- end }}
 {{- end }}

@@ -8,6 +8,8 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from rollcall.model.bodies import Body
+
 _COLOURS = {
     "ok": "green",
     "yes": "green",
@@ -16,6 +18,7 @@ _COLOURS = {
     "Stale": "yellow",
     "Expired": "red",
     "warning": "yellow",
+    "unknown": "yellow",
     "failed": "red",
     "no": "red",
 }
@@ -29,6 +32,13 @@ def print_text(text: str, indent: int = 0, style: str = "", *, spaced: bool = Fa
     if spaced:
         print()
     _print(Padding.indent(Text(_printable(text), style), indent))
+
+
+def print_unchecked(unchecked: Sequence[Body]) -> None:
+    if unchecked:
+        print_text("Not checked", style="bold", spaced=True)
+    for each in unchecked:
+        print_text("{subject}. {why}".format_map(each), indent=2)
 
 
 def print_table(

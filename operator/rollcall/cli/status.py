@@ -1,5 +1,6 @@
 import asyncio
 import sys
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,7 +14,7 @@ from rollcall.cli.options import (
     OutputFormat,
     chosen_namespace,
 )
-from rollcall.cli.rendering import print_json, print_table, print_text
+from rollcall.cli.rendering import print_json, print_table, print_text, print_unchecked
 from rollcall.cli.session import with_cluster
 from rollcall.model.bodies import Body
 from rollcall.model.problems import some_of
@@ -35,14 +36,14 @@ def status(
 
     async def show(kube: "Kube") -> None:
         from rollcall.diagnose.overview import overview, peers
-        from rollcall.diagnose.survey import find_operator, surveying
+        from rollcall.diagnose.survey import surveying, visible_operator
 
         scope, shown = chosen_namespace(kube, namespace, everywhere), None
         async with surveying(kube, scope) as survey:
             while shown is None or watch:
                 if shown:
                     await asyncio.sleep(1)
-                    survey.operator = await find_operator(kube, scope)
+                    survey.operator = await visible_operator(kube, scope)
                 found = {**overview(survey), "peers": await peers(survey)}
                 if found == shown:
                     continue
@@ -51,7 +52,7 @@ def status(
                 else:
                     if watch:
                         _start_over(first=shown is None)
-                    _render(scope, found)
+                    _render(scope, found, hidden=bool(survey.operator.hidden))
                 shown = found
 
     with_cluster(context, show)
@@ -70,8 +71,8 @@ def _first_column(scope: str | None) -> int:
     return 1 if scope else 0
 
 
-def _render(scope: str | None, found: Body) -> None:
-    if not found["leader"]:
+def _render(scope: str | None, found: Body, *, hidden: bool) -> None:
+    if not (found["leader"] or hidden):
         print_text(
             "No replica is leading, so the states below may be old. Try `rollcall doctor`.",
             style="red",
@@ -91,6 +92,18 @@ def _render(scope: str | None, found: Body) -> None:
         keys = "name", "replica", "state", "leaseSeconds", "exports", "endpoints"
         _render_list(peers, keys, ["PEER", "SEEN BY", "STATE", "LEASE", "EXPORTS", "ENDPOINTS"])
         _remark(dict.fromkeys((p["name"], p["problem"]) for p in peers if p["problem"]))
+    _render_gates(found["gatedPods"])
+    print_unchecked(found["unchecked"])
+
+
+def _render_gates(pods: list[Body]) -> None:
+    names = defaultdict(list)
+    for pod in pods:
+        names[pod["namespace"], pod["message"]].append(pod["name"])
+    if names:
+        print_text("Waiting on a readiness gate", style="bold", spaced=True)
+    for (namespace, message), some in names.items():
+        print_text(f"{some_of(some)} in {namespace}: {message}", indent=2)
 
 
 def _render_list(items: list[Body], keys: Sequence[str], header: list[str]) -> None:
@@ -131,8 +144,8 @@ def _row(source: Body) -> list[object]:
         source["outputs"].get(name, {}).get("reason", "-")
         for name in ("cloudMap", "endpointSlices")
     )
-    more = "+" if source["outsideBackends"] else ""
-    counts = f"{len(source['readyPods'])}{more}", len(source["notReadyPods"])
+    pods, outside = len(source["readyPods"]), source["outsideEndpoints"]
+    counts = f"{pods}+?" if outside is None else pods + outside, len(source["notReadyPods"])
     return [source["namespace"], f"{source['kind']}/{source['name']}", *counts, *states]
 
 
@@ -141,6 +154,4 @@ def _remarks(source: Body) -> list[str]:
     messages = (
         each["message"] for each in source["outputs"].values() if each["reason"] != "Synced"
     )
-    outside = some_of(source["outsideBackends"])
-    uncounted = outside and f"Not counted: the endpoints of {outside}."
-    return list(filter(None, dict.fromkeys([source["problem"], *messages, *unready, uncounted])))
+    return list(filter(None, dict.fromkeys([source["problem"], *messages, *unready])))

@@ -1,22 +1,36 @@
 """The doctor's checks. Each that does not pass says how to put it right."""
 
+import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable
 from typing import Literal, NamedTuple
 
+from rollcall.catalog.store import Catalog
 from rollcall.clients.kube import Kube
 from rollcall.diagnose import leftovers
-from rollcall.diagnose.cloudmap import Inspection, cloud_map_of, compare
+from rollcall.diagnose.cloudmap import Inspection, cloud_map_for, compare, with_own_credentials
 from rollcall.diagnose.overview import output_states
 from rollcall.diagnose.permissions import missing_permissions
-from rollcall.diagnose.survey import Operator, Survey, find_operator, surveying
+from rollcall.diagnose.pods import gate_message, gated_members
+from rollcall.diagnose.survey import (
+    Operator,
+    Survey,
+    in_brief,
+    is_served,
+    surveying,
+    visible_operator,
+)
+from rollcall.model.bodies import APP_MESH_NODE, MESH
+from rollcall.model.members import Member
 from rollcall.model.pods import GATE
 from rollcall.model.problems import RollcallError, count_of, some_of
 from rollcall.model.sources import Source
-from rollcall.publish.cloudmap.attributes import CLUSTER_UID
+from rollcall.publish.cloudmap.attributes import CLUSTER_UID, full_name
 from rollcall.publish.conditions import PASSING_REASONS
 
-CheckResult = tuple[Literal["ok", "warning", "failed"], str]
+CheckResult = tuple[Literal["ok", "warning", "failed", "unknown"], str]
+
+_GATE_STUCK_AFTER = 120.0
 
 
 class Finding(NamedTuple):
@@ -27,7 +41,7 @@ class Finding(NamedTuple):
 
 async def examine(kube: Kube, namespace: str | None) -> list[Finding]:
     """Run every check, or stop after the first few if the CRDs are missing."""
-    operator = await find_operator(kube, namespace)
+    operator = await visible_operator(kube, namespace)
     checks = {
         "CRDs": _crds(kube, operator),
         "RBAC": _rbac(kube, operator),
@@ -42,7 +56,10 @@ async def examine(kube: Kube, namespace: str | None) -> list[Finding]:
         findings += [
             Finding("Sources", *_sources(survey)),
             Finding("Readiness gates", *_gates(survey)),
+            Finding("Waiting pods", *waiting_pods(survey.catalog, time.time())),
         ]
+        if limits := survey.unchecked():
+            findings.append(Finding("Your access", *_unknown(" ".join(map(str, limits)))))
         if operator.settings.cloud_map:
             findings += [finding async for finding in _aws(survey)]
     return findings
@@ -52,10 +69,16 @@ async def _attempt(name: str, check: Awaitable[CheckResult]) -> Finding:
     try:
         return Finding(name, *await check)
     except RollcallError as error:
-        return Finding(name, "warning", f"Could not be checked. {error}")
+        return Finding(name, *_unknown(in_brief(error)))
+
+
+def _unknown(why: str) -> CheckResult:
+    return "unknown", f"Could not be checked. {why}"
 
 
 def _operator(operator: Operator) -> CheckResult:
+    if operator.hidden:
+        return _unknown(operator.hidden)
     home = operator.installation.state_namespace
     if operator.leader:
         return "ok", f"{operator.leader} leads, in {home}."
@@ -70,15 +93,17 @@ def _operator(operator: Operator) -> CheckResult:
 
 async def _crds(kube: Kube, operator: Operator) -> CheckResult:
     apis = [kind.api for kind in operator.settings.source_kinds]
-    apis += [output.owns.api for output in operator.settings.outputs if output.owns]
+    if not operator.hidden:
+        apis += [output.owns.api for output in operator.settings.outputs if output.owns]
     for kind in (api for api in apis if api.is_ours):
-        served = await kube.get(f"/apis/{kind.api_version}") or {}
-        if kind.plural not in (each["name"] for each in served.get("resources", ())):
+        if not await is_served(kube, kind):
             return "failed", str(kind.not_installed())
     return "ok", "Installed."
 
 
 async def _rbac(kube: Kube, operator: Operator) -> CheckResult:
+    if operator.hidden:
+        return _unknown(operator.hidden)
     user, missing = await missing_permissions(kube, operator)
     who = user or "No chart is installed; your own account"
     if missing:
@@ -102,6 +127,8 @@ async def _webhooks(kube: Kube) -> CheckResult:
 
 
 async def _finalizers(kube: Kube, operator: Operator) -> CheckResult:
+    if not await is_served(kube, APP_MESH_NODE) and not await is_served(kube, MESH):
+        return "ok", "None is unattended."
     found = await leftovers.unattended_finalizers(kube, serving=operator.settings.app_mesh)
     if not found or await leftovers.controller_is_live(kube):
         return "ok", "None is unattended."
@@ -118,15 +145,25 @@ def _sources(survey: Survey) -> CheckResult:
     """
     sources = [entry.source for entry in survey.sources()]
     faults = [(source.key, fault) for source in sources if (fault := _fault_of(survey, source))]
-    if not faults:
-        return "ok", f"{count_of(len(sources), 'source')}, none in trouble."
-    first, message = faults[0]
-    return "failed", f"{len(faults)} in trouble; see `rollcall status`. {first}: {message}"
+    if faults:
+        first, message = faults[0]
+        return "failed", f"{len(faults)} in trouble; see `rollcall status`. {first}: {message}"
+    unsettled = [
+        f"{source.key} ({state['reason']})"
+        for source in sources
+        for state in output_states(survey, source).values()
+        if state["status"] != "True"
+    ]
+    unsettled += (f"{key} (gone, but still in the records)" for key in sorted(survey.departed()))
+    if unsettled:
+        names = some_of(list(dict.fromkeys(unsettled)))
+        return "warning", f"Not in sync: {names}. If that lasts, run `rollcall explain KIND/NAME`."
+    return "ok", f"{count_of(len(sources), 'source')}, none in trouble."
 
 
 def _fault_of(survey: Survey, source: Source) -> str | None:
     """Return what is wrong with a source's spec or its outputs, unless it will pass by itself."""
-    if problem := source.spec_warning or source.problem:
+    if problem := survey.problem_of(source):
         return problem.message
     for state in output_states(survey, source).values():
         if state["status"] == "False" and state["reason"] not in PASSING_REASONS:
@@ -148,26 +185,45 @@ def _gates(survey: Survey) -> CheckResult:
     )
 
 
+def waiting_pods(catalog: Catalog, now: float) -> CheckResult:
+    """Report the pods that only their gate keeps from being Ready."""
+    if not (gated := gated_members(catalog)):
+        return "ok", "None is waiting on a readiness gate."
+
+    def waited(member: Member) -> float:
+        return now - (member.registrable_changed or member.pod.created)
+
+    longest = max(gated, key=waited)
+    names = some_of([full_name(member.pod) for member in gated])
+    return "failed" if waited(longest) > _GATE_STUCK_AFTER else "warning", (
+        f"The readiness gate has held back {names} for up to {max(waited(longest), 0):.0f} s. "
+        f"{gate_message(longest.pod)} To open the gates anyway: rollcall release-gates"
+    )
+
+
 async def _aws(survey: Survey) -> AsyncIterator[Finding]:
-    stage = "AWS region"
+    """Look at Cloud Map. The user's own lack of access is no fault of the installation's."""
+    unchecked = ["AWS region", "AWS credentials", "Cloud Map access", "Other clusters"]
     try:
-        with cloud_map_of(survey.operator.region) as cloud_map:
-            yield Finding(stage, "ok", f"{cloud_map.region}.")
-            stage = "AWS credentials"
-            namespaces = await cloud_map.namespaces()
-            yield Finding(stage, "ok", f"Yours can see {count_of(len(namespaces), 'namespace')}.")
+        with cloud_map_for(survey) as cloud_map:
+            yield Finding(unchecked.pop(0), "ok", f"{cloud_map.region}.")
+            seen = count_of(len(await cloud_map.namespaces()), "namespace")
+            yield Finding(unchecked.pop(0), "ok", f"Yours can see {seen}.")
             compared = await compare(survey, cloud_map)
     except RollcallError as error:
-        yield Finding(stage, "failed", f"With your own AWS set-up, not the operator's: {error}")
+        for check in unchecked:
+            yield Finding(check, *_unknown(with_own_credentials(error)))
         return
-    problems = [each.problem.message for each in compared if each.problem]
-    readable = f"{count_of(len(compared), 'service')} checked."
-    yield Finding(
-        "Cloud Map access", "failed" if problems else "ok", problems[0] if problems else readable
-    )
-    yield Finding(
-        "Other clusters", *_other_clusters(compared, survey.operator.installation.cluster_uid)
-    )
+    problems = [each.problem for each in compared if each.problem]
+    missing = [each.message for each in problems if each.reason == "NamespaceNotFound"]
+    unread = [RollcallError(*each) for each in problems if each.reason != "NamespaceNotFound"]
+    access: CheckResult = "ok", f"{count_of(len(compared), 'service')} checked."
+    others = _other_clusters(compared, survey.operator.installation.cluster_uid)
+    if unread:
+        access = _unknown(with_own_credentials(unread[0]))
+        others = access if others[0] == "ok" else others
+    yield Finding("Cloud Map access", *(("failed", missing[0]) if missing else access))
+    yield Finding("Other clusters", *others)
 
 
 def _other_clusters(compared: list[Inspection], ours: str) -> CheckResult:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,10 +12,13 @@ from rollcall.catalog.store import Catalog
 from rollcall.clients.aws import Aws
 from rollcall.clients.aws_login import find_region
 from rollcall.clients.cloudmap import CloudMap
-from rollcall.diagnose.survey import Survey
+from rollcall.diagnose.overview import paused_reason
+from rollcall.diagnose.survey import Survey, Unchecked
 from rollcall.model.aws import Attributes, health_status
+from rollcall.model.bodies import CLOUD_MAP_IMPORT, ENDPOINT_SLICE
 from rollcall.model.cloudmap import Target
-from rollcall.model.problems import Problem, some_of
+from rollcall.model.outputs import CLOUD_MAP
+from rollcall.model.problems import Problem, RollcallError, some_of
 from rollcall.model.sources import SourceKey
 from rollcall.publish.cloudmap import actions, attributes
 from rollcall.publish.cloudmap.actions import Action, Event, Slot, Step
@@ -31,6 +35,7 @@ from rollcall.runtime.pacing import now
 from rollcall.runtime.rates import DEFAULT_RATES
 
 _READS = actions.Resolve | actions.FindService | actions.ListInstances | actions.ReadHealth
+_NO_PART_IN_PLANS = CLOUD_MAP_IMPORT, ENDPOINT_SLICE
 
 
 class Difference(NamedTuple):
@@ -63,6 +68,11 @@ class Inspection(NamedTuple):
             return None
         vanished = Problem("CloudMapError", f"{self.target} went missing while it was being read.")
         return failed_call(state) or vanished
+
+    @property
+    def protected(self) -> Set[str]:
+        """The IDs of the instances that protection keeps."""
+        return frozenset()
 
     @property
     def instances(self) -> dict[str, Attributes]:
@@ -115,6 +125,27 @@ def cloud_map_of(region: str | None) -> Iterator[CloudMap]:
         yield CloudMap(aws)
 
 
+@contextlib.contextmanager
+def cloud_map_for(survey: Survey) -> Iterator[CloudMap]:
+    """Connect, unless the survey lacks something that the operator's plans go by."""
+    needed = (why for kind, why in survey.forbidden.items() if kind not in _NO_PART_IN_PLANS)
+    if why := survey.operator.hidden or next(needed, None):
+        raise RollcallError("CannotCompare", f"Comparing takes the operator's view. {why}")
+    if not survey.operator.settings.cloud_map:
+        raise RollcallError("CannotCompare", str(CLOUD_MAP.off_message))
+    with cloud_map_of(survey.operator.region) as cloud_map:
+        yield cloud_map
+
+
+def with_own_credentials(error: RollcallError) -> str:
+    """Word an error in reading Cloud Map, so that it is not taken for the operator's."""
+    if error.problem.reason == "CannotCompare":
+        return str(error)
+    if error.problem.reason == "NoCredentials":
+        return "You have no valid AWS credentials here; try `aws sts get-caller-identity`."
+    return f"With your own AWS set-up, not the operator's: {error}"
+
+
 async def inspect(
     catalog: Catalog,
     config: ControllerConfig,
@@ -158,14 +189,27 @@ async def compare(
     return await inspect(catalog, config, cloud_map, records, only)
 
 
+def uncompared(survey: Survey) -> list[Unchecked]:
+    """Return what a comparison leaves out, such as the wishes of sources that are refused."""
+    operator, found = survey.operator, list(survey.gaps)
+    config = ControllerConfig(operator.settings, operator.installation, survey.catalog.scope)
+    for source in (entry.source for entry in survey.sources()):
+        if not (source.cloud_map or source.cloud_map_invalid):
+            continue
+        if paused := paused_reason(source):
+            found.append(Unchecked(str(source.key), f"It is paused. {paused}"))
+        elif source.deleted is None and (error := source.spec_warning or config.error_of(source)):
+            found.append(Unchecked(str(source.key), error.message))
+    return found
+
+
 def differences_of(inspection: Inspection) -> list[Difference]:
     name = str(inspection.target)
-    return [Difference(name, *each) for each in _differences(*inspection)]
+    return [Difference(name, *each) for each in _differences(inspection)]
 
 
-def _differences(
-    state: ServiceState, desired: DesiredService, plan: Schedule
-) -> Iterable[tuple[str, str, str]]:
+def _differences(inspection: Inspection) -> Iterable[tuple[str, str, str]]:
+    (state, desired, plan), protected = inspection, inspection.protected
     if desired.specs and state.missing_at is not None:
         yield "", "missing", f"the {'service' if state.namespace else 'namespace'} does not exist"
     if desired.specs and desired.problem:
@@ -183,6 +227,10 @@ def _differences(
             yield instance_id, "clash", "someone else's instance has this ID"
         elif (step := plan.steps.get(instance_id)) and step.action:
             yield instance_id, *_describe(step.action, there)
+        elif instance_id in protected:
+            yield instance_id, "protected", f"pod {there.get(attributes.POD_NAME, 'unknown')}"
+        elif there and any(each.held_until == math.inf for each in wanted):
+            yield instance_id, "held", "its Node is lost, but so are most"
 
 
 def _describe(action: Action, there: Attributes) -> tuple[str, str]:

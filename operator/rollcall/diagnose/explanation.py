@@ -1,19 +1,29 @@
 """Why a pod is, or is not, getting traffic."""
 
-import difflib
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from rollcall.catalog.store import Entry
-from rollcall.diagnose.cloudmap import Inspection, cloud_map_of, compare, differences_of
-from rollcall.diagnose.survey import Survey
+from rollcall.clients.kube import KubeError
+from rollcall.diagnose.cloudmap import (
+    Inspection,
+    cloud_map_for,
+    compare,
+    differences_of,
+    with_own_credentials,
+)
+from rollcall.diagnose.overview import output_states, paused_reason
+from rollcall.diagnose.pods import near_miss, why
+from rollcall.diagnose.served import slices_of
+from rollcall.diagnose.subjects import did_you_mean, name_of
+from rollcall.diagnose.survey import Survey, refusal
 from rollcall.model.bodies import ENDPOINT_SLICE, LOCAL_INSTANCES, Body
 from rollcall.model.kinds import kind_of
-from rollcall.model.members import Member, PodState
+from rollcall.model.members import Member
 from rollcall.model.outputs import CLOUD_MAP, IDENTITY, OUTPUTS, SLICES, Output
 from rollcall.model.pods import Pod
 from rollcall.model.problems import RollcallError
-from rollcall.model.slices import parse_slice
+from rollcall.model.sources import Source, SourceKey
 from rollcall.model.tables import instances_of
 from rollcall.publish.cloudmap.attributes import stands_for
 from rollcall.publish.cloudmap.config import ControllerConfig
@@ -32,8 +42,9 @@ async def explain(survey: Survey, namespace: str, name: str) -> Body:
     """Return a pod's state, what selects it or nearly does, and where it is published."""
     pods = {pod.name: pod for pod in survey.catalog.pods_in(namespace)}
     if name not in pods:
-        guess = "".join(
-            f" Did you mean {each}?" for each in difflib.get_close_matches(name, pods, 1)
+        namesakes = sorted(name_of(key) for key in survey.catalog.entries if key.name == name)
+        guess = (
+            f" Did you mean {' or '.join(namesakes)}?" if namesakes else did_you_mean(name, pods)
         )
         raise RollcallError("NotFound", f"There is no pod {name} in {namespace}.{guess}")
     pod = pods[name]
@@ -45,10 +56,11 @@ async def explain(survey: Survey, namespace: str, name: str) -> Body:
         "ips": pod.ips,
         "node": pod.node,
         "state": member.state.label,
-        "why": _why(member),
+        "why": why(member),
         "closedGates": {gate: message or "" for gate, message in pod.closed_gates},
         "selectedBy": [
-            {"source": _short(e), "state": e.members[pod.uid].state.label} for e in entries
+            {"source": name_of(e.source.key), "state": e.members[pod.uid].state.label}
+            for e in entries
         ],
         "nearMisses": _near_misses(survey, pod),
         "published": [
@@ -57,91 +69,117 @@ async def explain(survey: Survey, namespace: str, name: str) -> Body:
             if output.written_to
             for place in await _LOOKUPS[output](survey, pod, entries)
         ],
+        "unchecked": [each._asdict() for each in survey.unchecked()],
     }
-
-
-def _why(member: Member) -> str:
-    pod = member.pod
-    match member.state:
-        case PodState.IGNORED:
-            return "it has finished" if pod.finished else "it has no IP yet"
-        case PodState.UNREADY if pod.containers_ready:
-            return "a readiness gate that is not Rollcall's is closed"
-        case PodState.UNREADY:
-            return "its containers are not ready; see `kubectl describe pod`"
-    return f"it {member.state.value}"
-
-
-def _short(entry: Entry) -> str:
-    return f"{entry.source.key.kind}/{entry.source.key.name}"
 
 
 def _near_misses(survey: Survey, pod: Pod) -> list[Body]:
     """Return the selectors that one more label would satisfy, the nearest first."""
     ranked = []
     for key, entry in survey.catalog.entries.items():
-        requirements = entry.source.selector.requirements if entry.source.selector else ()
-        unmet = [each for each in requirements if not each.matches(pod.labels)]
-        if key.namespace == pod.namespace and len(unmet) == 1:
-            [wanted] = unmet
-            has = f"{wanted.key}={pod.labels[wanted.key]}" if wanted.key in pod.labels else None
-            likeness = difflib.SequenceMatcher(None, str(wanted), has or "").ratio()
-            miss = {"source": _short(entry), "wants": str(wanted), "has": has}
-            ranked.append((-len(requirements), -likeness, key, miss))
-    return [miss for *_, miss in sorted(ranked)]
+        selector = entry.source.selector
+        if (
+            selector
+            and key.namespace == pod.namespace
+            and (miss := near_miss(selector, pod.labels))
+        ):
+            found = {"source": name_of(key), "wants": miss.wants, "has": miss.has}
+            ranked.append((-len(selector.requirements), -miss.likeness, key, found))
+    return [found for *_, found in sorted(ranked)]
 
 
 async def _in_cloud_map(survey: Survey, pod: Pod, entries: list[Entry]) -> list[_Place]:
-    operator, catalog = survey.operator, survey.catalog
-    config = ControllerConfig(operator.settings, operator.installation, catalog.scope)
+    operator = survey.operator
+    config = ControllerConfig(operator.settings, operator.installation, survey.catalog.scope)
     asking = [e.source for e in entries if e.source.cloud_map or e.source.cloud_map_invalid]
-    # A source that is invalid or forbidden keeps its instances, whatever it selects now.
-    frozen = [
-        entry.source
-        for key, entry in catalog.entries.items()
-        if key.namespace == pod.namespace and config.error_of(entry.source)
-    ]
+    keys = {each.key for each in asking} | _may_hold_others(survey)
     unasked = [_Place("", False, "nothing that selects it asks for that")]
     if not (operator.settings.cloud_map and pod.ips):
-        why = "it has no IP" if operator.settings.cloud_map else "Rollcall runs with --no-cloud-map"
-        return [_Place("", False, why)] if asking else unasked
-    if not (asking or frozen):
+        off = "Rollcall runs with --no-cloud-map"
+        return (
+            [_Place("", False, "it has no IP" if operator.settings.cloud_map else off)]
+            if asking
+            else unasked
+        )
+    if not keys:
         return unasked
     try:
-        with cloud_map_of(operator.region) as cloud_map:
-            compared = await compare(survey, cloud_map, {each.key for each in (*asking, *frozen)})
+        with cloud_map_for(survey) as cloud_map:
+            compared = await compare(survey, cloud_map, keys)
     except RollcallError as error:
-        return [_Place("", None, str(error))]
-    bound = {key for each in compared for key in each.desired.sources}
-    places = [
-        _Place(str(source.key), False, problem.message)
-        for source in asking
-        if (problem := config.error_of(source)) and source.key not in bound
-    ]
+        return [_Place("", None, with_own_credentials(error) + _reported(survey, asking))]
+    member = survey.catalog.resolve(pod)
+    places, placed = [], set[SourceKey]()
     for each in compared:
-        place = _in_service(pod, each, config)
-        selects = any(source.key in each.desired.sources for source in asking)
-        if selects or place.published is None or _is_registered(pod, each):
+        # A source that is forbidden may be bound to no service, and yet name this one.
+        concerned = [source for source in asking if _concerns(source, each)]
+        place = _in_service(member, each, concerned, config)
+        if place.published is None:
+            place = place._replace(detail=place.detail + _reported(survey, concerned))
+        if concerned or place.published is None or _is_registered(pod, each):
             places.append(place)
+            placed.update(source.key for source in concerned)
+    for source in (each for each in asking if each.key not in placed):
+        if paused := paused_reason(source):
+            places.append(_Place(str(source.key), None, paused))
+        elif problem := config.error_of(source):
+            places.append(_Place(str(source.key), False, problem.message))
     return places or unasked
+
+
+def _may_hold_others(survey: Survey) -> set[SourceKey]:
+    """Return the sources that may have instances for pods which they do not select.
+
+    That is any which the operator does not vouch for: one that is invalid, forbidden, protected,
+    behind or gone.
+    """
+    unattended = not (survey.operator.leader or survey.operator.hidden)
+    keys = survey.departed()
+    for source in (entry.source for entry in survey.sources()):
+        state = output_states(survey, source).get(CLOUD_MAP.name)
+        if state and (unattended or state["status"] != "True"):
+            keys.add(source.key)
+    return keys
+
+
+def _reported(survey: Survey, sources: list[Source]) -> str:
+    """Return what the operator says of these sources, for when Cloud Map cannot be read."""
+    states = ((each.key, output_states(survey, each).get(CLOUD_MAP.name)) for each in sources)
+    return "".join(
+        f" The operator says that {name_of(key)} is {state['reason']}. {state['message']}".rstrip()
+        for key, state in states
+        if state
+    )
+
+
+def _concerns(source: Source, found: Inspection) -> bool:
+    named = source.cloud_map is not None and source.cloud_map.target in found.state.aliases
+    return named or source.key in found.desired.sources
 
 
 def _is_registered(pod: Pod, found: Inspection) -> bool:
     return stands_for(found.instances.get(pod.ips[0], {}), pod)
 
 
-def _in_service(pod: Pod, found: Inspection, config: ControllerConfig) -> _Place:
-    ip, where = pod.ips[0], str(found.target)
-    if problem := found.problem:
-        return _Place(
-            where, False if problem.reason == "NamespaceNotFound" else None, problem.message
-        )
+def _in_service(
+    member: Member, found: Inspection, asking: list[Source], config: ControllerConfig
+) -> _Place:
+    pod, where = member.pod, str(found.target)
+    ip = pod.ips[0]
+    if (problem := found.problem) and problem.reason == "NamespaceNotFound":
+        return _Place(where, False, problem.message)
+    if problem:
+        return _Place(where, None, with_own_credentials(RollcallError(*problem)))
     about_it = (d for d in differences_of(found) if d.instance in (ip, "") and d.kind != "ttl")
     remarks = [f"{each.kind}: {each.detail}" for each in about_it]
-    sources = (each.source for each in found.desired.sources.values() if each.source)
-    errors = [error.message for error in map(config.error_of, sources) if error]
+    observed = found.state.instance(ip).observed
+    owner = found.desired.sources.get(observed.owner) if observed and observed.owner else None
+    sources = [*asking, *([owner.source] if owner and owner.source else [])]
+    problems = (error.message for error in map(config.error_of, sources) if error)
+    errors = list(dict.fromkeys([*problems, *filter(None, map(paused_reason, sources))]))
     if not _is_registered(pod, found):
-        return _Place(where, False, "; ".join(remarks or errors) or "as it should be")
+        cause = "it is not registered" if member.registrable else why(member)
+        return _Place(where, False, "; ".join(remarks or errors) or cause)
     service = found.state.service
     if service and service.custom_health and not found.state.instances[ip].health:
         return _Place(where, False, "; ".join(["registered, but not healthy", *remarks]))
@@ -149,33 +187,27 @@ def _in_service(pod: Pod, found: Inspection, config: ControllerConfig) -> _Place
 
 
 async def _in_slices(survey: Survey, pod: Pod, entries: list[Entry]) -> list[_Place]:
-    """Find the pod in its Services' slices, whoever manages them.
-
-    The question is whether kube-proxy sends the pod traffic.
-    """
-    slices = [
-        parse_slice(body) for body in (await survey.kube.list(ENDPOINT_SLICE, pod.namespace))[0]
-    ]
-
-    def places() -> Iterator[_Place]:
-        for entry in (each for each in entries if SLICES in kind_of(each.source.key).outputs):
-            endpoints = (
-                e for s in slices if s.service == entry.source.key for e in s.content.endpoints
-            )
-            listed = [endpoint for endpoint in endpoints if endpoint.uid == pod.uid]
-            ready = any(endpoint.ready is not False for endpoint in listed)
-            detail = "ready" if ready else "listed, but not ready"
-            if not listed:
-                detail = "not listed"
-            yield _Place(_short(entry), ready, detail)
-
-    return list(places())
+    """Find the pod in its Services' slices. The question is whether kube-proxy sends it traffic."""
+    places = []
+    for key in (e.source.key for e in entries if SLICES in kind_of(e.source.key).outputs):
+        if forbidden := survey.forbidden.get(ENDPOINT_SLICE):
+            places.append(_Place(name_of(key), None, forbidden))
+            continue
+        endpoints = (e for each in await slices_of(survey, key) for e in each.content.endpoints)
+        listed = [endpoint for endpoint in endpoints if endpoint.uid == pod.uid]
+        ready = any(endpoint.ready is not False for endpoint in listed)
+        detail = "ready" if ready else "listed, but not ready"
+        places.append(_Place(name_of(key), ready, detail if listed else "not listed"))
+    return places
 
 
 async def _in_identity(survey: Survey, pod: Pod, _: list[Entry]) -> list[_Place]:
     if not (survey.operator.settings.identity and pod.node):
         return []
-    table = instances_of(await survey.kube.get(LOCAL_INSTANCES.path(name=pod.node)) or {})
+    try:
+        table = instances_of(await survey.kube.get(LOCAL_INSTANCES.path(name=pod.node)) or {})
+    except KubeError as error:
+        return [_Place(pod.node, None, refusal(error))]
     listed = any(entry["instanceID"] == pod.uid for entry in (table or {}).values())
     absent = "host-network pods are left out" if pod.host_network else "not listed"
     return [_Place(pod.node, listed, "listed" if listed else absent)]

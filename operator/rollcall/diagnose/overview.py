@@ -1,13 +1,18 @@
 """Each source, its pods and the state of each of its outputs; the imports; and the peers."""
 
 from rollcall.catalog.store import Entry
+from rollcall.diagnose.pods import gate_message, gated_members, is_gated
 from rollcall.diagnose.replicas import Answer, ask_replicas
+from rollcall.diagnose.served import count_endpoints, endpoints_in
+from rollcall.diagnose.subjects import name_of
 from rollcall.diagnose.survey import Survey
-from rollcall.model.bodies import Body, conditions_of
+from rollcall.model.bodies import ENDPOINT_SLICE, Body, conditions_of
 from rollcall.model.imports import CloudMapImport
 from rollcall.model.kinds import kind_of
 from rollcall.model.members import PodState
+from rollcall.model.outputs import IMPORTED_INSTANCES
 from rollcall.model.problems import RollcallError
+from rollcall.model.slices import NO_TARGET
 from rollcall.model.sources import Source
 from rollcall.publish.conditions import summary_of
 
@@ -24,6 +29,11 @@ def overview(survey: Survey) -> Body:
         "imports": [
             _import(survey, e.source) for e in entries if isinstance(e.source, CloudMapImport)
         ],
+        "gatedPods": [
+            {"namespace": pod.namespace, "name": pod.name, "message": gate_message(pod)}
+            for pod in (member.pod for member in gated_members(survey.catalog))
+        ],
+        "unchecked": [each._asdict() for each in survey.unchecked()],
     }
 
 
@@ -50,47 +60,68 @@ async def peers(survey: Survey) -> list[Body]:
 
 def output_states(survey: Survey, source: Source) -> dict[str, Body]:
     """Return the status, reason and message of each output that the source uses, by name."""
-    kind = kind_of(source.key)
-    conditions = conditions_of({"status": survey.catalog.stored(source).status})
+    status = survey.catalog.stored(source).status
+    conditions = conditions_of({"status": status})
     states: dict[str, Body] = {}
-    for output in kind.outputs:
+    for output in kind_of(source.key).outputs:
         condition = conditions.get(output.condition or "")
-        awaited = output.written_to and output.is_requested(source)
-        if output.advisory or not (condition or awaited):
-            continue
-        if source.paused and kind.predecessor:
-            message = f"{kind.predecessor.product}'s controller is in charge."
-            condition = {"status": "Unknown", "reason": "Paused", "message": message}
-        states[output.name] = {field: (condition or _PENDING)[field] for field in _PENDING}
+        requested = output.written_to and output.is_requested(source)
+        awaited = requested or output is IMPORTED_INSTANCES
+        if not output.advisory and (condition or awaited):
+            states[output.name] = _state(source, status, condition)
     return states
+
+
+def paused_reason(source: Source) -> str | None:
+    predecessor = kind_of(source.key).predecessor
+    if source.paused and predecessor:
+        return f"{predecessor.product}'s controller is in charge."
+    return None
+
+
+def _state(source: Source, status: Body, condition: Body | None) -> Body:
+    """Return what a condition says, if it still stands."""
+    if paused := paused_reason(source):
+        return {"status": "Unknown", "reason": "Paused", "message": paused}
+    if status.get("observedGeneration", source.generation) < source.generation:
+        return _PENDING | {"message": "The operator has yet to report on the latest edit."}
+    return {field: (condition or _PENDING)[field] for field in _PENDING}
 
 
 def _import(survey: Survey, source: CloudMapImport) -> Body:
     status = survey.catalog.stored(source).status
-    ready = summary_of(source, status) or {}
+    ready = _state(source, status, summary_of(source, status))
     return {
         "namespace": source.key.namespace,
         "name": source.key.name,
         "service": str(source.query.target),
         "readyInstances": status.get("readyInstances", 0),
         "unusableInstances": status.get("unusableInstances", 0),
-        "reason": ready.get("reason", "Pending"),
-        "message": ready.get("message", ""),
+        "reason": ready["reason"],
+        "message": ready["message"],
     }
 
 
 def _source(survey: Survey, entry: Entry) -> Body:
-    source = entry.source
-    problem = source.spec_warning or source.problem
-
-    def pods(*states: PodState) -> list[str]:
-        return sorted(m.pod.name for m in entry.members.values() if m.state in states)
-
+    source, members = entry.source, entry.members.values()
+    problem = survey.problem_of(source)
+    unready = PodState.UNREADY, PodState.NODE_LOST
     return {
         **source.key._asdict(),
-        "readyPods": pods(PodState.REGISTRABLE),
-        "notReadyPods": pods(PodState.UNREADY, PodState.NODE_LOST),
-        "outsideBackends": [f"{b.kind}/{b.name}" for b in source.backends if b.is_external],
+        "readyPods": sorted(m.pod.name for m in members if m.registrable and not is_gated(m)),
+        "notReadyPods": sorted(m.pod.name for m in members if m.state in unready or is_gated(m)),
+        "outsideBackends": [name_of(each) for each in source.backends if each.is_external],
+        "outsideEndpoints": _outside_endpoints(survey, source),
         "outputs": output_states(survey, source),
         "problem": problem.message if problem else None,
     }
+
+
+def _outside_endpoints(survey: Survey, source: Source) -> int | None:
+    """Count what imports and the cluster set have put in a Service's slices, if that is visible."""
+    if not any(each.is_external for each in source.backends):
+        return 0
+    if ENDPOINT_SLICE in survey.forbidden:
+        return None
+    ready = endpoints_in(survey.slices.of(source.key).values(), ready=True)
+    return count_endpoints((family, each) for family, each in ready if each.pod == NO_TARGET)

@@ -1,27 +1,46 @@
-"""The cluster as the operator sees it: the same watches, catalog and settings."""
+"""The cluster as the operator sees it: the same watches, catalog and settings.
+
+A user may be allowed less than the operator. A survey does without whatever it can, and notes it.
+"""
 
 import asyncio
-import logging
+import re
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import NamedTuple
 
+from rollcall.catalog.slices import Slices
 from rollcall.catalog.state import ClusterState
 from rollcall.catalog.store import Catalog, Entry
 from rollcall.clients.installation import Installation, discover, find_leases
 from rollcall.clients.kube import Kube, KubeError
-from rollcall.model.bodies import Body
+from rollcall.model.bodies import NAMESPACE, NODE, POD, Body, Kind
+from rollcall.model.kinds import SOURCE_KINDS, kind_of
 from rollcall.model.leases import is_live, published_flags
-from rollcall.model.problems import RollcallError
+from rollcall.model.nodes import Node
+from rollcall.model.pods import Pod
+from rollcall.model.problems import Problem, RollcallError
+from rollcall.model.sources import Source, SourceKey
+from rollcall.publish.cloudmap.record import ServiceRecord, service_records
 from rollcall.publish.last_valid import annotation_records, recall
 from rollcall.publish.records.store import RecordStore
 from rollcall.runtime.settings import Settings
 from rollcall.watch.handlers import watch_specs
+from rollcall.watch.informer import WatchSpec
 from rollcall.watch.watcher import Watcher
 
-log = logging.getLogger(__name__)
+
+class Unchecked(NamedTuple):
+    """Something that a command could not find out."""
+
+    subject: str
+    why: str
+
+    def __str__(self) -> str:
+        return f"{self.subject}. {self.why}"
 
 
 class Operator(NamedTuple):
@@ -31,6 +50,8 @@ class Operator(NamedTuple):
     settings: Settings
     installation: Installation
     region: str | None
+    hidden: str | None = None
+    """Why the user cannot see the installation. The other fields then say nothing about it."""
 
     @property
     def leader(self) -> str | None:
@@ -46,11 +67,47 @@ class Survey:
     operator: Operator
     catalog: Catalog
     store: RecordStore
+    slices: Slices = field(default_factory=Slices)
+    """Those that Rollcall manages."""
+    forbidden: dict[Kind, str] = field(default_factory=dict)
+    """The kinds that the user may not list, each with the refusal."""
+    gaps: list[Unchecked] = field(default_factory=list)
+    """What else the user was refused, which may hide sources that are in Cloud Map."""
 
     def sources(self) -> list[Entry]:
         """Return the sources that ask something of Rollcall, which most Services do not."""
         entries = (self.catalog.entries[key] for key in sorted(self.catalog.entries))
         return [entry for entry in entries if entry.source.uses_rollcall]
+
+    def problem_of(self, source: Source) -> Problem | None:
+        """Return what is wrong with a spec, unless that takes objects which the user cannot see."""
+        if any(each.api in self.forbidden for each in kind_of(source.key).depends_on):
+            return None
+        return source.spec_warning or source.problem
+
+    @cached_property
+    def records(self) -> list[ServiceRecord]:
+        """The records of the Cloud Map services. Reading them takes no AWS credentials."""
+        uid, region = self.operator.installation.cluster_uid, self.operator.region
+        return list(service_records(self.store, uid, region).known.values()) if region else []
+
+    def departed(self) -> set[SourceKey]:
+        """Return the sources that are gone, and that a record still binds to a service."""
+        recorded = {key for record in self.records for key in record.sources}
+        watched = (key for key in recorded if self.catalog.scope.covers(key))
+        gone = (key for key in watched if key not in self.catalog.entries)
+        return {key for key in gone if kind_of(key).api not in self.forbidden}
+
+    def unchecked(self) -> list[Unchecked]:
+        """Return what the user's permissions keep from this survey."""
+        found = []
+        if hidden := self.operator.hidden:
+            subject = "Whether the operator is running, and its settings, peers and records"
+            found.append(Unchecked(subject, hidden))
+        for kind, why in self.forbidden.items():
+            subject = f"{kind.name} objects ({kind.api_version})"
+            found.append(Unchecked("Whether the Nodes are Ready" if kind == NODE else subject, why))
+        return found + self.gaps
 
 
 async def find_operator(
@@ -78,36 +135,116 @@ async def find_operator(
     )
 
 
+async def visible_operator(kube: Kube, namespace: str | None) -> Operator:
+    """Like `find_operator`, but a user who may not see the installation is given a hidden one."""
+    try:
+        return await find_operator(kube, namespace)
+    except KubeError as error:
+        hidden = refusal(error)
+    # It may serve any kind of source that the cluster has.
+    switches = {
+        kind.setting: await is_served(kube, kind.api)
+        for kind in SOURCE_KINDS.values()
+        if kind.setting
+    }
+    return Operator(None, Settings.read(switches), Installation("", "", ""), None, hidden)
+
+
+def refusal(error: KubeError) -> str:
+    """Put a 403 in a few words. Any other error is raised again."""
+    if error.status != 403:
+        raise error
+    return in_brief(error)
+
+
+def in_brief(error: RollcallError) -> str:
+    """Return an error's message, or if it is Kubernetes' long one for RBAC, the gist."""
+    named = re.search(r'cannot (\w+) resource "([^"]+)"', str(error))
+    return f"You may not {named[1]} {named[2]}." if named else str(error)
+
+
+async def is_served(kube: Kube, kind: Kind) -> bool:
+    """Ask the discovery of a kind's group, which is open to every user."""
+    served = await kube.get(f"/apis/{kind.api_version}") or {}
+    return any(each["name"] == kind.plural for each in served.get("resources", ()))
+
+
 @asynccontextmanager
 async def surveying(kube: Kube, namespace: str | None) -> AsyncIterator[Survey]:
     """Yield a survey whose catalog follows the cluster until the block ends."""
-    operator = await find_operator(kube, namespace)
+    operator = await visible_operator(kube, namespace)
+    home = operator.installation.state_namespace
     settings = replace(
-        operator.settings, identity=False, endpoint_slices=False, dns_listen=None, xds_listen=None
+        operator.settings, identity=False, endpoint_slices=True, dns_listen=None, xds_listen=None
     )
     settings = replace(settings, watch_namespace=(namespace,)) if namespace else settings
     state = ClusterState(settings, operator.installation.cluster_name)
-    specs = watch_specs(settings, state, operator.installation.state_namespace)
-    catalog, watcher = state.catalog, Watcher(specs, settings.watch_namespace, kube)
+    specs = watch_specs(settings, state, home)
+    forbidden = await _forbidden_kinds(kube, specs, settings)
+    survey = Survey(kube, operator, state.catalog, RecordStore(kube, home), state.slices, forbidden)
+    if not operator.hidden:
+        await _read_records(survey)
+    if namespace:
+        await _check_namespace(survey, namespace)
+    if NODE in forbidden:
+        state.catalog.pod_changed.subscribe(partial(_assume_node_is_ready, state.catalog))
+    allowed = [spec for spec in specs if spec.kind not in forbidden]
+    watcher = Watcher(allowed, settings.watch_namespace, kube)
     await watcher.check()
-    store = await _read_records(kube, operator.installation.state_namespace)
     surveyor = asyncio.current_task()
     assert surveyor
     async with asyncio.TaskGroup() as tasks:
         watching = tasks.create_task(watcher.run(stop=surveyor.cancel))
         await watcher.wait_for_sync(0)
-        recall(catalog, annotation_records(store, operator.installation.cluster_uid))
-        yield Survey(kube, operator, catalog, store)
+        recall(state.catalog, annotation_records(survey.store, operator.installation.cluster_uid))
+        yield survey
         watching.cancel()
 
 
-async def _read_records(kube: Kube, namespace: str) -> RecordStore:
-    """Someone whose Role was written for format 1 still gets an answer, with a warning."""
+async def _forbidden_kinds(
+    kube: Kube, specs: list[WatchSpec], settings: Settings
+) -> dict[Kind, str]:
+    """Return the kinds that the user may not list, and that a survey can do without."""
+    essential = [POD, *(k.api for k in SOURCE_KINDS.values() if not (k.optional or k.setting))]
+    forbidden = {}
+    for spec in (each for each in specs if each.kind not in essential):
+        scopes = settings.watch_namespace if spec.namespaced else ()
+        try:
+            for path in list(map(spec.kind.path, scopes)) or [spec.kind.path()]:
+                await kube.get(path, limit="1", fieldSelector=spec.field_selector)
+        except KubeError as error:
+            forbidden[spec.kind] = refusal(error)
+    return forbidden
+
+
+async def _read_records(survey: Survey) -> None:
+    """Read as many as the user may. A Role that was written for format 1 allows some."""
+    kube, home = survey.kube, survey.operator.installation.state_namespace
     try:
-        return await RecordStore.load(kube, namespace)
+        survey.store = await RecordStore.load(kube, home)
     except KubeError as error:
-        if error.status != 403:
-            raise
-        store = await RecordStore.load(kube, namespace, shards=())
-        log.warning("Services that no source names any more may be overlooked. %s", error)
-        return store
+        survey.gaps.append(Unchecked("What deleted sources have left behind", refusal(error)))
+        with suppress(KubeError):
+            survey.store = await RecordStore.load(kube, home, shards=())
+
+
+async def _check_namespace(survey: Survey, name: str) -> None:
+    """Raise if the namespace does not exist, since Kubernetes would list it as empty.
+
+    One that has been deleted is still of interest while its sources are in the records.
+    """
+    try:
+        exists = await survey.kube.get(NAMESPACE.path(name=name))
+    except KubeError as error:
+        why = refusal(error)
+        if not (await survey.kube.get(POD.path(name), limit="1") or {}).get("items"):
+            survey.gaps.append(Unchecked(f"Whether the namespace {name} exists", why))
+        return
+    if not (exists or any(name in record.namespaces for record in survey.records)):
+        raise RollcallError("NotFound", f"The namespace {name} does not exist.")
+
+
+def _assume_node_is_ready(catalog: Catalog, pod: Pod) -> None:
+    """A pod's own conditions show the loss of its Node, unless it is waiting on our gate."""
+    if pod.node and pod.node not in catalog.nodes:
+        catalog.put_node(Node(pod.node, pod.node, 0, True, None, None, None, None))
