@@ -11,7 +11,7 @@ import itertools
 import pickle
 import re
 import time
-from collections.abc import Callable, Coroutine, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
 from typing import Any, TypeVar, cast
 from unittest import mock
 
@@ -262,6 +262,9 @@ class _Kube:
 
     async def list(self, *_: object, **__: object) -> tuple[list[Body], str]:
         return [], "0"
+
+    async def watch(self, *_: object, **__: object) -> AsyncIterator[Body]:
+        yield await asyncio.Future()  # nobody asks the leader for anything
 
     async def create(self, path: str, body: Body) -> Body:
         metadata, match = body["metadata"], _PATH.match(path)

@@ -23,6 +23,7 @@ spec:
         - {name: Instances, type: integer, jsonPath: .status.readyInstances}
         - {name: Unusable, type: integer, jsonPath: .status.unusableInstances}
         - {name: Service, type: string, jsonPath: .spec.serviceName}
+        - {name: Available, type: string, jsonPath: '.status.conditions[?(@.type=="Available")].status'}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
         - name: Message
           type: string
@@ -127,8 +128,8 @@ spec:
                   type: integer
                 conditions:
                   description: >-
-                    Imported, and Ready, which is True when the last poll succeeded and the spec is in
-                    order.
+                    Imported; Ready, which is True when the last poll succeeded and the spec is in
+                    order; and Available, which is True while it has a usable instance.
                   type: array
                   x-kubernetes-list-type: map
                   x-kubernetes-list-map-keys: [type]

@@ -2,6 +2,9 @@
 
 import json
 
+_SOURCE = "kind, namespace, name"
+_SOURCE_LEGEND = "{{kind}}/{{namespace}}/{{name}}"
+
 
 def _rate(metric: str, by: str) -> str:
     return f"sum by ({by}) (rate({metric}[$__rate_interval]))"
@@ -15,6 +18,18 @@ def _p99(histogram: str) -> str:
 PANELS = [
     ("Leader", "none", "rollcall_leader", "{{instance}}"),
     ("Sources", "none", "sum by (reason) (rollcall_sources)", "{{reason}}"),
+    (
+        "Sources with no ready endpoint",
+        "none",
+        f'(max by ({_SOURCE}) (rollcall_source_endpoints{{state="ready"}}) == 0) + 1',
+        _SOURCE_LEGEND,
+    ),
+    (
+        "Protected instances",
+        "none",
+        f"max by ({_SOURCE}) (rollcall_protected_instances)",
+        _SOURCE_LEGEND,
+    ),
     ("Pods waiting at a gate", "none", "sum(rollcall_gates_waiting)", "pods"),
     ("Trigger to published, p99", "s", _p99("rollcall_trigger_to_published_seconds"), "{{output}}"),
     ("Event to published, p99", "s", _p99("rollcall_event_to_published_seconds"), "{{output}}"),

@@ -110,6 +110,10 @@ appMeshOnlyCluster:
   # --app-mesh-only-cluster
   enabled: false
 
+protectByDefault:
+  # --protect-by-default
+  enabled: false
+
 dryRun:
   # --dry-run
   enabled: false

@@ -14,7 +14,7 @@ import yaml
 
 from rollcall.runtime.settings import FLAGS
 from rollcall.sandbox.programs import find_programs
-from tests.harness.cluster import CHART
+from tests.harness.cluster import CHART, ROOT
 
 FORMATS = json.loads(Path(CHART, "files/flag-formats.json").read_text())
 SAMPLES = [
@@ -167,3 +167,22 @@ def test_numbers_and_booleans_become_text_where_kubernetes_needs_that(helm):
     assert "--cluster-name=123456789012" in container["args"]
     assert not any(each.startswith("--log-level") for each in container["args"])
     assert (container["args"][-1], container["env"]) == ("0", [{"name": "A", "value": "0"}])
+
+
+def test_it_renders_with_only_the_values_that_the_last_release_had(helm, tmp_path):
+    """`helm upgrade --reuse-values` leaves out the defaults of every value that is new."""
+    released = json.loads((ROOT / "tests/release/names.json").read_text())["offered"]
+    known = {each.partition(":")[0] for each in released["chart values"]}
+
+    def pruned(values, path):
+        if not (isinstance(values, dict) and any(each.startswith(f"{path}.") for each in known)):
+            return values
+        return {k: pruned(v, f"{path}.{k}") for k, v in values.items() if f"{path}.{k}" in known}
+
+    chart = shutil.copytree(CHART, tmp_path / "chart")
+    old = pruned(yaml.safe_load((chart / "values.yaml").read_text()), "")
+    (chart / "values.yaml").write_text(json.dumps(old))
+
+    assert "protectByDefault" not in old
+    rendered = helm(chart=chart)
+    assert (rendered.stdout, rendered.stderr) == (helm().stdout, "")

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from rollcall.model.bodies import LEASE, VIRTUAL_NODE, format_time
+from rollcall.model.bodies import LEASE, SERVICE, VIRTUAL_NODE, format_time
 from rollcall.sandbox.controlplane import answers
 from rollcall.sandbox.processes import free_ports
 from rollcall.sandbox.sandbox import ROLLCALL
@@ -149,6 +149,19 @@ def test_it_refuses_another_account_that_has_a_namespace_of_the_same_name(
     assert (done.returncode, len(installation.records())) == (1, 1)
     assert "see nothing in the account of arn:" in done.stderr
     installation.cleanup()
+
+
+def test_it_removes_protected_instances_and_leaves_their_service(space, installation):
+    ip = space.pod("web-0")
+    space.service({"cloud-map": space.name, "protect": "true"})
+    space.wait_for_instances(ip)
+    space.delete(SERVICE, "web")
+    eventually(lambda: installation.operator.metric("rollcall_protected_instances"), 1)
+    installation.operator.stop()
+
+    installation.cleanup()
+
+    assert (space.instances(), list(space.services()), installation.records()) == ({}, ["web"], [])
 
 
 def test_it_waits_for_a_lease_that_was_not_handed_back_and_knows_a_live_cluster(

@@ -26,6 +26,8 @@ def test_one_node_lost_and_then_all(space, cluster, operator, nodes):
     space.wait_for_instances(*survivors)
     shown = cluster.rollcall("explain", "on-node-4", "-n", space.name).stdout
     assert re.search("no +Cloud Map .* its Node has been lost", shown)
+    audited = "DeregisterInstance .*/on-node-4, .*cause: Node lost"
+    eventually(lambda: re.search(audited, operator.log()))
 
     cluster.set_lost(True)
     eventually(lambda: space.status().get("readyPods"), 0)

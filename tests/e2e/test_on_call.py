@@ -111,6 +111,7 @@ def test_a_team_s_doctor_finds_its_faults_and_passes_nothing_unseen(team):
     found = {each["check"]: each["result"] for each in team.json("doctor", status=1)}
 
     assert found.pop("Waiting pods") in ("warning", "failed")
+    assert found.pop("Leftover endpoints") == "ok"
     assert {check: result for check, result in found.items() if result != "unknown"}.items() - {
         ("App Mesh finalizers", "ok")  # unless another test has installed App Mesh's CRDs
     } == {("CRDs", "ok"), ("Sources", "failed"), ("Readiness gates", "warning")}
@@ -182,7 +183,8 @@ def test_the_on_call_role_covers_every_other_command(scene, on_call):
 
     # The replicas here are on loopback. In a cluster they are asked through the API server.
     assert on_call.may("get", "pods/proxy", STATE_NAMESPACE)
-    for verb in ("get", "create", "patch"):
+    assert not on_call.may("create", "configmaps", STATE_NAMESPACE)
+    for verb in ("get", "patch"):
         assert on_call.may(verb, "configmaps", STATE_NAMESPACE, "rollcall-requests")
     assert not on_call.may("get", "pods/proxy", scene.name)
     assert not on_call.may("patch", "configmaps", STATE_NAMESPACE, "rollcall-records-0")

@@ -87,11 +87,13 @@ class Operator:
         unread, self._read_to = whole[self._read_to :], len(whole)
         return unread
 
-    def metric(self, name, **labels):
-        text = requests.get(f"{self.url}/metrics", timeout=10).text
+    def metrics(self):
+        return requests.get(f"{self.url}/metrics", timeout=10).text
+
+    def metric(self, name, /, **labels):
         return sum(
             sample.value
-            for family in text_string_to_metric_families(text)
+            for family in text_string_to_metric_families(self.metrics())
             for sample in family.samples
             if sample.name == name and labels.items() <= sample.labels.items()
         )

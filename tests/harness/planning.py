@@ -6,6 +6,7 @@ from rollcall.clients.directory import NamespaceLookup, ServiceLookup
 from rollcall.clients.installation import Installation
 from rollcall.model.aws import Namespace, Service
 from rollcall.model.cloudmap import Target
+from rollcall.model.kinds import kind_of
 from rollcall.publish.cloudmap import actions, bindings
 from rollcall.publish.cloudmap.config import ControllerConfig
 from rollcall.publish.cloudmap.desired import DesiredService
@@ -65,8 +66,10 @@ class Bench:
         return source.key
 
     def delete_source(self, key):
+        """Its CRD turns out to be in place."""
         self.catalog.drop_source(self.catalog.entries[key].source.uid)
         self._rebind(key)
+        self.succeed(actions.ReadCrd(kind_of(key).crd_name, frozenset({key})), False)
 
     def pod(self, *arguments, **options):
         self.catalog.put_pod(records.pod(*arguments, **options))
@@ -116,7 +119,7 @@ class Bench:
         return bindings.bound_sources(self.state, self.catalog)
 
     def finished(self):
-        return bindings.finished(self.sources().values(), self.state)
+        return [each.key for each in bindings.finished(self.sources().values(), self.state)]
 
     def desired(self):
         return DesiredService(self.sources(), self.state, self.catalog, self.node_loss, self.now)
@@ -143,7 +146,7 @@ class Bench:
         desired, progress = self.desired(), Progress()
         schedule, ids = self.plan(desired), {*desired.instances, *self.state.instances}
         instances = progress.update(ids, desired, self.state, schedule, self.now)
-        sources = status_of(desired.sources, desired, self.state, progress, self.catalog)
+        sources = status_of(desired.sources, desired, self.state, progress, {}, self.catalog)
         statuses = SourceStatuses(self.catalog, self.config)
         statuses.publish(self.state.key, Report(sources, instances, complete=True))
         return statuses

@@ -92,3 +92,21 @@ def a_forbidden_source_follows_its_selector():
         return roles.LEAVING if forbidden else found
 
     seams.bindings._role = role
+
+
+@convicted_by("make-before-break", "throttling late")
+def displaced_instances_do_not_wait_for_their_successors():
+    seams.displaced.Displacements._awaiting_successors = lambda self, source: 0
+
+
+@convicted_by("protected-stays", "protection crashes")
+def protection_is_forgotten_at_a_restart():
+    inherit = seams.ServiceState.inherit
+    seams.ServiceState.inherit = lambda self, record, now: inherit(
+        self, record._replace(protect={}), now
+    )
+
+
+@convicted_by("nothing-leaks", "protection")
+def protection_does_not_follow_its_pods():
+    seams.displaced.Displacements.instances_of = lambda self, pods: set()

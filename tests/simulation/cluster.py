@@ -1,5 +1,8 @@
 """What users, kubelets and the node controller do to the simulated cluster."""
 
+import itertools
+import json
+import time
 from dataclasses import asdict, dataclass
 
 from tests.simulation import names
@@ -27,17 +30,25 @@ class Manifest:
     retain: bool = False
     custom_health: bool = False
     create_service: bool = True
+    protect: bool | None = None
     mistake: str | None = None
     """`selector` or `attribute` in a VirtualNode; `value` or `key` in a Service's annotations."""
+
+    @property
+    def key(self):
+        return f"{names.SOURCE_KINDS[self.kind]}/{self.namespace}/{self.name}"
 
     def __str__(self):
         usual = asdict(Manifest()) | {"service": "", "app": ""}
         options = [f"{k}={v}" for k, v in list(asdict(self).items())[3:] if v != usual[k]]
-        return " ".join([f"{names.SOURCE_KINDS[self.kind]}/{self.namespace}/{self.name}", *options])
+        return " ".join([self.key, *options])
 
     def annotations(self):
-        if self.kind != SERVICE or self.service is None:
-            return {}
+        protect = {} if self.protect is None else {names.PROTECT: str(self.protect).lower()}
+        if self.kind != SERVICE:
+            return protect
+        if self.service is None:
+            return {}  # as when a whole block of annotations is lost
         options = {
             "cloud-mpa" if self.mistake == "key" else "cloud-map": self.service,
             "cloud-map-attributes": self.color and f"color={self.color}",
@@ -47,7 +58,7 @@ class Manifest:
             "cloud-map-health-check": self.custom_health and "Custom",
             "cloud-map-create-service": not self.create_service and "false",
         }
-        return {f"rollcall.dev/{key}": value for key, value in options.items() if value}
+        return {f"rollcall.dev/{key}": value for key, value in options.items() if value} | protect
 
     def spec(self):
         if self.kind == SERVICE:
@@ -89,7 +100,10 @@ class Cluster:
         self._loop = loop
         self._trace = trace
         self._delay = delay
+        self._requests = itertools.count(1)
         api.watchers.append(self._on_event)
+        for name in (names.OUR_CRD, names.MESH_CRD):
+            api.create(names.CRD, {"metadata": {"name": name}})
 
     def apply(self, manifest):
         self._trace.say("user", f"apply {manifest}")
@@ -108,6 +122,33 @@ class Cluster:
     def delete(self, manifest, *, force=False):
         self._trace.say("user", f"{'force-' * force}delete {manifest}")
         (self._api.remove if force else self._api.delete)(manifest.kind, self.source(manifest))
+
+    def delete_crd(self):
+        """Of our VirtualNodes, which go with it."""
+        self._trace.say("user", f"delete {names.OUR_CRD}")
+        crd = merged(self._crd(), {"metadata": {"finalizers": ["customresourcecleanup"]}})
+        self._api.delete(names.CRD, self._api.update(names.CRD, crd))
+        for each in self._api.list(VIRTUAL_NODE):
+            self._api.delete(VIRTUAL_NODE, each)
+
+    def restore_crd(self):
+        self._trace.say("user", f"install {names.OUR_CRD} again")
+        self._api.remove(names.CRD, self._crd())
+        self._api.create(names.CRD, {"metadata": {"name": names.OUR_CRD}})
+
+    def crd_is_going(self):
+        return "deletionTimestamp" in self._crd()["metadata"]
+
+    def _crd(self):
+        return self._api.get(names.CRD, None, names.OUR_CRD)
+
+    def ask(self, verb, manifest):
+        """As `rollcall release` and `rollcall resync` do. Returns whether that could be done."""
+        self._trace.say("user", f"{verb} {manifest.key}")
+        request = {"verb": verb, "source": manifest.key, "madeAt": time.time()}
+        patch = {"data": {f"request-{next(self._requests)}": json.dumps(request)}}
+        place = names.CONFIG_MAP, names.STATE_NAMESPACE, names.REQUESTS
+        return self._api.patch(*place, patch, of_status=False) is not None
 
     def source(self, manifest):
         return self._api.get(manifest.kind, manifest.namespace, manifest.name)

@@ -4,10 +4,12 @@ A write is judged against the events that had been delivered when it was sent. T
 watch's delay, and for a write that is already on the wire, exactly and with no margin to tune.
 """
 
+import json
 import math
 from collections import defaultdict
 
 from tests.simulation import names
+from tests.simulation.protection import Protection
 from tests.simulation.spec import Reader, Source, State, View
 
 NODE_LOSS_DELAY = 12.0
@@ -47,8 +49,10 @@ class History:
         """By UID, since when a pod's Node has been lost, if it may not be withdrawn yet."""
         self.waiting_since = {}
         """By UID, since when a pod could have been waiting for AWS."""
+        self.protection = Protection(self)
         self._loop = simulation.loop
         self._reader = Reader(flags.get("cloud_map_allow"), self.cloud.by_name)
+        self._crd_is_going = False
         self._versions = {}
         self._heard = {}
         self._past_views = []
@@ -102,6 +106,10 @@ class History:
         identity = _identity(self.cloud.instances(name)[ip].attributes)
         agree = all(each == identity for _, each in self._sent[name, ip])
         return agree and (name, ip) not in self.unseen
+
+    def is_being_removed(self, name, ip):
+        sent = self._sent[name, ip]
+        return ip in self.cloud.services()[name].running and sent and not any(sent[-1][1])
 
     def may_have(self, name, ip):
         instance = self.cloud.instances(name).get(ip)
@@ -160,7 +168,12 @@ class History:
         for source in self.view.sources:
             self._observe_move(source, services)
             self._observe_policy(source, services.get(source.service))
+            self.protection.observe(source, recorded_by=self._has_had_time_to_record)
+        self.protection.forget_departed(self.view)
         self._end_holds()
+
+    def _has_had_time_to_record(self, since):
+        return self.now - max(since, self._disturbed) > _TIME_TO_RECORD
 
     def _on_write(self, kind, body, gone):
         record = self._versions[body["metadata"]["resourceVersion"]] = self._reader.read(kind, body)
@@ -170,7 +183,16 @@ class History:
                 self.ever_retained.add(record.service)
             if kind == names.MESH_NODE:
                 self.mesh_uids.add(record.uid)
-        if kind == names.CONFIG_MAP:
+            self.protection.note_written(record, crd_is_going=self._crd_is_going)
+        if kind == names.CRD and body["metadata"]["name"] == names.OUR_CRD:
+            self._crd_is_going = "deletionTimestamp" in body["metadata"]
+            for key in list(self.ever_named) if self._crd_is_going else ():
+                self.protection.note_possible(key)  # such as one that was deleted just before
+        if kind == names.CONFIG_MAP and body["metadata"]["name"] == names.REQUESTS:
+            for request in map(json.loads, body.get("data", {}).values()):
+                if request["verb"] == "release" and "answer" not in request:
+                    self.protection.note_release(request["source"])
+        elif kind == names.CONFIG_MAP:
             self._read_records()
 
     def _read_records(self):
@@ -244,7 +266,7 @@ class History:
         said_of, since = self._retaining_since.get(source.uid, (None, None))
         if said_of != service_id:
             self._retaining_since[source.uid] = service_id, self.now
-        elif self.now - max(since, self._disturbed) > _TIME_TO_RECORD:
+        elif self._has_had_time_to_record(since):
             self.retained[service_id].add(str(source))
 
     def _end_holds(self):

@@ -1,5 +1,6 @@
 """An API server in memory, with the watch and the client through which the operator sees it."""
 
+import asyncio
 import itertools
 import json
 import re
@@ -10,7 +11,7 @@ from tests.harness import format_1
 from tests.simulation.names import CONFIG_MAP, EVENT, POD, SERVICE, STATE_NAMESPACE
 from tests.simulation.seams import KubeError
 
-_PATH = re.compile(r"/apis?/(.+)/namespaces/([^/]+)/([^/]+)(?:/([^/]+))?(/status)?")
+_PATH = re.compile(r"/apis?/(.*?v1\w*)(?:/namespaces/([^/]+))?/([^/]+)(?:/([^/]+))?(/status)?")
 
 
 def merged(body, patch):
@@ -52,18 +53,20 @@ class ApiServer:
     def list(self, kind):
         return list(self._objects.get(kind, {}).values())
 
+    def record_maps(self):
+        found = self.list(CONFIG_MAP)
+        return [each for each in found if each["metadata"]["name"].startswith(format_1.NAME)]
+
     def records(self):
         """Those of both formats."""
-        return [
-            json.loads(text) for each in self.list(CONFIG_MAP) for text in each["data"].values()
-        ]
+        return [json.loads(text) for each in self.record_maps() for text in each["data"].values()]
 
     def put_records_in_format_1(self, *, keep_format_2):
         """As before an upgrade, or with `keep_format_2`, before one that follows a rollback."""
         metadata = {"namespace": STATE_NAMESPACE, "name": format_1.NAME, "uid": "uid-format-1"}
         newest_last = sorted(self.records(), key=lambda record: record["version"])
         self._store(CONFIG_MAP, {"metadata": metadata, "data": format_1.data_of(newest_last)})
-        for each in self.list(CONFIG_MAP):
+        for each in self.record_maps():
             if not keep_format_2 and each["metadata"]["name"] != format_1.NAME:
                 self.remove(CONFIG_MAP, each)
 
@@ -193,6 +196,32 @@ class Client:
         if kind == CONFIG_MAP and not self._api.get(kind, namespace, name):
             return None  # at once, or dozens of empty shards would take most of the crashes
         return await self._request("get", path, "", lambda: self._api.get(kind, namespace, name))
+
+    async def list(self, kind, namespace, *, fieldSelector):  # noqa: N803
+        found = await self.get(kind.path(namespace, fieldSelector.partition("=")[2]))
+        return ([found], found["metadata"]["resourceVersion"]) if found else ([], "")
+
+    async def watch(self, path, version, *, fieldSelector):  # noqa: N803
+        """Of one object by its name. It shows only the latest of changes that come together."""
+        kind, namespace, _, _ = _parse(path)
+        name, changed = fieldSelector.partition("=")[2], asyncio.Event()
+
+        def on_event(_, body, gone):
+            if body["metadata"]["name"] == name:
+                changed.set()
+
+        self._api.watchers.append(on_event)
+        try:
+            while True:
+                body = self._api.get(kind, namespace, name)
+                if body and body["metadata"]["resourceVersion"] != version:
+                    version = body["metadata"]["resourceVersion"]
+                    yield {"type": "MODIFIED", "object": body}
+                    continue
+                await changed.wait()
+                changed.clear()
+        finally:
+            self._api.watchers.remove(on_event)
 
     async def create(self, path, body):
         self._check_term()

@@ -10,6 +10,7 @@ MESH_NAME = "mesh"
 
 # A kind is its apiVersion and its plural.
 CONFIG_MAP = "v1/configmaps"
+CRD = "apiextensions.k8s.io/v1/customresourcedefinitions"
 EVENT = "v1/events"
 LEASE = "coordination.k8s.io/v1/leases"
 MESH = "appmesh.k8s.aws/v1beta2/meshes"
@@ -28,6 +29,10 @@ MESH_FINALIZERS = (
     "finalizers.appmesh.k8s.aws/aws-cloudmap-resources",
     "finalizers.appmesh.k8s.aws/aws-appmesh-resources",
 )
+PROTECT = "rollcall.dev/protect"
+REQUESTS = "rollcall-requests"
+OUR_CRD = "virtualnodes.rollcall.dev"
+MESH_CRD = "virtualnodes.appmesh.k8s.aws"
 CONTROLLER_LEASE = "appmesh-controller-leader-election"
 
 CLUSTER_KEY = "rollcall.dev/cluster-uid"

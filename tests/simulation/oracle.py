@@ -1,5 +1,7 @@
 """What must always hold, judged as the operator sends each write."""
 
+from functools import partial
+
 from tests.simulation import names
 from tests.simulation.clock import seconds_at
 from tests.simulation.history import History
@@ -97,6 +99,11 @@ class Oracle(History):
         health = request.get("Status") or attributes.get(names.INITIAL_HEALTH_KEY)
         if operation == "DeregisterInstance":
             self._require("ready-pod-stays", lambda v: self._why_stay(v, service, ip), _REACTION)
+            for invariant, why in (
+                ("protected-stays", self.protection.why_protected),
+                ("make-before-break", self.protection.why_awaited),
+            ):
+                self._require(invariant, partial(why, name=name, ip=ip), _REACTION)
         elif service.has_custom_health and health != instance.health and not instance.reported:
             self._judge_health(service, ip, health)
 
@@ -232,9 +239,21 @@ class Oracle(History):
         if self.now >= seconds_at(deleted) + self._seconds("finalizer_timeout", "300s") - 0.01:
             return
         for name, service in self.cloud.services().items():
+            if key in self.protection.possible and self._is_in_a_record(key, name):
+                continue  # its deletion completes, and the record answers for what is kept
             for ip in service.instances:
                 if self.is_marked(name, ip, key):
                     self.fail("finalizer-holds", f"{key} is let go while {name} has its {ip}")
+
+    def _is_in_a_record(self, key, name):
+        for record in (each for each in self.api.records() if key in each.get("sources", ())):
+            protected = record.get("protect", {}).get(key, self.flags.get("protect_by_default"))
+            if (
+                protected
+                and self.cloud.by_name(f"{record['namespaceName']}/{record['serviceName']}") == name
+            ):
+                return True
+        return False
 
     def _judge_records(self, kind, body, gone):
         if kind != names.CONFIG_MAP:

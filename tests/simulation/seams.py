@@ -11,7 +11,7 @@ from rollcall.clients.kube import KubeError
 from rollcall.model.members import PodState
 from rollcall.model.problems import RollcallError
 from rollcall.publish import leader
-from rollcall.publish.cloudmap import bindings, plan
+from rollcall.publish.cloudmap import bindings, displaced, plan
 from rollcall.publish.cloudmap.state import ServiceState
 from rollcall.publish.records.store import RecordMap
 from rollcall.runtime.settings import Settings
@@ -38,6 +38,7 @@ __all__ = [
     "World",
     "aws_through",
     "bindings",
+    "displaced",
     "new_namespace",
     "plan",
     "service_model",

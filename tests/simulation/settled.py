@@ -12,6 +12,7 @@ def check(oracle):
     oracle.observe()
     for invariant, detail in _Settled(oracle).complaints():
         oracle.fail(invariant, detail)
+    oracle.protection.note_calm()
 
 
 class _Settled:
@@ -19,6 +20,13 @@ class _Settled:
         self.oracle = oracle
         self.view = oracle.view
         self.services = oracle.cloud.services()
+        self.protected = {
+            (name, ip): oracle.owner(name, ip)
+            for name, service in self.services.items()
+            for ip in service.instances
+            if self._is_protected(service, ip)
+        }
+        """The owner of each instance that has the right to stay for protection."""
 
     def complaints(self):
         for source in self.view.sources:
@@ -31,6 +39,25 @@ class _Settled:
         yield from self._check_records()
         for pod in self.view.pods:
             yield from self._check_gates(pod)
+
+    def _is_protected(self, service, ip):
+        name, protection = service.name, self.oracle.protection
+        if self.oracle.owner(name, ip) not in protection.possible or self._is_followed(name, ip):
+            return False
+        states = [State.REGISTRABLE, *[State.NODE_LOST] * self.view.most_nodes_lost]
+        has_healthy = any(
+            self._is_followed(name, other) and protection.live_pod(self.view, name, other)
+            for other in service.instances
+            if self.oracle.owner(name, other) and self._is_followed(name, other, surely=True)
+        )
+        return not has_healthy and protection.live_pod(self.view, name, ip, states)
+
+    def _is_followed(self, name, ip, *, surely=False):
+        """Whether a source that names the service selects the instance's pod."""
+        attributes = self.services[name].instances[ip].attributes
+        pods = [pod for pod in self.view.pods_at(ip) if pod.is_named_in(attributes)]
+        selected = any(each.selects(pod) for each in self.view.naming(name) for pod in pods)
+        return self.oracle.protection.is_wanted(self.view, name, ip) or (selected and not surely)
 
     def _obstacle(self, source):
         """The reason that a valid source must give for not having all its pods published."""
@@ -70,7 +97,8 @@ class _Settled:
             yield "no-stuck-finalizer", f"{source} is still held by {finalizers}"
             return
         if source.kind == names.VIRTUAL_NODE and not source.frozen:
-            if names.FINALIZER in finalizers and not source.active:
+            is_protected = str(source) in self.protected.values()
+            if names.FINALIZER in finalizers and not (source.active or is_protected):
                 yield "no-stuck-finalizer", f"{source} names no service, and keeps its finalizer"
             if names.FINALIZER not in finalizers and source.active and not self._obstacle(source):
                 yield "finalizer-holds", f"{source} has no finalizer"
@@ -90,13 +118,25 @@ class _Settled:
                 for ip in self.oracle.cloud.instances(name)
             )
         ]
+        followed = [
+            name for name in followed if self._stuck(source) or not self._protects(source, name)
+        ]
         for name in filter(self.services.__contains__, [source.service, *followed]):
             for pod in self.view.members(source):
                 if pod.ip not in self.services[name].instances:
                     yield "equals-truth", f"{name} lacks {pod} of {source}"
 
+    def _protects(self, source, name):
+        return any(at == name and key == str(source) for (at, _), key in self.protected.items())
+
     def _check_conditions(self, source, body):
         conditions = conditions_of(body)
+        kept_in = {name for name in self.services if self._protects(source, name)}
+        if kept_in and not (source.typo or source.error):
+            if conditions.get("CloudMapSynced", {}).get("reason") == "Protected":
+                return
+            if not (source.active and self._stuck(source) and source.service not in kept_in):
+                yield "conditions-right", f"{source} has protected instances, and does not say so"
         if not (source.active or source.frozen):
             if "CloudMapSynced" in conditions:
                 yield "conditions-right", f"{source} names no service, and has CloudMapSynced"
@@ -120,9 +160,10 @@ class _Settled:
         if ttls and ttl_of(service) not in (None, *ttls):
             yield "equals-truth", f"the TTL of {name} is {ttl_of(service)}, not {ttls[0]}"
         # One that held someone else's instance may not have been empty when its last source left.
-        if not (
-            self._is_in_use(name) or name in self.oracle.ever_retained | self.oracle.ever_shared
-        ):
+        excused = (
+            self.oracle.ever_retained | self.oracle.ever_shared | self.oracle.protection.ever_in
+        )
+        if not (self._is_in_use(name) or name in excused):
             yield "nothing-leaks", f"the service {name} is left, with no source"
 
     def _is_in_use(self, name):
@@ -141,6 +182,9 @@ class _Settled:
             if pod.ip == ip
         ]
         states = self._states_kept(service, ip, wanted)
+        if (name, ip) in self.protected:
+            is_ready = self.oracle.protection.live_pod(self.view, name, ip)
+            states.add(State.REGISTRABLE if is_ready else State.NODE_LOST)
         if wanted and not states:
             right = [self.view.attributes(source, pod) for source, pod in _winners(wanted)]
             if found not in right:
@@ -182,7 +226,8 @@ class _Settled:
     def _check_records(self):
         for name in sorted(self.oracle.recorded):
             # That a service is retained has to be remembered for as long as it exists.
-            retained = name in self.oracle.ever_retained and name in self.services
+            ever_retained = self.oracle.ever_retained | self.oracle.protection.ever_in
+            retained = name in ever_retained and name in self.services
             if not (self._is_in_use(name) or retained):
                 yield "nothing-leaks", f"the record of {name} is left, with no source"
         records = [each | {"chargedTo": None} for each in self.oracle.api.records()]

@@ -66,6 +66,7 @@ class Source:
     ttl: int | None = None
     retain: bool = False
     create_service: bool = True
+    protect: bool | None = None
     error: str | None = None
     """The reason for which it is invalid or forbidden, and so frozen."""
     typo: str | None = None
@@ -121,7 +122,7 @@ class View:
     def pods_at(self, ip):
         return [pod for pod in self.pods if pod.ip == ip]
 
-    def state(self, pod, source=None):
+    def state(self, pod, source=None, *, honours_gates=True):
         if not pod.running:
             return State.GONE
         if not pod.containers_ready:
@@ -130,7 +131,7 @@ class View:
             return State.REGISTRABLE
         if not pod.awaits_gates:
             return State.NODE_LOST
-        if not pod.other_gates_open and not (source and source.kind == MESH_NODE):
+        if honours_gates and not pod.other_gates_open and not (source and source.kind == MESH_NODE):
             return State.UNREADY
         return State.REGISTRABLE if self.nodes[pod.node].ready else State.NODE_LOST
 
@@ -175,6 +176,8 @@ class Reader:
         metadata = body["metadata"]
         identity = (metadata[key] for key in ("uid", "namespace", "name", "creationTimestamp"))
         source = Source(kind, *identity, metadata.get("deletionTimestamp"))
+        protect = {"true": True, "false": False}.get(metadata["annotations"].get(names.PROTECT))
+        source = replace(source, protect=protect)
         source = (self._service if kind == SERVICE else _virtual_node)(source, body)
         if source.service is None:
             return source
@@ -185,7 +188,8 @@ class Reader:
 
     def _service(self, source, body):
         given, spec, typo = body["metadata"]["annotations"], body["spec"], None
-        if any(key.startswith("rollcall.dev/") and not key.startswith(_PREFIX) for key in given):
+        known = _PREFIX, names.PROTECT
+        if any(key.startswith("rollcall.dev/") and not key.startswith(known) for key in given):
             typo = "UnknownAnnotation"
         elif not given.get(f"{_PREFIX}-ttl", "0").isdecimal():
             typo = "InvalidAnnotation"

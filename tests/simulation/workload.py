@@ -16,6 +16,7 @@ from tests.simulation.names import DNS_NAMESPACE, HTTP_NAMESPACE, MESH_NODE, SER
 from tests.simulation.world import NODES, SHORTEST_DOWNTIME, Simulation
 
 _OF_SOURCES = "services shared arns moves invalid forbidden missing retain ttls app-mesh forced"
+_OF_SOURCES += " protection crd-deleted"
 _OF_PODS = "reused-ips custom-health lost-nodes gates gate-timeout ipv6"
 _OF_AWS = "foreign drift late failed errors lost-replies lag throttling quotas denied pages rates"
 _OF_THE_OPERATOR = "kube-faults slow-watch slow-network crashes handovers upgrades"
@@ -64,6 +65,8 @@ class Run:
                 self._take_steps(self._pick([5, 15, 30, 60]))
                 self._calm_down()
                 sim.check_settled()
+                if sim.oracle.protection.possible and self._chance(0.4):
+                    self._release_everything()
 
     def _take_steps(self, count):
         if not self._live_sources():
@@ -84,6 +87,7 @@ class Run:
             "finalizer_timeout": self.random.choice(["20s", "36000s", "36000s"]),
             "app_mesh": self.has("app-mesh"),
             "app_mesh_only_cluster": self.has("app-mesh", 0.3),
+            "protect_by_default": self.has("protection", 0.3),
             "gate_timeout": "15s" if self.has("gate-timeout") else "0s",
         }
         if self.has("forbidden"):
@@ -97,6 +101,8 @@ class Run:
         optional = {
             "moves": [(self._move_source, 4)],
             "ttls": [(self._change_ttl, 2)],
+            "protection": [(self._mistype_selector, 4), (self._release, 1), (self._resync, 1)],
+            "crd-deleted": [(self._delete_crd, 0.5)],
             "invalid": [(self._make_mistake, 3)],
             "app-mesh": [(self._stop_mesh_controller, 2)],
             "lost-nodes": [(self._lose_or_regain_node, 3), (self._lose_or_regain_most_nodes, 1)],
@@ -290,6 +296,7 @@ class Run:
             "retain": self.has("retain", 0.4),
             "custom_health": self.has("custom-health", 0.8),
             "create_service": not self.has("missing", 0.15),
+            "protect": self._pick([True, True, None, False]) if self.has("protection") else None,
         }
 
     def _add_source(self):
@@ -298,6 +305,8 @@ class Run:
         manifest = Manifest(self._pick("xyz"), kind, self._namespace(), **self._options())
         if self.cluster.source(manifest) or len(self._live_sources()) >= 5:
             return False
+        if kind == VIRTUAL_NODE and self.cluster.crd_is_going():
+            return not self.sim.api.list(VIRTUAL_NODE) and self.cluster.restore_crd()
         mistake = self._mistake_in(manifest) if self.has("invalid", 0.15) else None
         return self._apply(replace(manifest, service=self._service_for(manifest), mistake=mistake))
 
@@ -347,6 +356,33 @@ class Run:
         if not (manifest := self._pick(self._live_sources())):
             return False
         return self.cluster.delete(manifest, force=self.has("forced", 0.5))
+
+    def _mistype_selector(self):
+        if not (manifest := self._pick(self._live_sources())):
+            return False
+        return self._apply(replace(manifest, app="typo", mistake=None))
+
+    def _delete_crd(self):
+        return not self.cluster.crd_is_going() and self.cluster.delete_crd()
+
+    def _release(self):
+        return bool(self.manifests) and self.cluster.ask(
+            "release", self._pick(self.manifests.values())
+        )
+
+    def _resync(self):
+        return bool(self.manifests) and self.cluster.ask(
+            "resync", self._pick(self.manifests.values())
+        )
+
+    def _release_everything(self):
+        """After which nothing may be kept, until the next mistake."""
+        for manifest in self.manifests.values():
+            self.cluster.ask("release", manifest)
+        protection = self.sim.oracle.protection
+        possible, protection.possible = protection.possible, set()
+        self.sim.check_settled()
+        protection.possible = possible
 
     # Others who write to Cloud Map
 

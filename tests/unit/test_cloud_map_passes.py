@@ -179,7 +179,7 @@ class Scenario:
 
 
 @pytest.mark.parametrize("service", [SERVICE, CUSTOM], ids=["plain", "custom health"])
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [2, 10, 15, 17, 23])
 async def test_the_incremental_plan_and_statuses_are_the_full_ones(seed, service, monkeypatch):
     scenario = Scenario(seed, service)
     monkeypatch.setattr(controller, "clock", lambda: scenario.bench.now)

@@ -119,7 +119,7 @@ async def test_a_new_kind_gets_its_finalizer_and_its_status(world):
 
     statuses = StatusStore()
     statuses.attach(lambda _: Condition("CloudMapSynced", True, "Synced", "", needs_finalizer=True))
-    running = asyncio.create_task(StatusPublisher(world.catalog, statuses, Kube(), 60).run())
+    running = asyncio.create_task(StatusPublisher(world.state, statuses, Kube(), 60).run())
     await asyncio.wait_for(posted.wait(), 30)
     running.cancel()
     with contextlib.suppress(asyncio.CancelledError):

@@ -39,7 +39,7 @@ async def publishing(*, needs_finalizer=False):
     world.node("web")
     synced = Condition("CloudMapSynced", True, "Synced", "", needs_finalizer=needs_finalizer)
     statuses.attach(lambda _: synced)
-    task = asyncio.create_task(StatusPublisher(world.catalog, statuses, kube, 60).run())
+    task = asyncio.create_task(StatusPublisher(world.state, statuses, kube, 60).run())
     yield world, kube
     task.cancel()
     with contextlib.suppress(asyncio.CancelledError):

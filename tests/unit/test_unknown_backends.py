@@ -45,6 +45,10 @@ class Api:
         self.writes += 1
         self.watched.drop(self.bodies.pop(path.rpartition("/")[2])["metadata"]["uid"])
 
+    async def list(self, *_, **__):
+        """Kubernetes has left no slices of its own."""
+        return [], "0"
+
     async def hosts(self):
         """Let the publisher finish, and return the last part of each address."""
         await asyncio.sleep(5)

@@ -32,6 +32,20 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value }} sources report {{ $labels.reason }}."
+      - alert: RollcallSourceEmpty
+        expr: >-
+          max by (job, kind, namespace, name) (rollcall_source_endpoints{state="ready"}) == 0
+          and max by (job, kind, namespace, name) (max_over_time(rollcall_source_endpoints{state="ready"}[1h])) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.kind }}/{{ $labels.name }} in {{ $labels.namespace }} had ready endpoints, and has none."
+      - alert: RollcallInstancesProtected
+        expr: max by (job, kind, namespace, name) (rollcall_protected_instances) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: Only protection keeps the instances of {{ $labels.kind }}/{{ $labels.name }} in {{ $labels.namespace }}.
       - alert: RollcallCloudMapUnreachable
         expr: >-
           sum by (namespace, job) (rate(rollcall_cloud_map_calls_total[5m])) > 0

@@ -79,6 +79,7 @@ labels:
   "dry-run" $v.dryRun.enabled
   "endpoint-slices" $v.endpointSlices.enabled
   "identity" (and $v.identity.enabled (not $v.watchNamespaces))
+  "protect-by-default" (($v.protectByDefault).enabled | default false)
   "source-trigger-time" $v.sourceTriggerTime.enabled
   "xds-plaintext" $v.xdsPlaintext.enabled
 }}

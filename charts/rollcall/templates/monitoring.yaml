@@ -23,6 +23,8 @@ spec:
       {{- include "rollcall.selectorLabels" $ | nindent 6 }}
   endpoints:
     - port: admin
+      # So that a source's series keep the source's namespace, and do not get Rollcall's.
+      honorLabels: true
       interval: {{ quote .interval }}
       relabelings: {{ toJson .relabelings }}
       metricRelabelings: {{ toJson .metricRelabelings }}

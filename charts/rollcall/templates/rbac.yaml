@@ -21,6 +21,17 @@ rules:
     resources: [leases]
     resourceNames: [rollcall]
     verbs: [list]
+  {{- if .Values.cloudMap.enabled }}
+  # A source that goes because its CRD is being deleted counts as protected.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames:
+      - virtualnodes.rollcall.dev
+      {{- if .Values.appMesh.enabled }}
+      - virtualnodes.appmesh.k8s.aws
+      {{- end }}
+    verbs: [get]
+  {{- end }}
   {{- if $identity }}
   - apiGroups: [rollcall.dev]
     resources: [localinstances]
@@ -126,6 +137,12 @@ rules:
     resources: [configmaps]
     resourceNames: [rollcall-draining]
     verbs: [list, watch]
+  {{- if .Values.cloudMap.enabled }}
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [rollcall-requests]
+    verbs: [list, watch, patch]
+  {{- end }}
 {{- $workloads := printf "%s-workloads" $name }}
 {{- $bindings := list (list "ClusterRole" $name "") (list "Role" $name $state) }}
 {{- range $namespace := default (list "") (uniq .Values.watchNamespaces) }}

@@ -100,14 +100,11 @@ rules:
       - rollcall-records-{{ . }}
       {{- end }}
     verbs: [get]
-  # For `release` and `resync`. Kubernetes cannot limit `create` by name.
+  # For `release` and `resync`.
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [rollcall-requests]
     verbs: [get, patch]
-  - apiGroups: [""]
-    resources: [configmaps]
-    verbs: [create]
   {{- end }}
 {{- end }}
 {{- if and .Values.identity.enabled (not .Values.watchNamespaces) }}

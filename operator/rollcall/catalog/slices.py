@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
+from rollcall.model.services import Service
 from rollcall.model.slices import Slice
 from rollcall.model.sources import SourceKey
 from rollcall.runtime.multimap import MultiMap
@@ -11,7 +12,8 @@ from rollcall.runtime.signals import Signal
 class Slices:
     """Holds the watched EndpointSlices, indexed by Service."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, are_written: bool = True) -> None:
+        self._are_written = are_written
         self.changed: Signal[SourceKey] = Signal()
         self._slices: dict[str, Slice] = {}
         self._by_service: MultiMap[SourceKey, str] = MultiMap()
@@ -25,6 +27,15 @@ class Slices:
 
     def of_any_manager(self, service: SourceKey) -> Iterable[Slice]:
         return (self._slices[uid] for uid in self._by_service[service])
+
+    def are_awaited(self, service: Service) -> bool:
+        """Whether the leader has yet to write the first slice for a Service's backends."""
+        return self._are_written and bool(service.backends) and not self.of(service.key)
+
+    def in_force(self, service: Service) -> Iterable[Slice]:
+        """Return a Service's slices, but for any left over from before it had backends."""
+        slices = self.of_any_manager(service.key)
+        return (each for each in slices if not (service.backends and each.is_from_a_selector))
 
     def put(self, new: Slice) -> None:
         old = self._slices.get(new.uid)

@@ -165,12 +165,13 @@ class Snapshots:
         if not service:
             return Publication(contract, own, (), None, backends)
         if own and self._has_backends(service):
-            if service.selector:
+            # A live Service that is given backends must not be empty until its slices are written.
+            if service.selector or self._slices.are_awaited(service):
                 backends[own] = self._listed_pods.of(key, contract)
             else:
                 if not (from_slices and from_slices.contract is contract):
                     from_slices = SliceBackends(contract)
-                backends[own] = from_slices.of(self._slices.of_any_manager(key))
+                backends[own] = from_slices.of(self._slices.in_force(service))
                 self._slice_backends[key] = from_slices
         return Publication(contract, own, service.cluster_ips, service.external_name, backends)
 

@@ -12,7 +12,7 @@ class ClusterState:
 
     def __init__(self, settings: Settings, cluster_name: str) -> None:
         self.catalog = Catalog(settings.scope)
-        self.slices = Slices()
+        self.slices = Slices(are_written=settings.endpoint_slices)
         self.tables = Tables()
         self.shards = Shards(
             self.catalog,

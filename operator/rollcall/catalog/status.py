@@ -4,6 +4,7 @@ from collections.abc import Callable
 from types import MappingProxyType
 from typing import NamedTuple
 
+from rollcall.model.audit import AuditEntry
 from rollcall.model.bodies import Body
 from rollcall.model.pods import Pod
 from rollcall.model.problems import Problem
@@ -35,6 +36,7 @@ class StatusStore:
         self.changed: Signal[SourceKey] = Signal()
         self.confirmed: Signal[tuple[SourceKey, float | None]] = Signal()
         """Cloud Map has confirmed a change to a source, which had this trigger time."""
+        self.written: Signal[AuditEntry] = Signal()
         self.is_current: Callable[[SourceKey], bool] = lambda key: True
         """Whether Cloud Map's word on a source takes in its latest change. If not, neither `read`
         nor `gate_status` may be believed, and `changed` will be emitted when they may."""

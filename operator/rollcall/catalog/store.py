@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from rollcall.catalog.by_name import ByNameIndex
 from rollcall.catalog.dependencies import Dependencies
 from rollcall.catalog.index import LabelIndex
+from rollcall.catalog.reselections import POD_LABELS_CHANGED, Reselections, cause_of_edit
 from rollcall.catalog.sources import LastValid, Sources
 from rollcall.model.contracts import Contract, usable_contract_of
 from rollcall.model.kinds import EVERYTHING, SOURCE_KINDS, Scope, kind_of
@@ -29,6 +30,8 @@ class Entry:
     members: dict[str, Member] = field(default_factory=dict)
     """Every selected pod by UID, the ignored ones too."""
     counts: Counter[PodState] = field(default_factory=Counter)
+    ready: int = 0
+    """How many members Kubernetes counts as ready, which one that waits on a gate is not."""
     revision: int = 0
     """Rises with each change to the source or its members, and is never reused."""
     _contract: Contract | None = field(default=None, compare=False)
@@ -42,6 +45,11 @@ class Entry:
     def redefine(self, source: Source) -> None:
         self.source, self._contract = source, None
 
+    def count(self, member: Member, sign: int) -> None:
+        self.counts[member.state] += sign
+        if member.ready:
+            self.ready += sign
+
 
 class Catalog:
     """Holds the pods, Nodes and sources, and which source selects which pod.
@@ -53,6 +61,7 @@ class Catalog:
         self.scope = scope
         self.unwatched: dict[str, Problem] = {}
         """The optional source kinds that could not be listed at the start, and why."""
+        self.reselections = Reselections()
         self.dependencies = Dependencies()
         self.dependencies.changed.subscribe(self._refresh_dependents)
         self.entry_changed: Signal[SourceKey] = Signal()
@@ -67,6 +76,7 @@ class Catalog:
         self._entries: dict[SourceKey, Entry] = {}
         self._revisions = itertools.count(1)
         self._pods: dict[str, Pod] = {}
+        self._uids: dict[str, dict[str, str]] = {}  # by namespace and name
         self._nodes: dict[str, Node] = {}
         self._unready_nodes: set[str] = set()
         self._stored: dict[str, Stored] = {}
@@ -99,6 +109,9 @@ class Catalog:
 
     def selected_by(self, pod: Pod) -> Set[SourceKey]:
         return self._selected_by[pod.uid]
+
+    def pod_named(self, namespace: str, name: str) -> Pod | None:
+        return self._pods.get(self._uids.get(namespace, {}).get(name, ""))
 
     def pods_on(self, node: str) -> Iterable[Pod]:
         return (self._pods[uid] for uid in self._pods_by_node[node])
@@ -149,7 +162,12 @@ class Catalog:
         old = self._pods.get(pod.uid)
         if pod == old:
             return
+        # A pod's successor can be heard of before its own deletion is.
+        if (self.pod_named(pod.namespace, pod.name) or pod).created <= pod.created:
+            self._uids.setdefault(pod.namespace, {})[pod.name] = pod.uid
         self._pods[pod.uid] = pod
+        if old and self.resolve(old).state is not self.resolve(pod).state:
+            self.reselections.forget(pod.uid)
         if old and old.node != pod.node:
             self._pods_by_node.discard(old.node, pod.uid)
         self._pods_by_node.add(pod.node, pod.uid)
@@ -159,11 +177,16 @@ class Catalog:
             if old:
                 self._labels.remove_pod(old)
             self._labels.add_pod(pod)
-            self._place(pod, self._labels.sources_selecting(pod))
+            selecting = self._labels.sources_selecting(pod)
+            for key in selecting ^ self._selected_by[pod.uid] if old else ():
+                self.reselections.note(pod.uid, key, POD_LABELS_CHANGED)
+            self._place(pod, selecting)
         self.pod_changed.emit(pod)
 
     def drop_pod(self, uid: str) -> None:
         if pod := self._pods.pop(uid, None):
+            self._drop_name(pod)
+            self.reselections.forget(uid)
             self._pods_by_node.discard(pod.node, uid)
             self._labels.remove_pod(pod)
             self._place(pod, frozenset())
@@ -194,6 +217,13 @@ class Catalog:
         self._sources.last_valid[key] = last_valid
         self._refresh_source(key)
 
+    def _drop_name(self, pod: Pod) -> None:
+        uids = self._uids.get(pod.namespace, {})
+        if uids.get(pod.name) == pod.uid:
+            del uids[pod.name]
+            if not uids:
+                del self._uids[pod.namespace]
+
     def _place(self, pod: Pod, keys: Set[SourceKey]) -> None:
         """Make the pod a member of exactly these entries."""
         left = self._selected_by[pod.uid] - keys
@@ -216,14 +246,14 @@ class Catalog:
         member = kind_of(key).member(member)
         entry = self._entries[key]
         if old := entry.members.get(member.pod.uid):
-            entry.counts[old.state] -= 1
+            entry.count(old, -1)
         entry.members[member.pod.uid] = member
-        entry.counts[member.state] += 1
+        entry.count(member, +1)
         self._selected_by.add(member.pod.uid, key)
 
     def _leave(self, key: SourceKey, uid: str) -> None:
         entry = self._entries[key]
-        entry.counts[entry.members.pop(uid).state] -= 1
+        entry.count(entry.members.pop(uid), -1)
         self._selected_by.discard(uid, key)
 
     def _refresh_node(self, name: str) -> None:
@@ -251,7 +281,7 @@ class Catalog:
         if self._update_entry(key):
             self._announce(key)
             for service in list(self._sources.services_using(key)):
-                self._update_entry(service)
+                self._update_entry(service, backend=self._sources.records.current(key))
                 self._announce(service)  # if only because its backend has come or gone
 
     def _announce(self, key: SourceKey) -> None:
@@ -263,11 +293,12 @@ class Catalog:
             entry.revision = next(self._revisions)
         self.entry_changed.emit(key)
 
-    def _update_entry(self, key: SourceKey) -> bool:
+    def _update_entry(self, key: SourceKey, backend: Source | None = None) -> bool:
         source, selectors = self._sources.settle(key)
         entry = self._entries.get(key)
+        before = entry.source if entry else None
         reselect = selectors != self._labels.selectors(key)
-        if source == (entry and entry.source) and not reselect:
+        if source == before and not reselect:
             return False
         self._with_invalid_selector.discard(key.namespace, key)
         kept = self._last_selected.pop(key, set())
@@ -280,7 +311,10 @@ class Catalog:
         moved = self._reselect(key) if reselect else ()
         if not source:
             del self._entries[key]
+        cause = cause_of_edit(before, source, backend) if before and source else None
         for uid in moved:
+            if cause:
+                self.reselections.note(uid, key, cause)
             self.pod_changed.emit(self._pods[uid])
         return True
 

@@ -182,7 +182,8 @@ def _source_rows(source: Body) -> Iterator[list[str]]:
 
 def _render_service(service: Body) -> None:
     print_text(f"Cloud Map service {service['service']}", style="bold", spaced=True)
-    differences = {d["instance"]: f"{d['kind']}: {d['detail']}" for d in service["differences"]}
+    notable = (each for each in service["differences"] if each["kind"] != "protected")
+    differences = {each["instance"]: f"{each['kind']}: {each['detail']}" for each in notable}
     rows = [_instance_row(each, differences.pop(each["id"], "")) for each in service["instances"]]
     if not rows:
         print_text("It has no instance." if service["exists"] else "It does not exist.", indent=2)

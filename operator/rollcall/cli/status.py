@@ -92,8 +92,16 @@ def _render(scope: str | None, found: Body, *, hidden: bool) -> None:
         keys = "name", "replica", "state", "leaseSeconds", "exports", "endpoints"
         _render_list(peers, keys, ["PEER", "SEEN BY", "STATE", "LEASE", "EXPORTS", "ENDPOINTS"])
         _remark(dict.fromkeys((p["name"], p["problem"]) for p in peers if p["problem"]))
+    _render_deleted(found["deletedSources"])
     _render_gates(found["gatedPods"])
     print_unchecked(found["unchecked"])
+
+
+def _render_deleted(sources: list[Body]) -> None:
+    if sources:
+        print_text("Deleted, but still protected or being cleaned up", style="bold", spaced=True)
+    for each in sources:
+        print_text(f"{each['kind']}/{each['name']} in {each['namespace']}", indent=2)
 
 
 def _render_gates(pods: list[Body]) -> None:

@@ -73,7 +73,6 @@ class CloudMap:
         if new.custom_health:
             request["HealthCheckCustomConfig"] = {"FailureThreshold": 1}
         reply = await self._aws.call("CreateService", proceed, **request)
-        log.info("Created the Cloud Map service %s/%s.", namespace.name, new.name)
         return parse_service(reply["Service"], namespace.name, namespace.owner)
 
     async def describe(self, service: Service) -> Service:
@@ -94,11 +93,9 @@ class CloudMap:
         change = {**service.other_settings, "DnsConfig": {"DnsRecords": records}}
         reply = await self._aws.call("UpdateService", proceed, Id=service.id, Service=change)
         await self._finish("UpdateService", service, reply)
-        log.info("Set the TTL of %s to %d.", service, ttl)
 
     async def delete_service(self, service: Service, proceed: Proceed) -> None:
         await self._aws.call("DeleteService", proceed, Id=service.id)
-        log.info("Deleted the Cloud Map service %s.", service)
 
     async def instances(self, service: Service) -> dict[str, Attributes]:
         pages = self._aws.pages("ListInstances", ServiceId=service.id)
@@ -145,12 +142,10 @@ class CloudMap:
         await self._operate(
             "RegisterInstance", service, proceed, InstanceId=instance_id, Attributes=attributes
         )
-        log.info("Registered %s in %s.", instance_id, service)
 
     async def deregister(self, service: Service, instance_id: str, proceed: Proceed) -> None:
         """Returns once the operation has succeeded."""
         await self._operate("DeregisterInstance", service, proceed, InstanceId=instance_id)
-        log.info("Deregistered %s from %s.", instance_id, service)
 
     async def health(self, service: Service, only: Set[str] | None = None) -> dict[str, bool]:
         """Whether each instance, or at least each of `only`, is healthy, if that is known."""
@@ -181,7 +176,6 @@ class CloudMap:
             "Status": health_status(healthy),
         }
         await self._aws.call("UpdateInstanceCustomHealthStatus", proceed, **request)
-        log.info("Reported %s in %s as %s.", instance_id, service, request["Status"])
 
     async def unfinished_operations(self, service: Service) -> set[str] | None:
         """The IDs of those that are still running, or None if we may not ask."""

@@ -19,7 +19,7 @@ def advice(found: Body, *, stopped: bool) -> list[str]:
         lines += _on_pods(source)
         lines += _on_outputs(source)
     for service in found["cloudMap"]:
-        lines += _on_protection(service)
+        lines += _on_protection(service, found["sources"])
         lines += _on_imports(service, found["sources"])
         lines += () if stopped else _on_drift(service, found["sources"])
     return list(dict.fromkeys(lines))
@@ -27,6 +27,10 @@ def advice(found: Body, *, stopped: bool) -> list[str]:
 
 def _name(source: Body) -> str:
     return f"{source['kind']}/{source['name']}"
+
+
+def _key(source: Body) -> str:
+    return str(SourceKey(source["kind"], source["namespace"], source["name"]))
 
 
 def _on_pods(source: Body) -> Iterator[str]:
@@ -65,9 +69,11 @@ def _on_outputs(source: Body) -> Iterator[str]:
             yield f"{name}: {state['message'] or 'The operator has yet to report on it.'}"
 
 
-def _on_protection(service: Body) -> Iterator[str]:
+def _on_protection(service: Body, sources: list[Body]) -> Iterator[str]:
+    """Speak for the sources that have no condition to say it, such as those that are gone."""
+    reasons = {_key(s): s["outputs"].get("cloudMap", {}).get("reason") for s in sources}
     owners = [each["source"] for each in service["instances"] if each["owner"] == "protected"]
-    for owner in sorted(set(filter(None, owners))):
+    for owner in sorted({each for each in owners if reasons.get(each) != "Protected"}):
         kind, namespace, name = SourceKey.parse(owner)
         yield (
             f"Protection keeps {count_of(owners.count(owner), 'instance')} in "

@@ -1,7 +1,7 @@
 """The doctor's checks. Each that does not pass says how to put it right."""
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Awaitable
 from typing import Literal, NamedTuple
 
@@ -20,13 +20,15 @@ from rollcall.diagnose.survey import (
     surveying,
     visible_operator,
 )
-from rollcall.model.bodies import APP_MESH_NODE, MESH
+from rollcall.model.bodies import APP_MESH_NODE, MESH, conditions_of
+from rollcall.model.conditions import AVAILABLE
 from rollcall.model.members import Member
 from rollcall.model.pods import GATE
 from rollcall.model.problems import RollcallError, count_of, some_of
 from rollcall.model.sources import Source
 from rollcall.publish.cloudmap.attributes import CLUSTER_UID, full_name
 from rollcall.publish.conditions import PASSING_REASONS
+from rollcall.publish.slices.leftovers import find_leftovers
 
 CheckResult = tuple[Literal["ok", "warning", "failed", "unknown"], str]
 
@@ -58,6 +60,7 @@ async def examine(kube: Kube, namespace: str | None) -> list[Finding]:
             Finding("Readiness gates", *_gates(survey)),
             Finding("Waiting pods", *waiting_pods(survey.catalog, time.time())),
         ]
+        findings.append(await _attempt("Leftover endpoints", _leftover_endpoints(survey)))
         if limits := survey.unchecked():
             findings.append(Finding("Your access", *_unknown(" ".join(map(str, limits)))))
         if operator.settings.cloud_map:
@@ -158,7 +161,15 @@ def _sources(survey: Survey) -> CheckResult:
     if unsettled:
         names = some_of(list(dict.fromkeys(unsettled)))
         return "warning", f"Not in sync: {names}. If that lasts, run `rollcall explain KIND/NAME`."
+    if empty := [str(source.key) for source in sources if _is_empty(survey, source)]:
+        advice = "Unless that is meant, run `rollcall explain KIND/NAME`."
+        return "warning", f"In sync, but with no ready endpoint: {some_of(empty)}. {advice}"
     return "ok", f"{count_of(len(sources), 'source')}, none in trouble."
+
+
+def _is_empty(survey: Survey, source: Source) -> bool:
+    conditions = conditions_of({"status": survey.catalog.stored(source).status})
+    return bool(conditions.get(AVAILABLE, {}).get("status") == "False")
 
 
 def _fault_of(survey: Survey, source: Source) -> str | None:
@@ -169,6 +180,19 @@ def _fault_of(survey: Survey, source: Source) -> str | None:
         if state["status"] == "False" and state["reason"] not in PASSING_REASONS:
             return str(state["message"])
     return None
+
+
+async def _leftover_endpoints(survey: Survey) -> CheckResult:
+    names = defaultdict(list)
+    for source in (entry.source for entry in survey.sources()):
+        if source.backends and not source.selector:
+            names[source.key.namespace].append(source.key.name)
+    found = [
+        f"service/{namespace}/{name}: {problem.message}"
+        for namespace, services in sorted(names.items())
+        for name, problem in (await find_leftovers(survey.kube, namespace, services)).items()
+    ]
+    return ("failed", "\n".join(found)) if found else ("ok", "No Service with backends has any.")
 
 
 def _gates(survey: Survey) -> CheckResult:

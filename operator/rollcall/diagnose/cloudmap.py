@@ -34,7 +34,13 @@ from rollcall.publish.cloudmap.status import failed_call
 from rollcall.runtime.pacing import now
 from rollcall.runtime.rates import DEFAULT_RATES
 
-_READS = actions.Resolve | actions.FindService | actions.ListInstances | actions.ReadHealth
+_READS = (
+    actions.Resolve
+    | actions.FindService
+    | actions.ListInstances
+    | actions.ReadHealth
+    | actions.ReadCrd
+)
 _NO_PART_IN_PLANS = CLOUD_MAP_IMPORT, ENDPOINT_SLICE
 
 
@@ -72,7 +78,7 @@ class Inspection(NamedTuple):
     @property
     def protected(self) -> Set[str]:
         """The IDs of the instances that protection keeps."""
-        return frozenset()
+        return self.plan.displacements.kept_by_protection()
 
     @property
     def instances(self) -> dict[str, Attributes]:
@@ -229,6 +235,9 @@ def _differences(inspection: Inspection) -> Iterable[tuple[str, str, str]]:
             yield instance_id, *_describe(step.action, there)
         elif instance_id in protected:
             yield instance_id, "protected", f"pod {there.get(attributes.POD_NAME, 'unknown')}"
+        elif plan.displacements.is_kept(instance_id):
+            pod = there.get(attributes.POD_NAME, "unknown")
+            yield instance_id, "stale", f"pod {pod}, which stays until its successor is registered"
         elif there and any(each.held_until == math.inf for each in wanted):
             yield instance_id, "held", "its Node is lost, but so are most"
 

@@ -29,6 +29,7 @@ def overview(survey: Survey) -> Body:
         "imports": [
             _import(survey, e.source) for e in entries if isinstance(e.source, CloudMapImport)
         ],
+        "deletedSources": [key._asdict() for key in sorted(survey.departed())],
         "gatedPods": [
             {"namespace": pod.namespace, "name": pod.name, "message": gate_message(pod)}
             for pod in (member.pod for member in gated_members(survey.catalog))

@@ -7,8 +7,9 @@ from typing import NamedTuple
 from rollcall.clients.kube import Kube
 from rollcall.diagnose.replicas import CHART_LABEL
 from rollcall.diagnose.survey import Operator
-from rollcall.model.bodies import CONFIG_MAP, EVENT, LEASE, NAMESPACE, NODE, POD, Body, Kind
+from rollcall.model.bodies import CONFIG_MAP, CRD, EVENT, LEASE, NAMESPACE, NODE, POD, Body, Kind
 from rollcall.model.leases import LEASE_NAME
+from rollcall.model.outputs import CLOUD_MAP
 from rollcall.model.permissions import Permission, may
 from rollcall.publish.records.store import CONFIG_MAP_NAMES
 from rollcall.runtime.settings import Settings
@@ -57,6 +58,8 @@ def _needed(settings: Settings, state_namespace: str) -> Iterator[Permission]:
     trigger_times = settings.cloud_map and settings.source_trigger_time
     for kind in settings.source_kinds:
         yield from kind.permissions(trigger_times=trigger_times)
+        if settings.cloud_map and CLOUD_MAP in kind.outputs and kind.crd_name:
+            yield from may("get", CRD, where="cluster", name=kind.crd_name)
     yield from may("create patch", EVENT)
     for output in settings.outputs:
         yield from output.permissions

@@ -17,7 +17,8 @@ from rollcall.catalog.state import ClusterState
 from rollcall.catalog.store import Catalog, Entry
 from rollcall.clients.installation import Installation, discover, find_leases
 from rollcall.clients.kube import Kube, KubeError
-from rollcall.model.bodies import NAMESPACE, NODE, POD, Body, Kind
+from rollcall.model.bodies import NAMESPACE, NODE, POD, Body, Kind, conditions_of
+from rollcall.model.conditions import CLOUD_MAP_SYNCED
 from rollcall.model.kinds import SOURCE_KINDS, kind_of
 from rollcall.model.leases import is_live, published_flags
 from rollcall.model.nodes import Node
@@ -75,9 +76,18 @@ class Survey:
     """What else the user was refused, which may hide sources that are in Cloud Map."""
 
     def sources(self) -> list[Entry]:
-        """Return the sources that ask something of Rollcall, which most Services do not."""
+        """Return the sources that Rollcall has to do with, which most Services are not.
+
+        One that has lost its annotations may still have instances, such as protected ones.
+        """
+        recorded = {key for record in self.records for key in record.sources}
+
+        def is_of_interest(source: Source) -> bool:
+            conditions = conditions_of({"status": self.catalog.stored(source).status})
+            return source.uses_rollcall or source.key in recorded or CLOUD_MAP_SYNCED in conditions
+
         entries = (self.catalog.entries[key] for key in sorted(self.catalog.entries))
-        return [entry for entry in entries if entry.source.uses_rollcall]
+        return [entry for entry in entries if is_of_interest(entry.source)]
 
     def problem_of(self, source: Source) -> Problem | None:
         """Return what is wrong with a spec, unless that takes objects which the user cannot see."""

@@ -24,13 +24,13 @@ def keyword(key: str, text: str, choices: Sequence[str]) -> str:
     raise wrong_value(key, text, " or ".join(choices))
 
 
-def parse_export(text: str) -> bool:
-    return keyword("export", text, ("true", "false")) == "true"
+def parse_flag(key: str, text: str) -> bool:
+    return keyword(key, text, ("true", "false")) == "true"
 
 
 def is_exported(annotations: Mapping[str, str]) -> bool:
     """Read `rollcall.dev/export` from an object's annotations. Raises RollcallError."""
-    return parse_export(annotations.get(f"{PREFIX}export", "false"))
+    return parse_flag("export", annotations.get(f"{PREFIX}export", "false"))
 
 
 def wrong_value(key: str, text: str, expected: str) -> RollcallError:

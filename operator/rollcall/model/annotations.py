@@ -11,7 +11,7 @@ from rollcall.model.annotation_values import (
     comma_list,
     invalid_annotation,
     keyword,
-    parse_export,
+    parse_flag,
     single_value,
     wrong_value,
 )
@@ -27,7 +27,7 @@ Annotations = Mapping[str, str]
 
 _OPTIONS = "port attributes pod-labels health-check ttl record-types create-service deletion-policy"
 _CLOUD_MAP_KEYS = ("cloud-map", *(f"cloud-map-{option}" for option in _OPTIONS.split()))
-_KNOWN_KEYS = (*_CLOUD_MAP_KEYS, "backends", "export")
+_KNOWN_KEYS = (*_CLOUD_MAP_KEYS, "backends", "export", "protect")
 # Remembered beside the annotations, in case the port that they name is renamed.
 _LAST_PORT = "(target port)"
 _OBJECT_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
@@ -59,20 +59,21 @@ def interpret(service: Service, last_valid: Annotations) -> Service:
     if misplaced := "backends" in written and _misplaced_backends(service):
         earlier = _read(["backends"], last_valid, {}, lambda a: _backends(a, service))
         backends = earlier._replace(spec_warning=misplaced)
-    export = _read(["export"], written, last_valid, _export)
+    export = _read(["export"], written, last_valid, _flag)
+    protect = _read(["protect"], written, last_valid, _flag)
     lost_cloud_map = None if cloud_map.value else cloud_map.spec_warning or unknown
     lost_backends = None if backends.value or service.selector else backends.spec_warning or unknown
     # A replica that has not read the last valid annotations must not end an export.
     export_unknown = export.value is None and (unknown or export.spec_warning)
+    groups = cloud_map, backends, export, protect
     return replace(
         service,
         cloud_map=cloud_map.value,
         backends=backends.value or (),
         exported=None if export_unknown else bool(export.value),
-        accepted={**cloud_map.accepted, **backends.accepted, **export.accepted},
-        spec_warning=_joined(
-            unknown, cloud_map.spec_warning, backends.spec_warning, export.spec_warning
-        ),
+        protect=True if protect.spec_warning and protect.value is None else protect.value,
+        accepted={key: text for each in groups for key, text in each.accepted.items()},
+        spec_warning=_joined(unknown, *(each.spec_warning for each in groups)),
         problem=lost_cloud_map or lost_backends,
         cloud_map_invalid=not cloud_map.value and "cloud-map" in map(_meant, service.annotations),
         selector_invalid=bool(lost_backends),
@@ -118,9 +119,10 @@ def _unknown_keys(annotations: Annotations) -> Problem | None:
     return None
 
 
-def _export(group: Annotations) -> _Parsed[bool]:
-    exported = parse_export(group["export"])
-    return _Parsed(exported, {"export": "true" if exported else "false"})
+def _flag(group: Annotations) -> _Parsed[bool]:
+    [(key, text)] = group.items()
+    value = parse_flag(key, text)
+    return _Parsed(value, {key: "true" if value else "false"})
 
 
 def _cloud_map(group: Annotations, service: Service) -> _Parsed[CloudMapSpec]:

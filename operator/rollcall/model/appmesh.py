@@ -17,7 +17,7 @@ from rollcall.model.source_kind import (
     SourceKind,
     StatusShape,
 )
-from rollcall.model.sources import APP_MESH, Source, identify, specified
+from rollcall.model.sources import APP_MESH, Source, identify, specified, with_protection
 
 
 class Mesh(NamedTuple):
@@ -51,6 +51,7 @@ def parse_app_mesh_node(body: Body) -> AppMeshNode:
     spec = body.get("spec") or {}
     # By name alone: after a restore from a backup, the Mesh has another UID.
     node = AppMeshNode(**identify(APP_MESH, body), mesh_ref=(spec.get("meshRef") or {}).get("name"))
+    node = with_protection(node, body)
     return specified(node, spec, lambda: cloud_map_of(spec, node.key.namespace, node.key.name))
 
 

@@ -44,6 +44,7 @@ _NO_APP_MESH = "Turn --app-mesh off if App Mesh's CRDs are no longer wanted."
 APP_MESH_NODE = Kind("VirtualNode", "appmesh.k8s.aws/v1beta2", "virtualnodes", _NO_APP_MESH)
 CLOUD_MAP_IMPORT = Kind("CloudMapImport", "rollcall.dev/v1", "cloudmapimports")
 CONFIG_MAP = Kind("ConfigMap", "v1", "configmaps")
+CRD = Kind("CustomResourceDefinition", "apiextensions.k8s.io/v1", "customresourcedefinitions")
 ENDPOINT_SLICE = Kind("EndpointSlice", "discovery.k8s.io/v1", "endpointslices")
 EVENT = Kind("Event", "v1", "events")
 LEASE = Kind("Lease", "coordination.k8s.io/v1", "leases")

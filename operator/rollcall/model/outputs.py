@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from rollcall.model import conditions
+from rollcall.model import conditions, requests
 from rollcall.model.bodies import CONFIG_MAP, ENDPOINT_SLICE, LOCAL_INSTANCES, POD, SERVICE, Kind
 from rollcall.model.permissions import Permission, may
 from rollcall.model.slices import MANAGED_BY, MANAGER
@@ -56,7 +56,12 @@ CLOUD_MAP = Output(
     is_requested=lambda source: source.cloud_map,
     off_message="Rollcall runs with --no-cloud-map (cloudMap.enabled in the chart).",
     written_to="Cloud Map",
-    permissions=may("patch", POD, "status"),  # for readiness gates
+    permissions=(
+        *may("patch", POD, "status"),  # for readiness gates
+        *may(
+            "list watch patch", CONFIG_MAP, where="state namespace", name=requests.CONFIG_MAP_NAME
+        ),
+    ),
 )
 SLICES = Output(
     name="endpointSlices",

@@ -12,6 +12,8 @@ from rollcall.model.sources import SourceKey
 
 MANAGED_BY = "endpointslice.kubernetes.io/managed-by"
 MANAGER = "rollcall.dev"
+KUBERNETES_MANAGER = "endpointslice-controller.k8s.io"
+MIRRORING_MANAGER = "endpointslicemirroring-controller.k8s.io"
 SERVICE_NAME = "kubernetes.io/service-name"
 HEADLESS = "service.kubernetes.io/headless"
 ORIGINS = "rollcall.dev/origins"
@@ -106,6 +108,15 @@ class Slice(NamedTuple):
     @property
     def is_ours(self) -> bool:
         return self.content.labels.get(MANAGED_BY) == MANAGER
+
+    @property
+    def is_from_a_selector(self) -> bool:
+        """Whether Kubernetes listed pods in it, or in the Endpoints that it mirrors.
+
+        Endpoints that are written by hand, to add addresses on purpose, name no pod.
+        """
+        managed = self.content.labels.get(MANAGED_BY) in (KUBERNETES_MANAGER, MIRRORING_MANAGER)
+        return managed and any(each.pod[0] == "Pod" for each in self.content.endpoints)
 
 
 def origin_of(backend: SourceKey, cluster: str = "") -> str:

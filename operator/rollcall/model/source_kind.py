@@ -92,6 +92,10 @@ class SourceKind:
         return EXPORT in self.outputs
 
     @property
+    def crd_name(self) -> str | None:
+        return f"{self.api.plural}.{self.api.group}" if self.api.group else None
+
+    @property
     def condition_types(self) -> set[str]:
         """The types of all the conditions that Rollcall may write on it."""
         return {self.status.summary, *(each.condition for each in self.outputs if each.condition)}

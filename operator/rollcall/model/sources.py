@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self, TypeVar
 
+from rollcall.model.annotation_values import PREFIX, parse_flag
 from rollcall.model.bodies import (
     TRIGGER_TIME,
     Body,
@@ -55,6 +56,8 @@ class Source:
     hostnames: tuple[str, ...] = ()
     exported: bool | None = False
     """None if the annotation that says so cannot be read."""
+    protect: bool | None = None
+    """What `rollcall.dev/protect` says, or None without it."""
     problem: Problem | None = None
     """Why what it wants of Cloud Map is unknown, which is not the same as "nothing"."""
     cloud_map_invalid: bool = False
@@ -102,6 +105,16 @@ def identify(kind: str, body: Body) -> dict[str, Any]:
         "created": created_at(body),
         "deleted": parse_time(metadata.get("deletionTimestamp")),
     }
+
+
+def with_protection(source: S, body: Body) -> S:
+    """Read `rollcall.dev/protect`. A value that cannot be read errs on the side of protecting."""
+    if (text := (body["metadata"].get("annotations") or {}).get(f"{PREFIX}protect")) is None:
+        return source
+    try:
+        return replace(source, protect=parse_flag("protect", text))
+    except RollcallError as error:
+        return replace(source, protect=True, spec_warning=source.spec_warning or error.problem)
 
 
 def specified(source: S, spec: Body, cloud_map: Callable[[], CloudMapSpec | None]) -> S:

@@ -10,7 +10,7 @@ from rollcall.model.cloudmap import CloudMapSpec, Target
 from rollcall.model.pods import PortRef
 from rollcall.model.problems import RollcallError
 from rollcall.model.source_kind import SourceKind, StatusShape
-from rollcall.model.sources import Source, identify, specified
+from rollcall.model.sources import Source, identify, specified, with_protection
 
 
 class Listener(NamedTuple):
@@ -43,6 +43,7 @@ def parse_virtual_node(body: Body) -> VirtualNode:
         node = replace(node, exported=is_exported(body["metadata"].get("annotations") or {}))
     except RollcallError as error:
         node = replace(node, exported=None, spec_warning=error.problem)
+    node = with_protection(node, body)
     return specified(node, spec, lambda: _cloud_map(spec, listeners[0].port if listeners else None))
 
 

@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from rollcall.catalog.status import Condition
 from rollcall.catalog.store import Entry
 from rollcall.model.bodies import Body, conditions_of, format_time
-from rollcall.model.conditions import (
-    EXPORTED,
-)
+from rollcall.model.conditions import AVAILABLE, EXPORTED
 from rollcall.model.kinds import kind_of
 from rollcall.model.members import PodState
 from rollcall.model.outputs import OUTPUTS
@@ -31,8 +29,22 @@ def status_of(entry: Entry, reports: Sequence[Condition], before: Body, now: flo
     return _own_status(entry.source, counts, reports, before, now)
 
 
+def with_availability(
+    source: Source, status: Body, available: Condition | None, before: Body, now: float
+) -> Body:
+    """Return a status with this as its `Available` condition, or with none."""
+    if available is None:
+        # Others use this name too, so it is ours to remove only where our summary was.
+        return _beside_others([], {AVAILABLE}, status) if summary_of(source, before) else status
+    old = conditions_of({"status": before}).get(AVAILABLE)
+    if old and available.synced is None:  # a new leader has no reason to contradict the last
+        return _beside_others([old], {AVAILABLE}, status)
+    generation = 0 if kind_of(source.key).status.shared else source.generation
+    return _beside_others(_conditions([available], generation, before, now), {AVAILABLE}, status)
+
+
 def without_our_conditions(kind: SourceKind, status: Body) -> Body:
-    return _beside_others([], kind.condition_types, status)
+    return _beside_others([], kind.condition_types | {AVAILABLE}, status)
 
 
 def summary_of(source: Source, status: Body) -> Body | None:
@@ -44,6 +56,12 @@ def transition(source: Source, before: Body, after: Body) -> Body | None:
     old, new = summary_of(source, before), summary_of(source, after)
     changed = new and new["status"] != "Unknown" and new["reason"] != (old or {}).get("reason")
     return new if changed else None
+
+
+def loss_of_availability(before: Body, after: Body) -> Body | None:
+    """Return the `Available` condition, if it has just turned from True to False."""
+    old, new = (conditions_of({"status": each}).get(AVAILABLE, {}) for each in (before, after))
+    return new if (old.get("status"), new.get("status")) == ("True", "False") else None
 
 
 def _pod_counts(entry: Entry) -> Body:

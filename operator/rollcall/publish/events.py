@@ -8,7 +8,7 @@ from rollcall.clients.kube import Kube
 from rollcall.model.bodies import EVENT, Body, format_time
 from rollcall.model.kinds import kind_of
 from rollcall.model.problems import RollcallError
-from rollcall.model.sources import Source
+from rollcall.model.sources import Source, SourceKey
 
 log = logging.getLogger(__name__)
 
@@ -25,16 +25,12 @@ class Events:
     async def post(self, source: Source, reason: str, message: str, *, warning: bool) -> None:
         log.log(logging.WARNING if warning else logging.DEBUG, "%s: %s", source.key, message)
         name, count = self._recent.pop((source.uid, reason), (None, 0))
-        update = {
-            "message": message[:1024],
-            "count": count + 1,
-            "lastTimestamp": format_time(time.time()),
-        }
-        namespace = source.key.namespace
+        update, namespace = _occurrence(message, count + 1), source.key.namespace
         try:
             event = name and await self._kube.patch(EVENT.path(namespace, name), update)
             event = event or await self._kube.create(
-                EVENT.path(namespace), _new_event(source, reason, update, warning=warning)
+                EVENT.path(namespace),
+                _new_event(source.key, source.uid, reason, update, warning=warning),
             )
         except RollcallError as error:  # such as in a namespace that is being deleted
             log.debug("Cannot post an Event about %s: %s", source.key, error)
@@ -43,9 +39,23 @@ class Events:
         if len(self._recent) > _REMEMBERED:
             self._recent.popitem(last=False)
 
+    async def post_new(
+        self, key: SourceKey, uid: str, reason: str, message: str, *, warning: bool
+    ) -> None:
+        """Post an Event that replaces no earlier one's message. The source may be gone."""
+        event = _new_event(key, uid, reason, _occurrence(message, 1), warning=warning)
+        try:
+            await self._kube.create(EVENT.path(key.namespace), event)
+        except RollcallError as error:
+            log.debug("Cannot post an Event about %s: %s", key, error)
 
-def _new_event(source: Source, reason: str, update: Body, *, warning: bool) -> Body:
-    key, api = source.key, kind_of(source.key).api
+
+def _occurrence(message: str, count: int) -> Body:
+    return {"message": message[:1024], "count": count, "lastTimestamp": format_time(time.time())}
+
+
+def _new_event(key: SourceKey, uid: str, reason: str, update: Body, *, warning: bool) -> Body:
+    api = kind_of(key).api
     return EVENT.body(
         {"generateName": f"{key.name[:50].rstrip('.')}-"},
         involvedObject={
@@ -53,7 +63,7 @@ def _new_event(source: Source, reason: str, update: Body, *, warning: bool) -> B
             "kind": api.name,
             "namespace": key.namespace,
             "name": key.name,
-            "uid": source.uid,
+            "uid": uid,
         },
         type="Warning" if warning else "Normal",
         reason=reason,

@@ -5,27 +5,32 @@ import contextlib
 import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 from rollcall.catalog.names import Names
 from rollcall.catalog.state import ClusterState
 from rollcall.catalog.status import StatusStore
 from rollcall.catalog.store import Catalog
+from rollcall.clients import crds
 from rollcall.clients.aws import Aws
 from rollcall.clients.cloudmap import CloudMap
 from rollcall.clients.dryrun import DryRunCloudMap
 from rollcall.clients.installation import Installation
 from rollcall.clients.kube import Kube
 from rollcall.model.problems import RollcallError, count_of
+from rollcall.publish.audit import AuditTrail
 from rollcall.publish.cloudmap.config import ControllerConfig
 from rollcall.publish.cloudmap.controller import CloudMapController
 from rollcall.publish.cloudmap.executor import Executor
+from rollcall.publish.cloudmap.protection import ProtectionReporter
 from rollcall.publish.cloudmap.record import service_records
 from rollcall.publish.gates import GatePublisher
 from rollcall.publish.identity.publisher import IdentityPublisher
 from rollcall.publish.last_valid import LastValidKeeper
 from rollcall.publish.records.store import RecordGuard, RecordStore
 from rollcall.publish.reports import reporters
+from rollcall.publish.requests import RequestServer
 from rollcall.publish.slices.publisher import SlicePublisher
 from rollcall.publish.status import StatusPublisher
 from rollcall.publish.trigger_times import TriggerTimePublisher
@@ -90,17 +95,26 @@ class Leader:
         catalog, settings = self.catalog, self.settings
         yield LastValidKeeper(catalog, store, self.installation.cluster_uid)
         if settings.cloud_map:
-            records = service_records(store, self.installation.cluster_uid, cloud_map.region)
-            config = ControllerConfig(settings, self.installation, catalog.scope)
-            executor = Executor(cloud_map, records)
-            known = records.known.values()
-            yield (controller := CloudMapController(catalog, config, executor, known, statuses))
-            if not settings.dry_run:
-                yield GatePublisher(catalog, controller.statuses, kube, settings.gate_timeout)
+            yield from self._for_cloud_map(statuses, kube, cloud_map, store)
         if settings.endpoint_slices:
             yield SlicePublisher(self.state, statuses, kube)
         if settings.identity:
             yield IdentityPublisher(catalog, self.state.tables, kube)
+
+    def _for_cloud_map(
+        self, statuses: StatusStore, kube: Kube, cloud_map: CloudMap, store: RecordStore
+    ) -> Iterator[_Publisher]:
+        catalog, settings, installation = self.catalog, self.settings, self.installation
+        records = service_records(store, installation.cluster_uid, cloud_map.region)
+        config = ControllerConfig(settings, installation, catalog.scope)
+        executor = Executor(cloud_map, records, partial(crds.is_being_deleted, kube))
+        controller = CloudMapController(catalog, config, executor, records.known.values(), statuses)
+        yield controller
+        if not settings.dry_run:
+            yield GatePublisher(catalog, controller.statuses, kube, settings.gate_timeout)
+            yield ProtectionReporter(catalog, controller.statuses, kube)
+            handlers = {"release": controller.release, "resync": controller.resync}
+            yield RequestServer(kube, installation.state_namespace, handlers)
 
     def _reporters(
         self, statuses: StatusStore, kube: Kube, store: RecordStore
@@ -109,8 +123,9 @@ class Leader:
         catalog, settings = self.catalog, self.settings
         if settings.dry_run:
             return
+        yield AuditTrail(catalog, statuses, kube)
         yield RecordGuard(store, settings.cloud_map_resync)
-        yield StatusPublisher(catalog, statuses, kube, settings.finalizer_timeout)
+        yield StatusPublisher(self.state, statuses, kube, settings.finalizer_timeout)
         if settings.source_trigger_time:
             yield TriggerTimePublisher(catalog, statuses, kube)
 

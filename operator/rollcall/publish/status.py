@@ -3,13 +3,15 @@
 import asyncio
 import time
 
+from rollcall.catalog.state import ClusterState
 from rollcall.catalog.status import StatusStore
-from rollcall.catalog.store import Catalog
+from rollcall.catalog.store import Entry
 from rollcall.clients.kube import Kube, KubeError
 from rollcall.model.bodies import Body
 from rollcall.model.kinds import kind_of
 from rollcall.model.sources import Source, SourceKey, Stored, parse_stored
 from rollcall.publish import conditions
+from rollcall.publish.availability import EndpointCounts, availability, count_endpoints
 from rollcall.publish.events import Events
 from rollcall.runtime import metrics
 from rollcall.runtime.pacing import backoff, now
@@ -23,9 +25,10 @@ class StatusPublisher:
     """Keeps each source's finalizers and status, and posts an Event on each transition."""
 
     def __init__(
-        self, catalog: Catalog, statuses: StatusStore, kube: Kube, finalizer_timeout: float
+        self, state: ClusterState, statuses: StatusStore, kube: Kube, finalizer_timeout: float
     ) -> None:
-        self._catalog = catalog
+        self._state = state
+        self._catalog = state.catalog
         self._statuses = statuses
         self._kube = kube
         self._events = Events(kube)
@@ -44,11 +47,17 @@ class StatusPublisher:
             self._catalog.entry_changed.subscribed(self._add_soon),
             self._catalog.stored_changed.subscribed(self._queue.add),
             self._statuses.changed.subscribed(self._add_soon),
+            self._state.shards.changed.subscribed(self._on_shard),
         ):
             try:
                 await self._queue.run()
             finally:
                 metrics.SOURCES.clear()
+                metrics.SOURCE_ENDPOINTS.clear()
+
+    def _on_shard(self, backend: SourceKey) -> None:
+        for key in self._catalog.services_using(backend):
+            self._add_soon(key)
 
     def _add_soon(self, key: SourceKey) -> None:
         if not self._deferred:
@@ -61,6 +70,7 @@ class StatusPublisher:
 
     async def _reconcile(self, key: SourceKey) -> bool:
         if (entry := self._catalog.entries.get(key)) and entry.source.paused:
+            _export_endpoints(key, None)
             return False
         if not self._statuses.is_current(key):
             return False
@@ -119,14 +129,16 @@ class StatusPublisher:
             self._written.pop(key, None)
             self._first_seen.pop(key, None)
             self._count(key, None)
+            _export_endpoints(key, None)
             return False
         source, stored = entry.source, self._stored(entry.source)
         if source.deleted is not None and kind_of(key).finalizer not in stored.finalizers:
             return False
         if not self._statuses.is_current(key):  # it has changed while its finalizer was written
             return False
-        status = conditions.status_of(entry, self._statuses.read(key), stored.status, time.time())
+        status, endpoints = self._status_of(entry, stored.status)
         self._count(key, conditions.summary_of(source, status))
+        _export_endpoints(key, endpoints)
         if status == stored.status or self._may_wait(source, stored.status, status):
             return False
         self._first_seen.pop(key, None)
@@ -135,7 +147,22 @@ class StatusPublisher:
         if news := conditions.transition(source, stored.status, status):
             warning = news["reason"] not in conditions.PASSING_REASONS
             await self._events.post(source, news["reason"], news["message"], warning=warning)
+        if lost := conditions.loss_of_availability(stored.status, status):
+            await self._events.post(source, lost["reason"], lost["message"], warning=True)
         return True
+
+    def _status_of(self, entry: Entry, before: Body) -> tuple[Body, EndpointCounts | None]:
+        """Return a source's status, and its endpoints if it is one that Rollcall reports on."""
+        source, at = entry.source, time.time()
+        reports = self._statuses.read(source.key)
+        status = conditions.status_of(entry, reports, before, at)
+        endpoints = None
+        if source.uses_rollcall and conditions.summary_of(source, status):
+            endpoints = count_endpoints(source, self._state)
+        if status == before and any(report.synced is None for report in reports):
+            return before, endpoints  # a write would repeat conditions that are yet to be checked
+        available = availability(endpoints) if endpoints else None
+        return conditions.with_availability(source, status, available, before, at), endpoints
 
     def _may_wait(self, source: Source, before: Body, after: Body) -> bool:
         """Whether to put off writing "Syncing" for a spec that has no status yet.
@@ -172,6 +199,16 @@ class StatusPublisher:
             return written
         self._written.pop(source.key, None)
         return watched
+
+
+def _export_endpoints(key: SourceKey, counts: EndpointCounts | None) -> None:
+    """Set a source's series. It has none while a zero might only mean "not heard of yet"."""
+    if counts and counts.is_conclusive:
+        metrics.SOURCE_ENDPOINTS.labels(*key, "ready").set(counts.ready)
+        metrics.SOURCE_ENDPOINTS.labels(*key, "unready").set(counts.unready)
+    else:
+        metrics.SOURCE_ENDPOINTS.remove(*key, "ready")
+        metrics.SOURCE_ENDPOINTS.remove(*key, "unready")
 
 
 def _finalizers_for(source: Source, stored: Stored, ours: str, *, needed: bool) -> list[str]:

@@ -26,6 +26,11 @@ SOURCES = Gauge(
     "Sources by the status and reason of their summary condition. The leader only.",
     ["ready", "reason"],
 )
+SOURCE_ENDPOINTS = Gauge(
+    "rollcall_source_endpoints",
+    "The ready and unready endpoints of each source that uses Rollcall. The leader only.",
+    ["kind", "namespace", "name", "state"],
+)
 RECONCILES = Counter(
     "rollcall_reconciles_total", "Reconciles, by success or error.", ["queue", "result"]
 )
@@ -99,6 +104,11 @@ PEER_LEFT_OUT = Gauge(
     "rollcall_peer_left_out",
     "What a peer offers and is left out just now, by endpoint or export.",
     ["peer", "part", "reason"],
+)
+PROTECTED_INSTANCES = Gauge(
+    "rollcall_protected_instances",
+    "Cloud Map instances that only protection keeps, by their source, which may be gone.",
+    ["kind", "namespace", "name"],
 )
 IMPORTS = Gauge(
     "rollcall_imports", "CloudMapImports: all, the stale, and those still unknown.", ["state"]

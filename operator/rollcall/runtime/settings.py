@@ -195,6 +195,11 @@ class Settings:
     default_ttl: int = flag_field(
         "The TTL of DNS records, for services that Rollcall creates.", "10", "SECONDS", values.ttl
     )
+    protect_by_default: bool = flag_field(
+        "Protect each source that has no rollcall.dev/protect annotation, so that a mistake "
+        "cannot empty its Cloud Map service.",
+        False,
+    )
     finalizer_timeout: float = flag_field(
         "How long a deleted VirtualNode waits for Cloud Map. Cleanup goes on without it.",
         "5m",

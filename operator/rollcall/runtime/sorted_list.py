@@ -7,7 +7,7 @@ T = TypeVar("T", bound=str | tuple[Any, ...])
 
 
 class SortedList(list[T]):
-    """Change it only with `add` and `discard`, or by deleting a slice."""
+    """Change it only in ways that keep its order, such as `add` and `discard`."""
 
     __slots__ = ()
 
@@ -18,3 +18,7 @@ class SortedList(list[T]):
         index = bisect.bisect_left(self, item)
         if index < len(self) and self[index] == item:
             del self[index]
+
+    def has(self, item: T) -> bool:
+        index = bisect.bisect_left(self, item)
+        return index < len(self) and self[index] == item

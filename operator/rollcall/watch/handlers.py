@@ -10,7 +10,7 @@ from rollcall.model.bodies import Body, Kind
 from rollcall.model.nodes import parse_node
 from rollcall.model.outputs import DRAINING
 from rollcall.model.pods import parse_pod
-from rollcall.model.slices import MANAGED_BY, MANAGER, parse_slice
+from rollcall.model.slices import KUBERNETES_MANAGER, MANAGED_BY, MANAGER, parse_slice
 from rollcall.model.source_kind import SourceKind
 from rollcall.model.sources import parse_stored
 from rollcall.model.tables import parse_table
@@ -67,7 +67,7 @@ def _output_specs(
 ) -> dict[Kind, WatchSpec]:
     """Return the watch of each kind that an output can ask for."""
     # Kubernetes' own slices are by far the most, and say nothing that the pods do not.
-    managers = "!=endpointslice-controller.k8s.io" if settings.serves_names else f"={MANAGER}"
+    managers = f"!={KUBERNETES_MANAGER}" if settings.serves_names else f"={MANAGER}"
     specs = [
         WatchSpec(
             bodies.ENDPOINT_SLICE,

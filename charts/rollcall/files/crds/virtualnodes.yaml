@@ -26,6 +26,7 @@ spec:
         - {name: Unready, type: integer, jsonPath: .status.notReadyPods}
         - {name: Registered, type: integer, jsonPath: .status.cloudMap.registeredInstances}
         - {name: Service, type: string, jsonPath: .spec.serviceDiscovery.awsCloudMap.serviceName}
+        - {name: Available, type: string, jsonPath: '.status.conditions[?(@.type=="Available")].status'}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
         - name: Cloud-Map-Namespace
           type: string
@@ -274,8 +275,8 @@ spec:
                       type: integer
                 conditions:
                   description: >-
-                    One for each output in use, and Ready, which is True when they all match the
-                    desired state.
+                    One for each output in use; Ready, which is True when they all match the
+                    desired state; and Available, which is True while a pod is ready.
                   type: array
                   x-kubernetes-list-type: map
                   x-kubernetes-list-map-keys: [type]

@@ -5,11 +5,15 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from rollcall.clients.aws import AwsError
+from rollcall.model.audit import Why
 from rollcall.model.aws import Attributes, Namespace, NewService, Service
 from rollcall.model.cloudmap import Target
 from rollcall.model.problems import RollcallError
+from rollcall.model.sources import SourceKey
 from rollcall.publish.cloudmap.ownership import Precondition
 from rollcall.publish.cloudmap.record import ServiceRecord
+
+_UNEXPLAINED = Why()
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +46,7 @@ class FindServiceById:
 class CreateService:
     namespace: Namespace
     new: NewService
+    why: Why = field(default=_UNEXPLAINED, compare=False, kw_only=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,8 +61,18 @@ class DropRecord:
 
 
 @dataclass(frozen=True, slots=True)
+class ReadCrd:
+    """Ask whether a CRD is being deleted, which would be why these sources were."""
+
+    name: str
+    sources: frozenset[SourceKey]
+
+
+@dataclass(frozen=True, slots=True)
 class ServiceAction:
     service: Service
+    why: Why = field(default=_UNEXPLAINED, compare=False, kw_only=True)
+    """A write's, for the audit trail."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,7 +129,7 @@ class SetHealth(InstanceAction):
 
 RecordWrite = SaveRecord | DropRecord
 Lookup = Resolve | FindService | FindServiceById
-Action = Lookup | CreateService | RecordWrite | ServiceAction
+Action = Lookup | CreateService | RecordWrite | ReadCrd | ServiceAction
 CloudMapWrite = CreateService | UpdateTtl | DeleteService | InstanceAction
 
 Slot = str | Target | type[Action]

@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 from rollcall.catalog.store import Catalog
 from rollcall.model.cloudmap import CloudMapSpec, Target
+from rollcall.model.kinds import kind_of
 from rollcall.model.sources import Source, SourceKey
 from rollcall.publish.cloudmap.actions import Resolve
+from rollcall.publish.cloudmap.attributes import pod_of
 from rollcall.publish.cloudmap.config import ControllerConfig
 from rollcall.publish.cloudmap.state import Binding, ServiceState
 
@@ -32,10 +34,17 @@ class BoundSource(NamedTuple):
     target: Target
     role: Role
     source: Source | None
+    protected: bool = False
+    awaits_crd: bool = False
+    """It has been deleted, and is protected if its CRD turns out to be going too."""
 
     @property
     def spec(self) -> CloudMapSpec | None:
         return self.source.cloud_map if self.source else None
+
+    @property
+    def is_deleted(self) -> bool:
+        return self.source is None or self.source.deleted is not None
 
     @property
     def inherits(self) -> bool:
@@ -71,8 +80,27 @@ def next_binding(
         return before and before._replace(draining=True)
     spec = source.cloud_map
     if spec and names_service and (before or target_to_bind(source, config)):
-        return _naming(before or Binding(spec.target), source, spec, config)
-    return before and _no_longer_naming(before, source)
+        before = before or Binding(spec.target)
+        after = _naming(before, source, spec, config)
+    elif before:
+        after = _no_longer_naming(before, source)
+    else:
+        return None
+    if names_service and requested_target(source, config):
+        return after._replace(protect=source.protect)
+    return _with_last_protection(before, after, source)
+
+
+def _with_last_protection(before: Binding, after: Binding, source: Source) -> Binding:
+    """Only "false" ends the protection of a source that has stopped asking for the service.
+
+    The mistake that removed its other annotations may well have removed this one.
+    """
+    if source.protect is False:
+        return after._replace(protect=False)
+    if before.draining:  # it may have been released, or protected along with its CRD
+        return after._replace(protect=before.protect, crd_checked=before.crd_checked)
+    return after._replace(protect=source.protect or before.protect)
 
 
 def _naming(
@@ -100,9 +128,23 @@ def bound_sources(state: ServiceState, catalog: Catalog) -> dict[SourceKey, Boun
     for key, binding in state.bindings.items():
         source = catalog.entries[key].source if key in catalog.entries else None
         role = _role(key, source, state)
-        found.append(BoundSource(key, binding.target, role, source))
+        protected = state.is_protected(binding)
+        if protected and role is Role.LEAVING and _selects_other_pods(key, state, catalog):
+            role = Role.FROZEN  # or they would replace the old service's, and then be protected
+        bound = BoundSource(key, binding.target, role, source, protected)
+        if role is Role.DRAINING and bound.is_deleted and kind_of(key).crd_name:
+            bound = bound._replace(awaits_crd=not (protected or binding.crd_checked))
+        found.append(bound)
     found.sort(key=lambda each: (each.source.created if each.source else 0, each.key))
     return {each.key: each for each in found}
+
+
+def _selects_other_pods(key: SourceKey, state: ServiceState, catalog: Catalog) -> bool:
+    """Whether one of a source's instances is for a pod that it has stopped selecting."""
+    found = (each.observed for each in state.instances.values())
+    names = (pod_of(each.attributes) for each in found if each and each.owner == key)
+    pods = (catalog.pod_named(*name.split("/", 1)) for name in names)
+    return any(pod and pod.uid not in catalog.entries[key].members for pod in pods)
 
 
 def is_unknown(key: SourceKey, source: Source | None, config: ControllerConfig) -> bool:
@@ -110,10 +152,10 @@ def is_unknown(key: SourceKey, source: Source | None, config: ControllerConfig) 
     return not config.scope.covers(key) or (source is not None and source.paused)
 
 
-def finished(sources: Iterable[BoundSource], state: ServiceState) -> list[SourceKey]:
+def finished(sources: Iterable[BoundSource], state: ServiceState) -> list[BoundSource]:
     """The sources that have nothing left in the service, and so may be unbound."""
     owners = state.owners()
-    return [each.key for each in sources if _may_unbind(each, state, owners)]
+    return [each for each in sources if _may_unbind(each, state, owners)]
 
 
 def _may_unbind(source: BoundSource, state: ServiceState, owners: Set[SourceKey]) -> bool:
@@ -123,12 +165,16 @@ def _may_unbind(source: BoundSource, state: ServiceState, owners: Set[SourceKey]
         # A record precedes the first write, so with none an AWS outage need hold nobody up.
         return state.missing_at is not None or not (state.has_record or source.inherits)
     drained = source.role is Role.DRAINING and source.key not in owners
-    return drained and state.is_settled_for(source.key)
+    return drained and state.is_settled_for(source.key) and not source.awaits_crd
 
 
 def _retain_is_unsaved(key: SourceKey, state: ServiceState) -> bool:
-    """Once a source is unbound its finalizer goes, and only the record remembers its Retain."""
-    if not state.bindings[key].retain or state.is_recorded(key):
+    """Once a source is unbound its finalizer goes, and only the record remembers its Retain.
+
+    Protection retains a service too.
+    """
+    binding = state.bindings[key]
+    if not (binding.retain or binding.protect) or state.is_recorded(key):
         return False
     # Until its name is resolved, the service may be one that has a record under its ARN.
     resolving = state.namespace is None and Resolve not in state.retries

@@ -20,9 +20,10 @@ from rollcall.catalog.store import Catalog
 from rollcall.catalog.triggers import Change
 from rollcall.model.cloudmap import Target
 from rollcall.model.pods import Pod
-from rollcall.model.problems import count_of
+from rollcall.model.problems import count_of, some_of
+from rollcall.model.requests import Answer
 from rollcall.model.sources import SourceKey
-from rollcall.publish.cloudmap import actions, bindings
+from rollcall.publish.cloudmap import actions, bindings, causes
 from rollcall.publish.cloudmap.actions import Action, Event, InstanceAction
 from rollcall.publish.cloudmap.bindings import Role
 from rollcall.publish.cloudmap.config import ControllerConfig
@@ -71,6 +72,7 @@ class CloudMapController:
         self._catalog = catalog
         self._config = config
         self._executor = executor
+        self._written = store.written
         self._queue = WorkQueue(
             "cloud-map-instances", self._work, workers=16, min_interval=self._pause_after
         )
@@ -118,17 +120,19 @@ class CloudMapController:
 
         That is infinite if only a change, or the end of a call, can give it one.
         """
-        now, changes = clock(), self._inbox.take(key)
-        state = self.services.get(key) or self._add_service(key)
+        now, state = clock(), self.services.get(key) or self._add_service(key)
         view = self.views.pop(key, None)  # so that a full pass follows an exception
-        state.urgent |= changes.urgent
 
-        # 1. Take in what has become of earlier calls.
+        # 1. Take in what has become of earlier calls, and what else has happened.
         events = self._executor.take_events(key)
         for event in events:
             self._take_in(event, state, now)
             if _frees_quota(event):
                 self._inbox.note_freed(key)
+        changes = self._inbox.take(key)
+        state.urgent |= changes.urgent
+        if changes.resync:
+            state.resync(now)
         changed = {instance_id for event in events for instance_id in _instance_ids(event)}
         if view and (woken := view.schedule.next_for_quota(changes.freed, events, now)):
             state.wake_for_quota(woken)
@@ -137,31 +141,65 @@ class CloudMapController:
         # 2. For a full pass, settle which sources are bound to the service, and in what role.
         full = False
         if view is None or _needs_full_pass(view, changes, events, state):
-            self._settle_bindings(changes.sources, state, now)
+            self._settle_bindings(changes, state, now)
             view, full = self._new_view(view, changes, state, now), True
         desired, schedule, progress = view
 
         # 3. Work out the desired instances of the pods that have changed.
         changed |= desired.update(changes.pods, now)
+        changed |= schedule.displacements.instances_of(changes.followed)
         if full:
             changed.update(desired.instances, state.instances)
 
         # 4. Plan, and start what is due. Calls that are no longer planned are cancelled if unsent.
         slots = schedule.update(changed, desired, state, now)
         ids = [slot for slot in slots if isinstance(slot, str)]
+        due = {
+            slot: causes.with_cause(step, desired, state, self._catalog)
+            for slot, step in schedule.due(slots, now).items()
+        }
+        self._executor.sync(key, due, only=None if full else slots)
+        protected = schedule.displacements.protected
         state.planned(schedule.steps, ids, emptying=bool(schedule.last_instance), now=now)
-        self._executor.sync(key, schedule.due(slots, now), only=None if full else slots)
-        self._inbox.set_waits_for_quota(key, waits=schedule.waits_for_quota)
+        state.end_releases(schedule.displacements.has_any)
+        self._listen_for(schedule, ids, key)
 
         # 5. Report. Conditions, finalizers and readiness gates are written from these statuses.
         instances = progress.update(ids, desired, state, schedule, now)
-        sources = desired.sources if full else {*instances, *changes.revised}
-        statuses = status_of(sources, desired, state, progress, self._catalog)
+        sources = desired.sources if full else {*instances, *changes.revised, *protected}
+        statuses = status_of(sources, desired, state, progress, protected, self._catalog)
         self._publish(key, Report(statuses, instances, complete=full))
         self.views[key] = view
         if state.is_unused and not self._executor.is_busy(key):
             self._remove_service(key)
         return schedule.next_deadline(now) - now
+
+    def release(self, source: SourceKey) -> Answer:
+        """Have the source's services let go of what protection keeps."""
+        if not (services := self.statuses.services_of(source)):
+            return _not_bound(source)
+        for key in services:
+            changes = self._inbox.note(key, urgent=True)
+            changes.released.add(source)
+            changes.everything = True
+        kept = [
+            f"{count_of(each.protected, 'instance')} in {each.target}"
+            for each in self.statuses.protected(source)
+        ]
+        if kept:
+            return Answer(True, f"Releasing {some_of(kept)}.")
+        if all(self.services[key].is_listed for key in services if key in self.services):
+            return Answer(True, "Protection keeps no instance for it.")
+        return Answer(True, "Whatever protection keeps will go once Cloud Map has been read.")
+
+    def resync(self, source: SourceKey) -> Answer:
+        if not (services := self.statuses.services_of(source)):
+            return _not_bound(source)
+        for key in services:
+            changes = self._inbox.note(key, urgent=True)
+            changes.resync = changes.everything = True
+        names = some_of(self.statuses.names_of_services(source))
+        return Answer(True, f"Listing {names} again. A repair will be a DriftRepaired Event.")
 
     def _take_in(self, event: Event, state: ServiceState, now: float) -> None:
         known_problem = state.problem_of(event.action)
@@ -192,15 +230,19 @@ class CloudMapController:
                 state.precondition_failed(action, found, now)
             case actions.Cancelled(action):
                 state.cancelled(action, now)
+        if entry := causes.audit_entry(event):
+            self._written.emit(entry)
         if (problem := state.problem_of(event.action)) and problem != known_problem:
             log.warning("%s: %s", _subject(event.action, state), problem.message)
 
-    def _settle_bindings(self, redefined: Set[SourceKey], state: ServiceState, now: float) -> None:
-        for source in sorted(redefined):
+    def _settle_bindings(self, changes: Changes, state: ServiceState, now: float) -> None:
+        for source in sorted(changes.sources):
             self._rebind(source, state, now)
+        for source in changes.released:
+            state.release(source)
         if state.namespace and state.namespace.arn != state.key.namespace:
             self._move_under_arn(state, now)
-        self._claim_instances(state)
+        self._claim_instances(state, now)
         self._advance_bindings(state, now)
 
     def _new_view(
@@ -249,7 +291,7 @@ class CloudMapController:
         for source in other.bindings:
             self.statuses.expect(source, key)
 
-    def _claim_instances(self, state: ServiceState) -> None:
+    def _claim_instances(self, state: ServiceState, now: float) -> None:
         """Adopt App Mesh's instances, and bind any source that an instance is marked with."""
         for each in bindings.bound_sources(state, self._catalog).values():
             if each.source and each.inherits:
@@ -267,15 +309,22 @@ class CloudMapController:
                 aliases = sorted(state.aliases or {state.key})
                 allowed = (each for each in aliases if self._config.allows(owner, each))
                 state.bind(owner, Binding(next(allowed, aliases[0])))
-                self._inbox.note(state.key).sources.add(owner)
+                self._rebind(owner, state, now)
 
     def _advance_bindings(self, state: ServiceState, now: float) -> None:
         """Start draining the sources whose new service is ready, and unbind the drained ones."""
         for key, binding in state.bindings.items():
             if self.statuses.is_confirmed_elsewhere(key, state.key):
                 state.bind(key, binding._replace(draining=True))
-        for key in bindings.finished(bindings.bound_sources(state, self._catalog).values(), state):
-            state.unbind(key, now)
+        sources = bindings.bound_sources(state, self._catalog).values()
+        for each in bindings.finished(sources, state):
+            state.unbind(each.key, now)
+
+    def _listen_for(self, schedule: Schedule, ids: Iterable[str], key: ServiceKey) -> None:
+        """Have the service told of room in a quota, and of pods that no source reports on."""
+        self._inbox.set_waits_for_quota(key, waits=schedule.waits_for_quota)
+        for pod in filter(None, map(schedule.displacements.followed_by, ids)):
+            self._inbox.follow(key, pod)
 
     def _publish(self, key: ServiceKey, report: Report) -> None:
         """Publish statuses, and ask for a full pass wherever they let a binding advance."""
@@ -332,13 +381,20 @@ class CloudMapController:
         self._on_source(*change)
 
     def _on_pod(self, pod: Pod) -> None:
-        if pod.uid not in self._catalog.pods:
+        if pod.uid in self._catalog.pods:  # so that its hold is the same whoever selects it
+            self._node_loss.hold(self._catalog.resolve(pod), clock())
+        else:
             self._node_loss.forget(pod.uid)
 
     def _on_node(self, _: str) -> None:
         if self._node_loss.reassess(clock()):
             for key in self.services:
                 self._inbox.note(key).everything = True
+
+
+def _not_bound(source: SourceKey) -> Answer:
+    name = f"{source.kind}/{source.name}"
+    return Answer(False, f"No Cloud Map service has, or is to have, {name} of {source.namespace}.")
 
 
 def _subject(action: Action, state: ServiceState) -> str:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from rollcall.catalog.store import Catalog
 from rollcall.model.aws import Attributes, Service
 from rollcall.model.cloudmap import CloudMapSpec
-from rollcall.model.kinds import kind_of
+from rollcall.model.kinds import SOURCE_KINDS, kind_of
 from rollcall.model.members import Member, PodState
 from rollcall.model.pods import Family, Pod, family_of
 from rollcall.model.problems import Problem, RollcallError
@@ -14,7 +14,8 @@ from rollcall.model.sources import Source, SourceKey
 from rollcall.publish.cloudmap.attributes import Description, describe, full_name, marks_of, pod_of
 from rollcall.publish.cloudmap.bindings import BoundSource, Role
 from rollcall.publish.cloudmap.nodeloss import NodeLoss
-from rollcall.publish.cloudmap.state import ServiceState
+from rollcall.publish.cloudmap.ownership import ObservedInstance
+from rollcall.publish.cloudmap.state import InstanceState, ServiceState
 
 _ALIASES_ONLY = Problem(
     "UnsupportedService",
@@ -41,6 +42,19 @@ class DesiredInstance(NamedTuple):
 
     def applies(self, service: Service, now: float) -> bool:
         return self.member.registrable or service.custom_health or self.is_held(now)
+
+
+class UnwantedPod(NamedTuple):
+    """The running pod of an instance that its owner no longer asks for."""
+
+    owner: SourceKey
+    member: Member
+    held_until: float
+    description: None = None
+    """Its instance may stay, but is never created."""
+
+    def is_held(self, now: float) -> bool:
+        return self.held_until > now
 
 
 class _Follower(NamedTuple):
@@ -117,6 +131,25 @@ class DesiredService:
                     self._add(follower, member, now)
             affected.add(self._ids.get(uid))
         return {instance_id for instance_id in affected if instance_id}
+
+    def member_for(self, address: str, instance: ObservedInstance) -> Member | None:
+        """The pod that an instance stands for, selected or not, if it still has that IP."""
+        namespace, _, name = pod_of(instance.attributes).partition("/")
+        pod = self._catalog.pod_named(namespace, name)
+        if pod is None or (pod.ips and instance_id(pod) != address):
+            return None
+        kind = SOURCE_KINDS.get(instance.owner.kind) if instance.owner else None
+        return kind.member(self._catalog.resolve(pod)) if kind else self._catalog.resolve(pod)
+
+    def unwanted_pod(self, address: str, instance: InstanceState, now: float) -> UnwantedPod | None:
+        """The pod of an instance that is to be removed, unless that is dead."""
+        found = instance.uncertain or instance.observed
+        member = found and self.member_for(address, found)
+        if not (found and found.owner and found.owner in self.sources and member):
+            return None
+        if member.state in (PodState.IGNORED, PodState.TERMINATING):
+            return None
+        return UnwantedPod(found.owner, member, self._node_loss.hold(member, now))
 
     def _followers_of(self, uid: str) -> list[_Follower]:
         if (pod := self._catalog.pods.get(uid)) is None:

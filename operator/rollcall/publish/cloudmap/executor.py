@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -67,11 +67,17 @@ class Executor:
     `sync` and `take_events` never wait.
     """
 
-    def __init__(self, cloud_map: CloudMap, records: ServiceRecords | None = None) -> None:
+    def __init__(
+        self,
+        cloud_map: CloudMap,
+        records: ServiceRecords | None = None,
+        crd_is_going: Callable[[str], Awaitable[bool]] | None = None,
+    ) -> None:
         self.on_outcome: Callable[[Target], None] = lambda key: None
         self._cloud_map = cloud_map
         self._directory = Directory(cloud_map)
         self._records = records
+        self._crd_is_going = crd_is_going
         self._tasks: asyncio.TaskGroup | None = None
         self._calls: dict[Target, dict[Slot, _Call]] = {}
         self._events: dict[Target, list[Event]] = {}
@@ -217,6 +223,8 @@ class Executor:
                 return await self._directory.service(namespace, name, since)
             case actions.FindServiceById(namespace, service_id):
                 return await self._cloud_map.service_by_id(namespace, service_id)
+            case actions.ReadCrd(name):
+                return self._crd_is_going is not None and await self._crd_is_going(name)
             case actions.Describe(service):
                 return await self._cloud_map.describe(service)
             case actions.ListInstances(service):

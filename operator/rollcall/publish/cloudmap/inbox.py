@@ -25,8 +25,12 @@ class Changes:
     """Those that have been created, edited or deleted."""
     pods: set[str] = field(default_factory=set)
     """By UID."""
+    followed: set[str] = field(default_factory=set)
+    """The pods, by NAMESPACE/NAME, that the service has asked to hear of."""
     revised: set[SourceKey] = field(default_factory=set)
     """The sources whose statuses are of an old revision."""
+    released: set[SourceKey] = field(default_factory=set)
+    resync: bool = False
     everything: bool = False
     freed: int = 0
     """How many places our deregistrations have made in the namespace's quota."""
@@ -75,6 +79,12 @@ class Inbox:
             self._interested.add(interest, key)
         if interests:
             self._interests[key] = interests
+
+    def follow(self, key: ServiceKey, pod: str) -> None:
+        """Tell the service of the pod with this name too, until its interests are next set."""
+        interest = Interest("pod", pod)
+        self._interests.setdefault(key, set()).add(interest)
+        self._interested.add(interest, key)
 
     def set_waits_for_quota(self, key: ServiceKey, *, waits: bool) -> None:
         interest = Interest("quota", key.namespace)
@@ -164,7 +174,10 @@ class Inbox:
 
     def _on_pod(self, pod: Pod) -> None:
         for key in self._interested[Interest("pod", full_name(pod))]:
-            self.note(key, urgent=True).pods.add(pod.uid)
+            changes = self.note(key)
+            changes.pods.add(pod.uid)
+            changes.followed.add(full_name(pod))
+            self._queue.add(key)
         if pod.ips:
             for key in self._interested[Interest("any IP")]:
                 self.note(key, urgent=True).everything = True

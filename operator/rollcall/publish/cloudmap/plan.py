@@ -9,11 +9,12 @@ from collections.abc import Iterable, Iterator, Sequence, Set
 
 from rollcall.model.aws import Attributes, Namespace, NewService, Service
 from rollcall.model.cloudmap import Target
+from rollcall.model.kinds import kind_of
 from rollcall.model.problems import Problem
 from rollcall.publish.cloudmap import actions, attributes
 from rollcall.publish.cloudmap.actions import Slot, Step, slot_of
 from rollcall.publish.cloudmap.bindings import Role
-from rollcall.publish.cloudmap.desired import DesiredInstance, DesiredService
+from rollcall.publish.cloudmap.desired import DesiredInstance, DesiredService, UnwantedPod
 from rollcall.publish.cloudmap.ownership import (
     ObservedInstance,
     Precondition,
@@ -38,6 +39,17 @@ def instance_step(
     retry = state.retry_of(instance_id)
     if step and retry and retry.awaits_room and retry.action == step.action:
         return step._replace(due=_LATER)  # the schedule tries one of these on behalf of all
+    return step and _after_backoff(step, state)
+
+
+def kept_step(instance_id: str, pod: UnwantedPod, state: ServiceState, now: float) -> Step | None:
+    """What a displaced instance needs while it stays, if anything."""
+    instance = state.instance(instance_id)
+    found = instance.uncertain or instance.observed
+    assert found
+    step = _keep(instance_id, pod, found.attributes, state, now)
+    if pod.is_held(now):
+        step = (step or _WAIT)._replace(expires=pod.held_until)
     return step and _after_backoff(step, state)
 
 
@@ -121,7 +133,11 @@ def _choose(
 
 
 def _keep(
-    instance_id: str, chosen: DesiredInstance, wanted: Attributes, state: ServiceState, now: float
+    instance_id: str,
+    chosen: DesiredInstance | UnwantedPod,
+    wanted: Attributes,
+    state: ServiceState,
+    now: float,
 ) -> Step | None:
     """The step for an instance that should be there."""
     service, instance = state.service, state.instance(instance_id)
@@ -208,6 +224,11 @@ def _creation_error(desired: DesiredService, namespace: Namespace) -> Problem | 
 
 
 def _service_steps(desired: DesiredService, state: ServiceState) -> Iterator[Step]:
+    if deleted := [key for key, each in desired.sources.items() if each.awaits_crd]:
+        kind = kind_of(deleted[0])
+        assert kind.crd_name
+        of_kind = frozenset(key for key in deleted if key.kind == kind.name)
+        yield Step(actions.ReadCrd(kind.crd_name, of_kind))
     if state.service is None:
         yield from _steps_to_find(desired, state)
         return
@@ -334,7 +355,8 @@ def _steps_to_observe(
     retiring = not state.bindings and not state.is_retained
     routine = not (state.urgent or desired.is_draining or retiring)
 
-    wanted_at = [_retirement_time(state)]
+    # A recent write outranks a listing, so a resync lists again once none can be recent.
+    wanted_at = [_retirement_time(state), state.resynced_at + settle_time]
     if check:
         wanted_at.append(check.asked_at + settle_time)
     if has_clash:

@@ -30,6 +30,8 @@ class ServiceRecord(NamedTuple):
     draining: frozenset[SourceKey] = frozenset()
     """Those whose instances are being removed, and must not come back after a restart."""
     retained_by: frozenset[SourceKey] = frozenset()
+    protect: Mapping[SourceKey, bool] = MappingProxyType({})
+    """For each source whose protection is not the default."""
     app_mesh_uids: frozenset[str] = frozenset()
     adopted: Mapping[str, Adoption] = MappingProxyType({})
     migrated: bool = True
@@ -65,6 +67,7 @@ class ServiceRecord(NamedTuple):
             "serviceID": self.service_id,
             "sourceUIDs": [self.sources[key] for key in sources],
             "draining": sorted(map(str, self.draining)),
+            "protect": {str(key): value for key, value in sorted(self.protect.items())},
             "appMeshUIDs": sorted(self.app_mesh_uids),
             "adopted": {
                 i: [str(each.source), each.pod] for i, each in sorted(self.adopted.items())
@@ -109,6 +112,7 @@ def _parse(raw: Body) -> tuple[Target, ServiceRecord]:
         sources={key: uids.get(key, "") for key in sources},
         draining=frozenset(map(SourceKey.parse, raw.get("draining", ()))),
         retained_by=frozenset(map(SourceKey.parse, raw["retainedBy"])),
+        protect={SourceKey.parse(key): bool(each) for key, each in raw.get("protect", {}).items()},
         app_mesh_uids=frozenset(raw.get("appMeshUIDs", ())),
         adopted={i: Adoption(SourceKey.parse(source), pod) for i, (source, pod) in adopted},
     )

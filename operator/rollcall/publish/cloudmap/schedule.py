@@ -8,6 +8,7 @@ from operator import itemgetter
 from rollcall.publish.cloudmap import actions, plan
 from rollcall.publish.cloudmap.actions import Event, Slot, Step, slot_of
 from rollcall.publish.cloudmap.desired import DesiredService
+from rollcall.publish.cloudmap.displaced import Displacements
 from rollcall.publish.cloudmap.state import NEVER, ServiceState
 from rollcall.runtime.sorted_list import SortedList
 
@@ -28,6 +29,7 @@ class Schedule:
         """Everything that is left to do or to wait for. An instance in order has no step."""
         self.last_instance: str | None = None
         """The instance whose deregistration waits for its successor's registration."""
+        self.displacements = Displacements()
         self._probe: str | None = None
         self._upkeep: dict[Slot, Step] | None = None
         self._service_steps: dict[Slot, Step] = {}
@@ -68,9 +70,10 @@ class Schedule:
         ids = {*changed, *(instance_id for _, instance_id in passed)}
         ids.update(self._singled_out())
         for instance_id in sorted(ids):
-            self._file(
-                instance_id, plan.instance_step(instance_id, desired, state, now), state, now
-            )
+            step = plan.instance_step(instance_id, desired, state, now)
+            self._file(instance_id, step, state, now)
+            self.displacements.note(instance_id, step, desired, state, now)
+        ids.update(self._keep_displaced(ids, desired, state, now))
         self._hold_last_instance(state, now)
         self._choose_probe(state, now)
         ids.update(self._singled_out())
@@ -81,6 +84,20 @@ class Schedule:
     def _singled_out(self) -> list[str]:
         """The instances whose steps depend on the others'."""
         return [each for each in (self.last_instance, self._probe) if each]
+
+    def _keep_displaced(
+        self, planned: Set[str], desired: DesiredService, state: ServiceState, now: float
+    ) -> list[str]:
+        """Call off the removal of each displaced instance that stays. Returns those it affects."""
+        displacements = self.displacements
+        changed = displacements.decide(desired, state.releasing)
+        for instance_id in sorted({*changed, *filter(displacements.is_kept, planned)}):
+            if (pod := displacements.pod_of(instance_id)) and displacements.is_kept(instance_id):
+                step = plan.kept_step(instance_id, pod, state, now)
+            else:
+                step = plan.instance_step(instance_id, desired, state, now)
+            self._file(instance_id, step, state, now)
+        return changed
 
     def _hold_last_instance(self, state: ServiceState, now: float) -> None:
         """Put off the removal that would empty the service while a registration is on its way.

@@ -5,7 +5,7 @@ methods that change anything.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
@@ -17,7 +17,7 @@ from rollcall.model.problems import Problem, RollcallError
 from rollcall.model.sources import SourceKey
 from rollcall.publish.cloudmap import actions
 from rollcall.publish.cloudmap.actions import Action, InstanceAction, Slot, Step, slot_of
-from rollcall.publish.cloudmap.attributes import INITIAL_HEALTH
+from rollcall.publish.cloudmap.attributes import INITIAL_HEALTH, equivalent
 from rollcall.publish.cloudmap.config import ControllerConfig
 from rollcall.publish.cloudmap.ownership import Adoption, ObservedInstance, identify, is_our_creator
 from rollcall.publish.cloudmap.record import DEPARTED, ServiceRecord
@@ -44,6 +44,10 @@ class Binding(NamedTuple):
     retain: bool = False
     draining: bool = False
     """The source has finished with this service. Only naming it again undoes that."""
+    protect: bool | None = None
+    """The source's last word on protection, which outlives it. None takes the default."""
+    crd_checked: bool = False
+    """The source has been deleted, and it is known whether that was with its CRD."""
 
 
 class Retry(NamedTuple):
@@ -52,10 +56,20 @@ class Retry(NamedTuple):
     due: float
     problem: Problem | None
     """None if the failure is expected to pass, and is not worth reporting."""
+    code: str = ""
+    """AWS's name for the error."""
+
+    @property
+    def is_lasting(self) -> bool:
+        """Trying again will not help until someone changes something."""
+        denied = self.problem is not None and self.problem.reason == "AccessDenied"
+        return denied or self.code == "InvalidInput"
 
     @property
     def over_quota(self) -> bool:
-        return self.problem is not None and self.problem.reason == "QuotaExceeded"
+        """Only a registration needs room, so no other call ever waits for it."""
+        is_refused = self.problem is not None and self.problem.reason == "QuotaExceeded"
+        return is_refused and isinstance(self.action, actions.Register)
 
     @property
     def awaits_room(self) -> bool:
@@ -102,6 +116,8 @@ class InstanceState:
     """For a settle time after this, a health read may be of an earlier registration."""
     adoption: Adoption | None = None
     """Kept until a listing shows our real marks, since a lagging read may still lack them."""
+    drifted: bool = False
+    """Someone else has changed it, and that has yet to be put right."""
 
     @property
     def is_foreign(self) -> bool:
@@ -122,7 +138,7 @@ class InstanceState:
 
     def land(self, observed: ObservedInstance | None, now: float) -> None:
         """Take what the instance has just been made, or seen, to be."""
-        self.observed, self.written_at = observed, now
+        self.observed, self.written_at, self.drifted = observed, now, False
         self.retry = self.health = self.report = None
         self.make_certain()
 
@@ -147,6 +163,9 @@ class ServiceState:
     app_mesh_uids: set[str] = field(default_factory=set)
     idle_since: float = NEVER
     """When a source last left."""
+    last_to_leave: SourceKey | None = None
+    releasing: set[SourceKey] = field(default_factory=set)
+    """Those whose protection is off until their displaced instances have gone."""
 
     # Its records, one for each alias.
     records: dict[Target, ServiceRecord] = field(default_factory=dict)
@@ -172,6 +191,7 @@ class ServiceState:
 
     # Its settings.
     ttl: int | None = None
+    ttl_drifted: bool = False
     creator: str | None = None
     described_at: float = NEVER
     describe_due: float = math.inf
@@ -181,6 +201,7 @@ class ServiceState:
     listed_at: float = NEVER
     """When the last complete listing began."""
     list_due: float = NEVER
+    resynced_at: float = NEVER
     written_at: float = NEVER
     unsettled: dict[SourceKey | None, float] = field(default_factory=dict)
     """Since when an operation that we cannot follow may be running: for a source, or for any."""
@@ -235,7 +256,7 @@ class ServiceState:
 
     @property
     def is_retained(self) -> bool:
-        return self.retained or any(binding.retain for binding in self.bindings.values())
+        return self.retained or any(map(self._retains, self.bindings.values()))
 
     @property
     def aliases(self) -> set[Target]:
@@ -258,6 +279,7 @@ class ServiceState:
             and key in record.sources
             and (key in record.retained_by) == binding.retain
             and (key in record.draining) == binding.draining
+            and record.protect.get(key) == binding.protect
             for record in (stored, self.unconfirmed_records.get(binding.target, stored))
         )
 
@@ -267,6 +289,10 @@ class ServiceState:
 
     def owners(self) -> set[SourceKey]:
         return {owner for instance in self.instances.values() for owner in instance.owners()}
+
+    def is_protected(self, binding: Binding) -> bool:
+        default = self.config.settings.protect_by_default
+        return default if binding.protect is None else binding.protect
 
     def foreign_instances(self) -> dict[str, Attributes]:
         found = ((i, instance.observed) for i, instance in self.instances.items())
@@ -290,7 +316,8 @@ class ServiceState:
         self.service_id = self.service_id or record.service_id
         for key, uid in record.sources.items():
             retain, draining = key in record.retained_by, key in record.draining
-            self._merge_binding(key, Binding(record.target, uid, retain, draining))
+            protect = record.protect.get(key)
+            self._merge_binding(key, Binding(record.target, uid, retain, draining, protect))
         self.retained |= bool(record.retained_by - record.sources.keys())
         self.app_mesh_uids |= record.app_mesh_uids
         for instance_id, adoption in record.adopted.items():
@@ -309,6 +336,7 @@ class ServiceState:
             sources={key: binding.uid for key, binding in bound.items()},
             draining=frozenset(key for key, binding in bound.items() if binding.draining),
             retained_by=frozenset(retained_by | {DEPARTED} if self.retained else retained_by),
+            protect={key: each.protect for key, each in bound.items() if each.protect is not None},
             app_mesh_uids=frozenset(self.app_mesh_uids),
             adopted={
                 instance_id: instance.adoption
@@ -326,8 +354,33 @@ class ServiceState:
         self.bindings[key] = binding
 
     def unbind(self, key: SourceKey, now: float) -> None:
-        self.retained |= self.bindings.pop(key).retain
-        self.idle_since = now
+        self.retained |= self._retains(self.bindings.pop(key))
+        self.idle_since, self.last_to_leave = now, key
+
+    def release(self, key: SourceKey) -> None:
+        """Let go of what protection keeps. A source that has finished here loses it for good."""
+        if binding := self.bindings.get(key):
+            self.releasing.add(key)
+            if binding.draining:
+                self.retained |= self._retains(binding)
+                self.bindings[key] = binding._replace(protect=False, crd_checked=True)
+
+    def end_releases(self, has_displaced: Callable[[SourceKey], bool]) -> None:
+        """Protect again the sources that have no displaced instances left."""
+        if self.is_listed:
+            self.releasing = set(filter(has_displaced, self.releasing))
+
+    def resync(self, now: float) -> None:
+        """Have everything read again now, and each failed call tried again."""
+        self.list_due = self.describe_due = NEVER
+        self.resynced_at = now
+        self.retries = {
+            slot: retry._replace(due=NEVER) if retry.due < math.inf else retry
+            for slot, retry in self.retries.items()
+        }
+        for instance in self.instances.values():
+            if instance.retry:
+                instance.retry = instance.retry._replace(due=NEVER)
 
     def take_alias(self, target: Target, other: Self, now: float) -> None:
         """Take from another state the sources and the record that use this alias."""
@@ -393,6 +446,8 @@ class ServiceState:
             self._instance_written(action, now)
         elif isinstance(action, actions.Lookup):
             self._looked_up(action, result, now)
+        elif isinstance(action, actions.ReadCrd):
+            self._crd_read(action.sources, is_going=result)
         else:
             self.retries.pop(slot_of(action), None)
             self._service_call_succeeded(action, result, began, now)
@@ -474,6 +529,7 @@ class ServiceState:
             instance = self.instances[instance_id]
             if instance.retry and not is_planned(instance.retry):
                 instance.retry = None
+            instance.drifted &= instance_id in steps
             if instance.observed or instance.uncertain or instance.adoption:
                 continue
             if not (instance.operation or instance.retry or self._is_fresh(instance, oldest_read)):
@@ -487,11 +543,17 @@ class ServiceState:
 
     # The rest is private.
 
+    def _retains(self, binding: Binding) -> bool:
+        """A protected source's service is never deleted, like that of one which says Retain."""
+        return binding.retain or (self.is_protected(binding) and self.service is not None)
+
     def _merge_binding(self, key: SourceKey, binding: Binding) -> None:
         """A source that has changed from one alias to the other can be bound under both."""
         known = self.bindings.get(key, binding)
         self.bindings[key] = known._replace(
-            retain=known.retain or binding.retain, draining=known.draining and binding.draining
+            retain=known.retain or binding.retain,
+            draining=known.draining and binding.draining,
+            protect=max(known.protect, binding.protect, key=[None, False, True].index),
         )
 
     def _instance(self, instance_id: str) -> InstanceState:
@@ -512,7 +574,7 @@ class ServiceState:
             return action.service == self.service
         if isinstance(action, actions.RecordWrite):
             return action.target in self.unconfirmed_records
-        return self.service is None
+        return isinstance(action, actions.ReadCrd) or self.service is None
 
     def _end(self, action: Action, now: float) -> float:
         """Free the action's slot, and return when it was sent."""
@@ -520,13 +582,12 @@ class ServiceState:
             self.instances[action.instance_id].operation = None
         return self.sent_at.pop(slot_of(action), now)
 
-    def _retry(self, action: Action, problem: Problem | None, now: float) -> None:
+    def _retry(self, action: Action, problem: Problem | None, now: float, code: str = "") -> None:
         slot = slot_of(action)
         before = self.retry_of(slot)
         failures = before.failures + 1 if before and before.action == action else 1
-        retry = Retry(
-            action, failures, now + backoff(failures, limit=_retry_limit(action)), problem
-        )
+        due = now + backoff(failures, limit=_retry_limit(action))
+        retry = Retry(action, failures, due, problem, code)
         if not isinstance(slot, str):
             self.retries[slot] = retry
         elif retry.over_quota:
@@ -535,7 +596,7 @@ class ServiceState:
             self._instance(slot).retry = retry
 
     def _retry_after(self, action: Action, code: str, problem: Problem, now: float) -> None:
-        self._retry(action, None if code == "DuplicateRequest" else problem, now)
+        self._retry(action, None if code == "DuplicateRequest" else problem, now, code)
         if isinstance(action, actions.ListInstances):
             self.list_due = NEVER
         elif isinstance(action, actions.DeleteService) and code == "ResourceInUse":
@@ -570,13 +631,20 @@ class ServiceState:
             case actions.Describe():
                 self._described(action, result, began, now)
             case actions.UpdateTtl(_, ttl):
-                self.ttl = ttl
+                self.ttl, self.ttl_drifted = ttl, False
             case actions.ListInstances():
                 self._listed(result, began, now)
             case actions.ListOperations():
                 self._operations_listed(result, began, now)
             case actions.ReadHealth(_, only):
                 self._health_read(only, result, began, None)
+
+    def _crd_read(self, sources: Set[SourceKey], *, is_going: bool) -> None:
+        for key in sources & self.bindings.keys():
+            binding = self.bindings[key]
+            if binding.draining and not binding.crd_checked:
+                protect = True if is_going else binding.protect
+                self.bindings[key] = binding._replace(protect=protect, crd_checked=True)
 
     def _looked_up(self, action: actions.Lookup, result: Any, now: float) -> None:
         match action, result:
@@ -626,6 +694,7 @@ class ServiceState:
             changed = Problem("CloudMapError", f"The records or health check of {found} changed.")
             self._lose_service(action, changed, now)
             return
+        self.ttl_drifted = found.ttl != self.ttl
         self.ttl, self.creator, self.described_at = found.ttl, found.creator, began
         self.describe_due = now + jittered(self.config.settings.cloud_map_resync)
 
@@ -669,7 +738,11 @@ class ServiceState:
         self.list_due = min(self.list_due, now + jittered(self.config.settings.cloud_map_resync))
 
     def _observe(self, instance: InstanceState, attributes: Attributes | None) -> None:
+        expected = instance.observed
         instance.observed = None if attributes is None else self._identify(instance, attributes)
+        # An operation that is running, or that we cannot follow, may be the cause of a difference.
+        if self.is_listed and not (self.unsettled or instance.operation or instance.uncertain):
+            instance.drifted |= _differ(expected, instance.observed)
         if instance.observed is None:
             instance.health = instance.report = None
         if instance.observed and instance.observed.adopted:
@@ -691,7 +764,8 @@ class ServiceState:
         )
 
     def _report(self, instance_id: str, report: HealthReport) -> None:
-        self._instance(instance_id).report, self.reported_at = report, report.at
+        instance = self._instance(instance_id)
+        instance.report, instance.drifted, self.reported_at = report, False, report.at
 
     def _health_read(
         self,
@@ -708,7 +782,9 @@ class ServiceState:
             return
         for instance_id in self.instances if only is None else self.instances.keys() & only:
             instance = self.instances[instance_id]
-            instance.health = shown.get(instance_id)
+            before, instance.health = instance.health, shown.get(instance_id)
+            if not (instance.report or instance.operation or self.unsettled):
+                instance.drifted |= {before, instance.health} == {True, False}
             lagging = began < instance.replaced_at + self.config.settle_time
             if (report := instance.report) and report.at <= began and not lagging:
                 in_effect = report.certain and instance.health == report.healthy
@@ -753,6 +829,12 @@ class ServiceState:
         for each in filter(None, possible):
             instance.uncertain, instance.uncertain_at = each, now
             self.mark_unsettled(each.owner, now)
+
+
+def _differ(expected: ObservedInstance | None, found: ObservedInstance | None) -> bool:
+    """Whether an instance of ours has been added, removed or edited."""
+    ours, theirs = (each.attributes if each and each.ours else {} for each in (expected, found))
+    return not equivalent(ours, theirs)
 
 
 def _retry_limit(action: Action) -> float:

@@ -39,6 +39,8 @@ class SourceStatus(NamedTuple):
     """Until the service has been listed, its instances have no statuses."""
     has_instances: bool
     """Some instance that it wants or owns is in Cloud Map, or may soon be."""
+    protected: int = 0
+    """How many of its instances only protection keeps."""
 
 
 class Report(NamedTuple):
@@ -55,6 +57,7 @@ def status_of(
     desired: DesiredService,
     state: ServiceState,
     progress: Progress,
+    protected: Mapping[SourceKey, int],
     catalog: Catalog,
 ) -> dict[SourceKey, SourceStatus]:
     """The status of each of these sources that is bound to the service."""
@@ -64,15 +67,22 @@ def status_of(
         source, own = desired.sources[key], progress.of(key)
         error = service_error or _record_error(source, state) or own.error
         unfinished = error or own.pending or own.clashes or own.unplaced
+        condition = _condition(source, own, error, desired, state)
+        if kept := protected.get(key, 0):
+            # The record is enough to follow the pods of a source that has gone.
+            can_go = state.is_recorded(key) and not own.pending and source.is_deleted
+            condition = not_synced(_protection(source, kept, error), condition.fields)
+            condition = condition._replace(needs_finalizer=not can_go)
         statuses[key] = SourceStatus(
             revision=catalog.entries[key].revision if source.source else 0,
             target=source.target,
             role=source.role,
-            condition=_condition(source, own, error, desired, state),
+            condition=condition,
             error=error,
             confirmed=state.is_listed and state.is_recorded(key) and not unfinished,
             listed=state.is_listed,
             has_instances=bool(own.registered or own.pending),
+            protected=kept,
         )
     return statuses
 
@@ -131,6 +141,21 @@ def _condition(
     message = " ".join([_count_sentence(source.target, count), *(each.message for each in notes)])
     reason = notes[0].reason if notes else "Synced"
     return Condition(CLOUD_MAP_SYNCED, True, reason, message, fields, needs_finalizer=True)
+
+
+def _protection(source: BoundSource, count: int, error: Problem | None) -> Problem:
+    key = source.key
+    fix = "Correct the source"
+    if source.is_deleted:
+        fix = "Apply the source again"
+    elif source.spec and source.spec.target != source.target:
+        fix = "Name that service again"
+    message = (
+        f"Keeping {count_of(count, 'instance')} in {source.target} that {key.kind}/{key.name} no "
+        f"longer asks for, since the service would have no healthy one. {fix}, or if nothing "
+        f"needs them, run: rollcall release {key.kind}/{key.name} -n {key.namespace}"
+    )
+    return Problem("Protected", f"{error.message} {message}" if error else message)
 
 
 def _unfinished(own: SourceProgress, target: Target, *, nodes_lost: bool) -> Problem | None:

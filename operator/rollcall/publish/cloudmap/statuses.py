@@ -35,6 +35,11 @@ class SourceStatuses:
         """Those that the source is bound to, or is about to be."""
         return self._services[source]
 
+    def names_of_services(self, source: SourceKey) -> list[str]:
+        """Those services, as the source spells them."""
+        known = self._of(source)
+        return sorted(str(known[k].target if k in known else k) for k in self._services[source])
+
     def expect(self, source: SourceKey, service: ServiceKey) -> None:
         """Make the source's readers wait until this service has been reconciled."""
         self._services.add(source, service)
@@ -98,10 +103,17 @@ class SourceStatuses:
             for each in others
         )
 
+    def protected(self, source: SourceKey) -> list[SourceStatus]:
+        """Its statuses in the services where protection keeps instances."""
+        return [each for each in self._of(source).values() if each.protected]
+
     def condition(self, source: SourceKey) -> Condition | None:
         statuses = self._of(source).values()
         if error := self._spec_error(source):
             return not_synced(error)._replace(needs_finalizer=bool(statuses))
+        if protected := self.protected(source):
+            needed = any(each.condition.needs_finalizer for each in statuses)
+            return protected[0].condition._replace(needs_finalizer=needed)
         active = next((each.condition for each in statuses if each.role is Role.ACTIVE), None)
         old = next((each for each in statuses if each.role is not Role.ACTIVE), None)
         if old is None or (active and not active.synced):

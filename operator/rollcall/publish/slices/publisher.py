@@ -1,5 +1,6 @@
 """Joins the catalog to the EndpointSlice API."""
 
+import asyncio
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ from rollcall.catalog.state import ClusterState
 from rollcall.catalog.status import Condition, StatusStore
 from rollcall.catalog.triggers import Change, TriggerTracker, ready_times
 from rollcall.clients.kube import Kube, KubeError
+from rollcall.model.audit import AuditEntry, Outcome
 from rollcall.model.bodies import ENDPOINT_SLICE, SERVICE, TRIGGER_TIME, Body, format_time
 from rollcall.model.conditions import SLICES_SYNCED
 from rollcall.model.exports import Merged
@@ -18,12 +20,14 @@ from rollcall.model.slices import ORIGINS, Content, Slice, origins_annotation, p
 from rollcall.model.sources import SourceKey
 from rollcall.publish.latency import Latency
 from rollcall.publish.slices import problems
+from rollcall.publish.slices.audit import SliceAudit
 from rollcall.publish.slices.external import (
     OfferedEndpoints,
     Origins,
     inferred_origins,
     with_kept_endpoints,
 )
+from rollcall.publish.slices.leftovers import LeftoverFinder
 from rollcall.publish.slices.plan import Changed, Write, amend, desired_endpoints, plan
 from rollcall.publish.slices.tracker import WATCH_TIMEOUT, SliceTracker
 from rollcall.runtime.queue import WorkQueue
@@ -38,9 +42,8 @@ class _Plan(NamedTuple):
 
 
 class _Settled(NamedTuple):
-    """A Service's slices were right at these versions, and only these pods have changed since."""
+    """A Service's slices were right as we left them, and only these pods have changed since."""
 
-    versions: dict[str, int]
     changed: dict[str, str]
     """Names by UID."""
     offered: OfferedEndpoints
@@ -62,6 +65,8 @@ class SlicePublisher:
         self._unpublished: dict[SourceKey, Change] = {}
         self._outcomes: dict[SourceKey, tuple[Service, Problem | None]] = {}
         self._settled: dict[SourceKey, _Settled] = {}
+        self._left_at: dict[SourceKey, dict[str, int]] = {}  # versions, by the slices' UIDs
+        self._leftovers = LeftoverFinder(kube, statuses.changed.emit)
         self._inferred: dict[SourceKey, Origins] = {}
         statuses.attach(self._report)
 
@@ -70,15 +75,26 @@ class SlicePublisher:
             filter(self._service_with_backends, self._catalog.entries)
         ):
             self._queue.add_routine(key)
+            self._look_for_leftovers(key)
         with (
             self._catalog.entry_changed.subscribed(self._on_entry),
             self._catalog.member_changed.subscribed(self._on_member),
             self._catalog.redefined.subscribed(self._unsettle),
+            self._catalog.redefined.subscribed(self._look_for_leftovers),
             self._watched.changed.subscribed(self._on_slice),
             self._shards.changed.subscribed(self._on_shard),
             self._shards.cluster_set.peers_synced.subscribed(self._on_peers_synced),
         ):
-            await self._queue.run()
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._leftovers.run())
+                await self._queue.run()
+
+    def _look_for_leftovers(self, key: SourceKey) -> None:
+        service = self._service_with_backends(key)
+        if service and service.backends and not service.selector:
+            self._leftovers.follow(key)
+        else:
+            self._leftovers.forget(key)
 
     def _on_entry(self, key: SourceKey) -> None:
         if self._service_with_backends(key) or key in self._outcomes:
@@ -120,6 +136,7 @@ class SlicePublisher:
         except RollcallError as error:
             self._tracker.invalidate(key)
             self._unsettle(key)
+            self._left_at.pop(key, None)  # the write may have landed
             # A conflict says only that our view was stale, and the retry will look afresh.
             if not (isinstance(error, KubeError) and error.status in (404, 409)):
                 self._record_outcome(key, self._service_with_backends(key), error.problem)
@@ -130,21 +147,26 @@ class SlicePublisher:
 
     async def _converge(self, key: SourceKey) -> bool:
         service, existing = self._service_with_backends(key), self._tracker.current(key)
+        has_news = key in self._unpublished
         change, settled = self._unpublished.pop(key, Change()), self._settled.pop(key, None)
+        versions = {each.uid: each.version for each in existing}
+        edited = self._left_at.pop(key, versions) != versions
         if service is None or not (service.backends or existing):
             self._triggers.forget(key)
             self._inferred.pop(key, None)
             self._record_outcome(key, None, None)
-            return await self._publish(key, [Write(each, None) for each in existing], change)
+            removals = [Write(each, None) for each in existing]
+            return await self._publish(key, removals, change, drifted=False)
         external = [backend for backend in service.backends if backend.is_external]
-        versions = {each.uid: each.version for each in existing}
+        self._left_at[key] = versions
         amended = None
-        if settled and settled.versions == versions:
+        if settled and not edited:
             amended = self._amend(service, external, settled, existing)
         writes, trigger, problem, offered = amended or self._plan(service, external, existing)
         if offered is not None:
-            self._settled[key] = _Settled(versions, {}, offered)
-        wrote = await self._publish(key, writes, change.merge(Change(trigger)))
+            self._settled[key] = _Settled({}, offered)
+        change = change.merge(Change(trigger))
+        wrote = await self._publish(key, writes, change, drifted=edited and not has_news)
         self._record_outcome(key, service, problem)
         return wrote
 
@@ -183,7 +205,7 @@ class SlicePublisher:
         existing: Sequence[Slice],
     ) -> _Plan | None:
         """Plan for what has changed alone, so that the cost does not grow with the Service."""
-        _, pods, offered = settled
+        pods, offered = settled
         merged = list(filter(None, map(self._shards.merged, external)))
         addresses = offered.catch_up(merged)
         if addresses is None or any(map(self._shards.unknown_reason, external)):
@@ -219,24 +241,38 @@ class SlicePublisher:
             members = members | {m.pod.uid: m for m in present if m.pod.uid in listed}
         return list(members.values())
 
-    async def _publish(self, key: SourceKey, writes: Sequence[Write], change: Change) -> bool:
-        try:
-            for write in writes:
+    async def _publish(
+        self, key: SourceKey, writes: Sequence[Write], change: Change, *, drifted: bool
+    ) -> bool:
+        audit = SliceAudit(key, writes, self._catalog, drifted=drifted)
+        for write, entries in zip(writes, audit.entries, strict=True):
+            try:
                 self._wrote(key, *await _apply(self._kube, key, write, change.trigger))
-        except RollcallError:
-            # The tracker has moved on, and would give the retry no time at all.
-            self._unpublished[key] = change.merge(self._unpublished.get(key, Change()))
-            raise
+            except RollcallError as error:
+                # The tracker has moved on, and would give the retry no time at all.
+                self._unpublished[key] = change.merge(self._unpublished.get(key, Change()))
+                self._audit(entries, error)
+                raise
+            self._audit(entries)
         if writes:
             self._latency.published(change)
         return bool(writes)
 
+    def _audit(self, entries: Iterable[AuditEntry], error: RollcallError | None = None) -> None:
+        refused = isinstance(error, KubeError) and not error.unavailable
+        for entry in entries:
+            if error is None:
+                self._statuses.written.emit(entry)
+            else:
+                outcome: Outcome = "failed" if refused else "unknown"
+                self._statuses.written.emit(entry._replace(outcome=outcome, error=str(error)))
+
     def _wrote(self, key: SourceKey, uid: str, result: Slice | None) -> None:
         self._tracker.wrote(key, uid, result)
-        if settled := self._settled.get(key):
-            settled.versions.pop(uid, None)
+        if (versions := self._left_at.get(key)) is not None:
+            versions.pop(uid, None)
             if result:
-                settled.versions[uid] = result.version
+                versions[uid] = result.version
 
     def _record_outcome(
         self, key: SourceKey, service: Service | None, problem: Problem | None
@@ -256,9 +292,10 @@ class SlicePublisher:
         if service is None or not service.backends:
             return None
         planned_for, problem = self._outcomes.get(key, (None, None))
-        if planned_for != service or (problem and problem.reason == "Pending"):
+        unsearched = not (problem or service.selector or key in self._leftovers.problems)
+        if planned_for != service or unsearched or (problem and problem.reason == "Pending"):
             return Condition(SLICES_SYNCED, None, "Pending", "Writing its EndpointSlices.")
-        if problem:
+        if problem := problem or self._leftovers.problems.get(key):
             return Condition(SLICES_SYNCED, False, *problem)
         names = some_of([backend.name for backend in service.backends])
         return Condition(SLICES_SYNCED, True, "Synced", f"Its EndpointSlices follow {names}.")
