@@ -14,6 +14,8 @@ from rollcall.runtime.shipped import shipped
 from rollcall.sandbox.discovery import Discovery, describe_instances
 from rollcall.sandbox.sandbox import CLOUD_MAP_NAMESPACE, ROLLCALL, Sandbox
 
+_READY_REASON = '{.status.conditions[?(@.type=="Ready")].reason}'
+
 
 class Demo:
     def __init__(self, sandbox: Sandbox, console: Console) -> None:
@@ -54,7 +56,18 @@ class Demo:
         self._step("Each Node's table says whose pod an IP is")
         self._show_whois(*min(self._ready_pods().items()))
 
-        self._step("Deleting the VirtualNode takes its instances with it")
+        self._step("A protected service survives a typo in its selector")
+        self._kubectl("annotate rvn web rollcall.dev/protect=true")
+        self._select("wbe")
+        self._kubectl(f"wait --for=jsonpath='{_READY_REASON}'=Protected rvn/web")
+        self._kubectl("get rvn")
+        self._show_cloud_map("web", pods=4)
+        self._rollcall("explain virtualnode/web")
+        self._select("web")
+        self._kubectl("wait --for=condition=Ready rvn/web")
+
+        self._step("Without protection, deleting the VirtualNode takes its instances with it")
+        self._kubectl("annotate --overwrite rvn web rollcall.dev/protect=false")
         self._kubectl("delete rvn web")
         self._show_cloud_map("web", pods=0)
 
@@ -63,6 +76,14 @@ class Demo:
 
     def _apply(self, name: str) -> None:
         self._kubectl(f"apply -f examples/{name}", stdin=(shipped("examples") / name).read_text())
+
+    def _select(self, app: str) -> None:
+        patch = json.dumps({"spec": {"podSelector": {"matchLabels": {"app": app}}}})
+        self._kubectl(f"patch rvn web --type=merge -p '{patch}'")
+
+    def _rollcall(self, command: str) -> None:
+        self._console.print(f"$ rollcall {command}", style="cyan")
+        self._console.print(self._sandbox.run(*ROLLCALL, *command.split()).rstrip())
 
     def _kubectl(self, command: str, *, stdin: str = "", quiet: bool = False) -> None:
         self._console.print(f"$ kubectl {command}", style="cyan")
