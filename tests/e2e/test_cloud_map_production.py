@@ -3,7 +3,7 @@
 import pytest
 from botocore.exceptions import ClientError
 
-from rollcall.model.bodies import VIRTUAL_NODE
+from rollcall.model.bodies import VIRTUAL_NODE, conditions_of
 from tests.harness.waiting import eventually
 
 
@@ -246,10 +246,7 @@ def test_600_services_converge_from_cold_and_a_death_does_not_wait_for_them(spac
 
     def ready():
         listed = space.api.list(VIRTUAL_NODE.path(space.name))
-        return sum(
-            each.get("status", {}).get("conditions", [{}])[-1].get("status") == "True"
-            for each in listed
-        )
+        return sum(conditions_of(each).get("Ready", {}).get("status") == "True" for each in listed)
 
     any_operator.start(*hurry, "--no-source-trigger-time")
     eventually(lambda: space.instances("0-first"), timeout=120)

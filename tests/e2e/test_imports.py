@@ -20,6 +20,7 @@ FLAGS = (
     "--import-interval=1s",
     "--cloud-map-allow=*={namespace}/web",
     "--import-allow=*={namespace}/ecs*",
+    "--import-allow=*=missing/ecs",
 )
 READY = {"name": "ecs", "of": CLOUD_MAP_IMPORT}
 SLICES = {"of": SERVICE, "kind": "EndpointSlicesSynced"}
@@ -190,7 +191,7 @@ def test_pods_and_other_imports_are_followed_beside_an_import_that_cannot_be_rea
     eventually(lambda: set(in_slices(space)), {first, "198.19.14.1", "198.19.14.2"})
 
     importer.kill()
-    space.patch(CLOUD_MAP_IMPORT, "ecs", spec={"namespaceName": "misspelt"})
+    space.patch(CLOUD_MAP_IMPORT, "ecs", spec={"namespaceName": "missing"})
     space.deregister("198.19.14.2", "ecs2")
     second = space.pod("web-1")
     space.kill("web-0")
@@ -215,4 +216,6 @@ def test_doctor_reports_an_import_in_trouble(space, cluster, importer):
 
     space.create_service("ecs")
     space.wait_for("Synced", **READY)
-    assert sources() == ("ok", "1 source, none in trouble.")
+    assert sources()[0] == "warning", "it has no instance yet"
+    register(space, "198.19.15.1")
+    eventually(sources, ("ok", "1 source, none in trouble."))

@@ -65,8 +65,9 @@ def test_status_counts_the_pods_and_kubectl_shows_it(space):
     assert [(c["type"], c["status"]) for c in conditions] == [
         ("CloudMapSynced", "True"),
         ("Ready", "True"),
+        ("Available", "True"),
     ]
-    assert re.search(r"web +True +Synced +1 +1 +1 +web", space.kubectl("get", "rvn"))
+    assert re.search(r"web +True +Synced +1 +1 +1 +web +True", space.kubectl("get", "rvn"))
 
 
 def test_instances_follow_readiness_labels_ip_and_deletion(space):
@@ -192,5 +193,5 @@ def test_a_virtual_node_without_cloud_map_is_ready_and_has_no_finalizer(space):
 
     space.wait_for("Synced")
 
-    assert [condition["type"] for condition in space.status()["conditions"]] == ["Ready"]
+    assert [each["type"] for each in space.status()["conditions"]] == ["Ready", "Available"]
     assert "finalizers" not in space.get(VIRTUAL_NODE, "web")["metadata"]
