@@ -111,6 +111,11 @@ _BY_PARSER: dict[Callable[[str], object], Format] = {
         measure="hostBits",
         most=0,
     ),
+    values.tag: Format(
+        "KEY=VALUE, such as team=shop, of letters, digits, spaces and _.:/+@-, and not under aws:",
+        r"\s*[\pL\pN_.:/+@-][\pL\pN_ .:/+@-]{0,127}=[\pL\pN_ .:/=+@-]{0,256}\s*",
+        unless=r"^\s*(?i:aws):",
+    ),
     AllowRule.parse: Format(
         "NAMESPACE=CLOUD_MAP_NAMESPACE/SERVICE, such as shop=shop.internal/*, or * to allow all, "
         "with any {namespace} outside square brackets",

@@ -29,10 +29,20 @@ cloudMap:
   allow: []
   # --cloud-map-rate
   rate: []
+  # --cloud-map-tag, each as KEY=VALUE.
+  tags: []
   # --cloud-map-resync
   resync: 5m
   # --cloud-map-settle-time
   settleTime: 10s
+
+injection:
+  # Add the readiness gate and a preStop sleep to new pods, where the label rollcall.dev/inject says so.
+  enabled: false
+  # The length of that sleep. With 0, only the gate is added.
+  preStopSeconds: 15
+  # Of MutatingAdmissionPolicy: v1, v1beta1 or v1alpha1. If empty, the newest that the cluster serves.
+  apiVersion: ""
 
 sourceTriggerTime:
   # --source-trigger-time

@@ -55,7 +55,7 @@ async def run(settings: Settings) -> None:
         log.warning("Any namespace may publish to any Cloud Map service; see --cloud-map-allow.")
     async with Kube.connect() as kube:
         installation = await discover(kube, settings.cluster_name, settings.state_namespace)
-        state = ClusterState(settings, installation.cluster_name)
+        state = ClusterState(settings, installation.cluster_name, installation.cluster_uid)
         rules = NameRules(settings.cluster_domain, settings.dns_zone, settings.cloud_map_allow)
         names = Names(state.catalog, rules) if settings.serves_names else None
         leader = Leader(settings, installation, region, state, names)

@@ -43,7 +43,7 @@ def test_every_flag_has_a_value_with_the_same_default(cluster):
         "xds": {"listen": ":15010", "tlsSecret": "xds"},
         "peers": {"addresses": ["west=west:1"], "cidrs": ["west=10.0.0.0/8"]},
         "imports": {"cidrs": ["10.0.0.0/8"], "allow": ["*"]},
-        "cloudMap": {"allow": ["*"], "rate": ["GetService=1:1"]},
+        "cloudMap": {"allow": ["*"], "rate": ["GetService=1:1"], "tags": ["team=shop"]},
     }
     rendered = {}
     for argument in arguments(cluster, f"--set-json={json.dumps(given)}")[1:]:
@@ -57,6 +57,7 @@ def test_every_flag_has_a_value_with_the_same_default(cluster):
         "cluster_name",
         "cloud_map_allow",
         "cloud_map_rate",
+        "cloud_map_tag",
         "watch_namespace",
         "dns_listen",
         "dns_zone",

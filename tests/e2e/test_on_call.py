@@ -112,6 +112,7 @@ def test_a_team_s_doctor_finds_its_faults_and_passes_nothing_unseen(team):
 
     assert found.pop("Waiting pods") in ("warning", "failed")
     assert found.pop("Leftover endpoints") == "ok"
+    del found["App Mesh Services"]  # which depends on whether its CRDs are installed
     assert {check: result for check, result in found.items() if result != "unknown"}.items() - {
         ("App Mesh finalizers", "ok")  # unless another test has installed App Mesh's CRDs
     } == {("CRDs", "ok"), ("Sources", "failed"), ("Readiness gates", "warning")}

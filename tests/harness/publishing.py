@@ -37,7 +37,7 @@ class _CloudMap:
             for name in names
         }
 
-    async def namespaces(self):
+    async def namespaces(self, region):
         return [NAMESPACE]
 
     async def services(self, namespace):

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from rollcall.model.annotations import interpret
@@ -20,7 +22,9 @@ def read(annotations, last_valid=None, selector=None, **spec):
 
 
 def test_the_defaults_are_the_services_name_and_first_port():
-    expected = CloudMapSpec(target=Target("shop.internal", "web"), port=PortRef("web"))
+    expected = CloudMapSpec(
+        target=Target("shop.internal", "web"), port=PortRef("web"), port_name="http"
+    )
     assert read({"cloud-map": "shop.internal"}).cloud_map == expected
 
 
@@ -44,6 +48,7 @@ def test_every_option_with_spaces_any_case_and_trailing_commas():
     assert found.cloud_map == CloudMapSpec(
         target=Target("shop.internal", "api"),
         port=PortRef(53, "UDP"),
+        port_name="dns",
         attributes=(("color", "deep blue"), ("query", "a=b"), ("empty", "")),
         pod_labels=("version", "app"),
         health_check="Custom",
@@ -176,5 +181,5 @@ def test_renaming_the_port_that_is_named_changes_nothing_but_is_reported():
 
     after = interpret(renamed, interpret(renamed, before.accepted).accepted)
 
-    assert (after.cloud_map, after.problem) == (before.cloud_map, None)
+    assert (after.cloud_map, after.problem) == (replace(before.cloud_map, port_name="web"), None)
     assert "(web)" in after.spec_warning.message

@@ -8,7 +8,8 @@ async def test_a_dry_run_hides_a_real_instance_and_keeps_nothing_of_an_imagined_
     async def pages(operation, **_):
         yield {"Instances": [{"Id": "real"}]}
 
-    cloud_map = DryRunCloudMap(SimpleNamespace(region="us-east-1", pages=pages))
+    aws = SimpleNamespace(region="us-east-1", pages=pages, in_region=lambda _: aws)
+    cloud_map = DryRunCloudMap(aws)
     service = Service("id", "arn", "web", frozenset(), custom_health=True)
     await cloud_map.register(service, "imagined", {"a": "b"}, None)
     assert (await cloud_map.instances(service)).keys() == {"real", "imagined"}

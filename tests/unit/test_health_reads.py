@@ -12,6 +12,9 @@ class Aws:
     def __init__(self):
         self.asked = []
 
+    def in_region(self, region):
+        return self
+
     async def pages(self, operation, **request):
         shown = {"a": "HEALTHY", "b": "UNHEALTHY"}
         self.asked.append(request.get("Instances", "all"))

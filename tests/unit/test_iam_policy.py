@@ -13,8 +13,9 @@ def test_the_policy_allows_every_call_that_the_code_makes_and_no_other():
     actions = (action.split(":") for statement in statements for action in statement["Action"])
 
     # A call with no rate limit cannot be made, so the rates are a second witness.
+    # TagResource is no call: AWS asks for it when CreateService is given tags.
     assert (
-        {name for service, name in actions if service == "servicediscovery"}
+        {name for service, name in actions if service == "servicediscovery"} ^ {"TagResource"}
         == called
         == set(DEFAULT_RATES)
     )

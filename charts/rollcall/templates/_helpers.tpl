@@ -89,6 +89,7 @@ labels:
   "cloud-map-rate" $v.cloudMap.rate
   "cloud-map-resync" $v.cloudMap.resync
   "cloud-map-settle-time" $v.cloudMap.settleTime
+  "cloud-map-tag" $v.cloudMap.tags
   "cluster-domain" $v.clusterDomain
   "cluster-name" $v.clusterName
   "default-health-check" $v.defaultHealthCheck

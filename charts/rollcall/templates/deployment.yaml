@@ -17,7 +17,8 @@ spec:
   template:
     metadata:
       labels:
-        {{- mergeOverwrite (include "rollcall.textMap" .Values.podLabels | fromJson) (include "rollcall.labels" . | fromYaml) | toYaml | nindent 8 }}
+        {{- /* A gate on these pods would wait for them to open it. */}}
+        {{- mergeOverwrite (include "rollcall.textMap" .Values.podLabels | fromJson) (include "rollcall.labels" . | fromYaml) (dict "rollcall.dev/inject" "disabled") | toYaml | nindent 8 }}
       annotations: {{ include "rollcall.textMap" .Values.podAnnotations }}
     spec:
       serviceAccountName: {{ include "rollcall.serviceAccount" . | quote }}

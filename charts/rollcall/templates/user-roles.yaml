@@ -54,7 +54,7 @@ rules:
     verbs: [get, list, watch]
   # Even with App Mesh off, since `doctor` looks for what it has left behind.
   - apiGroups: [appmesh.k8s.aws]
-    resources: [virtualnodes, meshes]
+    resources: [virtualnodes, meshes, virtualservices, virtualrouters, virtualgateways, gatewayroutes]
     verbs: [get, list, watch]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]

@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 from rollcall.catalog.store import Catalog
 from rollcall.model.addresses import Network
+from rollcall.model.aws import Attributes
 from rollcall.model.backends import Backends
+from rollcall.model.cloudmap import CLUSTER_UID, POD_NAME, POD_NAMESPACE
 from rollcall.model.contracts import usable_contract_of
 from rollcall.model.exports import Merged
 from rollcall.model.imports import CloudMapImport, Instances, Query, usable_instances
@@ -29,11 +31,13 @@ class PollResult(NamedTuple):
 class Imports:
     """Holds each import's last poll, and the endpoints that follow from it."""
 
-    def __init__(self, catalog: Catalog, ranges: Sequence[Network]) -> None:
+    def __init__(self, catalog: Catalog, ranges: Sequence[Network], cluster_uid: str) -> None:
         self.changed: Signal[SourceKey] = Signal()
         self.unknown: set[SourceKey] = set()
         self._catalog = catalog
         self._ranges = ranges
+        self._cluster_uid = cluster_uid
+        self._own_pods: dict[SourceKey, set[str]] = {}  # the IDs of their instances
         self._polled: dict[SourceKey, PollResult] = {}
         self._merged: dict[SourceKey, Merged] = {}
         catalog.entry_changed.subscribe(self._on_entry)
@@ -54,6 +58,16 @@ class Imports:
             usable = usable_instances(contract, (polled and polled.instances) or {}, self._ranges)
             self._merged[key] = Merged(contract, Backends([tuple(usable)]))
         return self._merged[key]
+
+    def is_forbidden(self, key: SourceKey) -> bool:
+        polled = self._polled.get(key)
+        return bool(polled and polled.problem and polled.problem.reason == "Forbidden")
+
+    def from_elsewhere(self, key: SourceKey) -> Instances:
+        """Return an import's instances that are not for this cluster's pods."""
+        polled, own = self._polled.get(key), self._own_pods.get(key, ())
+        instances = (polled and polled.instances) or {}
+        return {each: attributes for each, attributes in instances.items() if each not in own}
 
     def refused_reason(self, key: SourceKey) -> Problem | None:
         """Return why an import that has been read does not have its service's instances."""
@@ -78,15 +92,28 @@ class Imports:
             polled = polled._replace(instances=old.instances, origin=old.origin or old.query)
         if polled != old and self.source(key):
             self._polled[key] = polled
+            self._own_pods[key] = self._find_own_pods(key, polled.instances or {})
             if polled.instances is not None:
                 self.unknown.discard(key)
             self._announce(key)
+
+    def _find_own_pods(self, key: SourceKey, instances: Instances) -> set[str]:
+        """App Mesh's have no mark, so one is known by its pod, and then remembered."""
+
+        def is_own(instance_id: str, attributes: Attributes) -> bool:
+            if POD_NAME not in attributes or CLUSTER_UID in attributes:
+                return POD_NAME in attributes and attributes[CLUSTER_UID] == self._cluster_uid
+            pod = self._catalog.pod_named(attributes.get(POD_NAMESPACE, ""), attributes[POD_NAME])
+            return instance_id in pod.ips if pod else instance_id in self._own_pods.get(key, ())
+
+        return {each for each, attributes in instances.items() if is_own(each, attributes)}
 
     def _on_entry(self, key: SourceKey) -> None:
         if key.kind != IMPORT:
             return
         if not self.source(key):
             self._polled.pop(key, None)
+            self._own_pods.pop(key, None)
             self.unknown.discard(key)
         elif key not in self._polled:
             self.unknown.add(key)

@@ -43,6 +43,9 @@ class _ClaimIndex:
         for name in self._rules.ancestors(claim.name):
             self._under.discard((name, claim.shared), claim)
 
+    def shared_at(self, name: str) -> Iterable[NameClaim]:
+        return self._at[name, True]
+
     def near(self, claim: NameClaim) -> Iterator[NameClaim]:
         """Yield the claims to the same name, and to names above and below it."""
         names = [claim.name, *self._rules.ancestors(claim.name)]
@@ -74,12 +77,17 @@ class Names:
         claims = self._asked[key].claims if key in self._asked else ()
         return [claim for claim in claims if claim not in self._outranked]
 
+    def sharing(self, name: str) -> list[SourceKey]:
+        """Return the sources and imports that have a Cloud Map name."""
+        return [claim.key for claim in self._granted.shared_at(name)]
+
     def problems(self, key: SourceKey) -> list[Problem]:
         """Return why a source lacks a name or a port that it asks for."""
         if key not in self._asked:
             return []
         _, claims, denials, faults = self._asked[key]
-        lost = (_held(each, self._outranked[each]) for each in claims if each in self._outranked)
+        outranked = (each for each in claims if each in self._outranked and not each.is_optional)
+        lost = (_held(each, self._outranked[each]) for each in outranked)
         return [*denials, *lost, *faults]
 
     def _on_entry(self, key: SourceKey) -> None:

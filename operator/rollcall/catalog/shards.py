@@ -24,11 +24,12 @@ class Shards:
         peers: Iterable[str] = (),
         import_ranges: Sequence[Network] = (),
         exports_disabled_reason: Problem | None = None,
+        cluster_uid: str = "",
     ) -> None:
         self._catalog = catalog
         self.exports = Exports(catalog, cluster, exports_disabled_reason)
         self.cluster_set = ClusterSet(self.exports, peers)
-        self.imports = Imports(catalog, import_ranges or ANYWHERE)
+        self.imports = Imports(catalog, import_ranges or ANYWHERE, cluster_uid)
         self.changed: Signal[SourceKey] = Signal()
         """With the key of an import, or of a name in the cluster set."""
         self.reported: Signal[SourceKey] = Signal()

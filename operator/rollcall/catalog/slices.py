@@ -1,6 +1,7 @@
 """The EndpointSlices that Rollcall manages or answers DNS from, as the watch has shown them."""
 
 from collections.abc import Iterable, Mapping
+from operator import attrgetter
 
 from rollcall.model.services import Service
 from rollcall.model.slices import Slice
@@ -27,6 +28,12 @@ class Slices:
 
     def of_any_manager(self, service: SourceKey) -> Iterable[Slice]:
         return (self._slices[uid] for uid in self._by_service[service])
+
+    def hand_written(self, service: SourceKey) -> list[Slice]:
+        others = (each for each in self.of_any_manager(service) if not each.is_ours)
+        return sorted(
+            (each for each in others if not each.is_from_a_selector), key=attrgetter("name")
+        )
 
     def are_awaited(self, service: Service) -> bool:
         """Whether the leader has yet to write the first slice for a Service's backends."""

@@ -7,6 +7,13 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from rollcall.catalog.backends import PodBackends, SliceBackends
+from rollcall.catalog.cloud_map_names import (
+    CloudMapName,
+    imported_backends,
+    imported_name,
+    listed_backends,
+    published_name,
+)
 from rollcall.catalog.names import Names
 from rollcall.catalog.state import ClusterState
 from rollcall.model.backends import Backends, listed_pod, ready_pod
@@ -33,15 +40,19 @@ class Publication(NamedTuple):
     """An ExternalName."""
     backends: Mapping[str, Backends]
     """By name."""
+    cloud_map: CloudMapName | None = None
 
     def is_listing(self, name: str) -> bool:
-        """Whether a name has the backends of a Service's slices. All the others have the same."""
-        return name == self.own_name and self.contract.key.kind == SERVICES.name
+        """Whether a name has all that a Service's slices or an import list.
+
+        The other names all have the same backends as each other.
+        """
+        return name == self.own_name and self.contract.key.kind in (SERVICES.name, IMPORT)
 
     @property
     def outline(self) -> object:
         """All that stays the same when backends come and go."""
-        return *self[:-1], tuple(self.backends)
+        return self._replace(backends={}), tuple(self.backends)
 
 
 class Unknown(NamedTuple):
@@ -97,6 +108,7 @@ class Snapshots:
             names.changed,
         ):
             signal.subscribe(self._touch)
+        catalog.redefined.subscribe(self._touch_imports_beside)
         state.shards.cluster_set.peers_synced.subscribe(self._outdated.emit)
 
     def publish(self) -> Snapshot:
@@ -140,6 +152,19 @@ class Snapshots:
         self._dirty.add(key)
         self._outdated.emit(None)
 
+    def _touch_imports_beside(self, key: SourceKey) -> None:
+        """An import takes its port and record types from the sources of its Cloud Map name."""
+        old, entry = self._entries.get(key), self._catalog.entries.get(key)
+        before = old.cloud_map.name if old and old.cloud_map else None
+        after = self._names.rules.cloud_map_name(entry.source) if entry else None
+        for name in filter(None, (before, after)):
+            for other in self._names.sharing(name):
+                if other.kind == IMPORT:
+                    self._touch(other)
+
+    def _shared_name(self, key: SourceKey) -> str | None:
+        return next((claim.name for claim in self._names.granted(key) if claim.shared), None)
+
     def _rebuild(self, key: SourceKey) -> None:
         if key not in self._dirty:  # another reader has come first
             return
@@ -162,8 +187,11 @@ class Snapshots:
         own = next((claim.name for claim in granted if not claim.extra), None)
         direct = [claim.name for claim in granted if claim.extra or not service]
         backends = dict.fromkeys(direct, self._ready_pods.of(key, contract)) if direct else {}
+        cloud_map = published_name(name, entry) if (name := self._shared_name(key)) else None
+        if cloud_map and source.reads_slices:
+            backends[cloud_map.name] = listed_backends(entry, cloud_map)
         if not service:
-            return Publication(contract, own, (), None, backends)
+            return Publication(contract, own, (), None, backends, cloud_map)
         if own and self._has_backends(service):
             # A live Service that is given backends must not be empty until its slices are written.
             if service.selector or self._slices.are_awaited(service):
@@ -173,7 +201,8 @@ class Snapshots:
                     from_slices = SliceBackends(contract)
                 backends[own] = from_slices.of(self._slices.in_force(service))
                 self._slice_backends[key] = from_slices
-        return Publication(contract, own, service.cluster_ips, service.external_name, backends)
+        alias = service.external_name
+        return Publication(contract, own, service.cluster_ips, alias, backends, cloud_map)
 
     def _build_external(self, key: SourceKey) -> Publication | None:
         name, merged = self._names.rules.own_name(key), self._shards.merged(key)
@@ -181,13 +210,18 @@ class Snapshots:
             return None
         # A pod has its reverse name from its own cluster.
         own = name if key.kind == IMPORT else None
-        return Publication(merged.contract, own, (), None, {name: merged.backends})
+        backends, cloud_map, imports = {name: merged.backends}, None, self._shards.imports
+        if own and (shared := self._shared_name(key)) and not imports.is_forbidden(key):
+            sources = (each for each in self._names.sharing(shared) if each.kind != IMPORT)
+            cloud_map = imported_name(shared, map(self._catalog.entries.__getitem__, sources))
+            backends[shared] = imported_backends(key, cloud_map, imports)
+        return Publication(merged.contract, own, (), None, backends, cloud_map)
 
     def _note_unknown_names(self, key: SourceKey) -> None:
         names: list[str] = []
         granted = self._names.granted(key)
         if key in self._shards.imports.unknown:
-            names += filter(None, [self._names.rules.own_name(key)])
+            names += filter(None, [self._names.rules.own_name(key), self._shared_name(key)])
         elif granted and key.kind != SERVICES.name and self._catalog.members_unknown(key):
             names += (claim.name for claim in granted if not claim.shared)
         if names != self._unknown_names.pop(key, []):

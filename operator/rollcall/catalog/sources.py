@@ -1,15 +1,17 @@
 """What each source asks for, once its annotations and its backends are taken into account."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 from typing import NamedTuple
 
 from rollcall.catalog.by_name import ByNameIndex
 from rollcall.catalog.dependencies import Dependencies
 from rollcall.model.annotations import interpret
+from rollcall.model.fixed_addresses import with_addresses
 from rollcall.model.problems import Problem
 from rollcall.model.selectors import Selector
 from rollcall.model.services import Service
+from rollcall.model.slices import Slice
 from rollcall.model.sources import Source, SourceKey
 from rollcall.runtime.multimap import MultiMap
 
@@ -30,6 +32,8 @@ class Sources:
         self.records: ByNameIndex[SourceKey, Source] = ByNameIndex()
         self.last_valid: dict[SourceKey, LastValid] = {}
         """A Service's annotations: the one thing in the catalog that depends on history."""
+        self.hand_written: dict[SourceKey, Sequence[Slice]] = {}
+        """A Service's slices that are neither Rollcall's nor from a selector."""
         self._backends: dict[SourceKey, tuple[SourceKey, ...]] = {}
         self._services_using: MultiMap[SourceKey, SourceKey] = MultiMap()
 
@@ -44,6 +48,7 @@ class Sources:
             # A Service that has been recreated does not inherit its predecessor's.
             is_its_own = last_valid and last_valid.uid in ("", source.uid)
             source = interpret(source, last_valid.annotations if last_valid and is_its_own else {})
+            source = with_addresses(source, self.hand_written.get(key, ()))
             if source.accepted:
                 self.last_valid[key] = LastValid(source.uid, source.accepted)
         if source:

@@ -10,9 +10,12 @@ from rollcall.runtime.settings import Settings
 class ClusterState:
     """The catalog and the stores beside it, which the watches fill and the outputs read."""
 
-    def __init__(self, settings: Settings, cluster_name: str) -> None:
+    def __init__(self, settings: Settings, cluster_name: str, cluster_uid: str = "") -> None:
         self.catalog = Catalog(settings.scope)
         self.slices = Slices(are_written=settings.endpoint_slices)
+        self.slices.changed.subscribe(
+            lambda key: self.catalog.set_hand_written(key, self.slices.hand_written(key))
+        )
         self.tables = Tables()
         self.shards = Shards(
             self.catalog,
@@ -20,4 +23,5 @@ class ClusterState:
             (peer.name for peer in settings.peer),
             settings.import_cidr,
             settings.exports_disabled_reason,
+            cluster_uid,
         )

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
 from rollcall.catalog.by_name import ByNameIndex
@@ -16,6 +16,7 @@ from rollcall.model.members import Member, PodState, resolve
 from rollcall.model.nodes import Node
 from rollcall.model.pods import Pod
 from rollcall.model.problems import Problem
+from rollcall.model.slices import Slice
 from rollcall.model.source_kind import SourceKind
 from rollcall.model.sources import Source, SourceKey, Stored
 from rollcall.runtime.multimap import MultiMap
@@ -210,6 +211,13 @@ class Catalog:
     def drop_source(self, uid: str) -> None:
         if key := self._sources.records.drop(uid):
             del self._stored[uid]
+            self._refresh_source(key)
+
+    def set_hand_written(self, key: SourceKey, slices: Sequence[Slice]) -> None:
+        before = self._sources.hand_written.pop(key, ())
+        if slices:
+            self._sources.hand_written[key] = slices
+        if slices or before:
             self._refresh_source(key)
 
     def recall(self, key: SourceKey, last_valid: LastValid) -> None:

@@ -1,12 +1,22 @@
 import sys
+from collections.abc import Iterator
+from glob import glob
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, BinaryIO
 
 import typer
 
 from rollcall.cli.options import AllNamespaces, Context, Namespace, chosen_namespace
 from rollcall.cli.session import with_cluster
-from rollcall.model.bodies import APP_MESH_NODE, MESH, NAMESPACE, Body
+from rollcall.model.bodies import (
+    APP_MESH_NODE,
+    MESH,
+    NAMESPACE,
+    SERVICE,
+    VIRTUAL_ROUTER,
+    VIRTUAL_SERVICE,
+    Body,
+)
 from rollcall.model.manifests import MAX_BYTES, read_manifests, write_manifests
 from rollcall.model.migration import Migration
 from rollcall.model.problems import RollcallError
@@ -26,6 +36,9 @@ def migrate(
             "Default: the cluster.",
         ),
     ] = None,
+    recursive: Annotated[
+        bool, typer.Option("--recursive", "-R", help="Read the folders inside a folder too.")
+    ] = False,
     mesh: Annotated[
         str | None, typer.Option(metavar="NAME", help="The awsName of a Mesh that cannot be found.")
     ] = None,
@@ -35,15 +48,16 @@ def migrate(
 ) -> None:
     """Print App Mesh VirtualNodes as Rollcall's. Changes nothing.
 
-    What has no equivalent is listed on standard error.
+    What has no equivalent is listed on standard error, as is the annotation that each placeholder
+    Service needs.
     """
     if files:
-        objects = [body for name in files for body in _read(name)]
+        objects = [body for name in files for body in _read(name, recursive=recursive)]
     else:
         objects = with_cluster(
             context, lambda kube: _fetch(kube, chosen_namespace(kube, namespace, everywhere))
         )
-    migration = Migration(objects, namespace or "default", mesh)
+    migration = Migration(objects, namespace, mesh)
     converted = migration.convert()
     for note in dict.fromkeys(migration.notes):
         print(note, file=sys.stderr)
@@ -55,24 +69,59 @@ def migrate(
     print(write_manifests(converted), end="")
 
 
-def _read(name: str) -> list[Body]:
+def _read(name: str, *, recursive: bool) -> list[Body]:
+    """Read what kubectl's -f would: standard input, a file, a folder, a pattern or a list."""
     if name == "-":
-        return read_manifests(sys.stdin.buffer.read(MAX_BYTES + 1), "standard input")
+        return _objects_in(sys.stdin.buffer, "standard input")
+    path = Path(name)
+    if not path.exists():
+        parts = list(filter(None, name.split(","))) if "," in name else sorted(glob(name))  # noqa: PTH207
+        if parts:
+            return [body for part in parts for body in _read(part, recursive=recursive)]
     try:
-        if Path(name).is_dir():
-            inside = (
-                p for p in sorted(Path(name).iterdir()) if p.suffix in (".yaml", ".yml", ".json")
-            )
-            return [body for path in inside for body in _read(str(path))]
-        with Path(name).open("rb") as file:
-            return read_manifests(file.read(MAX_BYTES + 1), name)
+        if path.is_dir():
+            return list(_read_folder(path, recursive=recursive))
+        with path.open("rb") as file:
+            return _objects_in(file, name)
     except OSError as error:
-        raise RollcallError("BadManifest", f"Cannot read {name}: {error.strerror}.") from error
+        cause = f"Cannot read {error.filename}: {error.strerror}."
+        raise RollcallError("BadManifest", cause) from error
+
+
+def _read_folder(folder: Path, *, recursive: bool) -> Iterator[Body]:
+    for path in sorted(folder.iterdir()):
+        if path.is_dir() and recursive and not path.is_symlink():
+            yield from _read_folder(path, recursive=True)
+        elif path.is_dir() and not path.name.startswith("."):
+            why = "it is a link" if recursive else "give -R to read subfolders"
+            print(f"Skipped the folder {path}: {why}.", file=sys.stderr)
+        elif path.suffix in (".yaml", ".yml", ".json") and not path.is_dir():
+            with path.open("rb") as file:
+                objects, others = read_manifests(file.read(MAX_BYTES + 1), str(path))
+            if others:  # such as an IAM policy or a chart's values
+                what = "part of " if objects else ""
+                print(f"Skipped {what}{path}: it is not a Kubernetes object.", file=sys.stderr)
+            yield from objects
+
+
+def _objects_in(file: BinaryIO, name: str) -> list[Body]:
+    objects, others = read_manifests(file.read(MAX_BYTES + 1), name)
+    if others:
+        cause = f"{others[0]} is not an object with an apiVersion and a kind"
+        raise RollcallError("BadManifest", f"Cannot read {name}: {cause}")
+    return objects
 
 
 async def _fetch(kube: "Kube", scope: str | None) -> list[Body]:
-    return [
-        {**body, **kind.body(body["metadata"])}
-        for kind, where in {APP_MESH_NODE: scope, MESH: None, NAMESPACE: None}.items()
-        for body in (await kube.list(kind, where))[0]
-    ]
+    from rollcall.diagnose.leftovers import objects_of
+    from rollcall.diagnose.survey import in_brief, is_served
+
+    if not await is_served(kube, APP_MESH_NODE):
+        raise APP_MESH_NODE.not_installed()
+    objects = await objects_of(kube, [APP_MESH_NODE], scope)
+    objects += await objects_of(kube, [MESH, NAMESPACE], None)
+    try:
+        objects += await objects_of(kube, [VIRTUAL_SERVICE, VIRTUAL_ROUTER, SERVICE], scope)
+    except RollcallError as error:
+        print(f"Placeholder Services were not looked for. {in_brief(error)}", file=sys.stderr)
+    return objects

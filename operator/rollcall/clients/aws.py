@@ -8,7 +8,7 @@ from typing import Any
 from botocore import xform_name
 from botocore.exceptions import ClientError
 
-from rollcall.clients.aws_login import AwsLogin, CredentialsError
+from rollcall.clients.aws_login import AwsLogin, CredentialsError, known_regions
 from rollcall.model.bodies import Body
 from rollcall.model.problems import RollcallError
 from rollcall.runtime import metrics
@@ -61,6 +61,8 @@ def _advise(operation: str, code: str) -> tuple[str, str]:
     if code in _DENIED:
         reads = operation.startswith(("Get", "List", "Discover"))
         also = "" if reads else ", and the Route 53 actions if the service uses Route 53,"
+        if operation == "CreateService":
+            also = f", and TagResource with --cloud-map-tag{also}"
         return (
             "AccessDenied",
             f" Allow servicediscovery:{operation}{also} in Rollcall's IAM policy.",
@@ -85,6 +87,8 @@ class Aws:
         self, region: str, rates: Mapping[str, Rate], before_send: Callable[[], None] = lambda: None
     ) -> None:
         self.region = region
+        self._rates, self._before_send = rates, before_send
+        self._other_regions: dict[str, Aws] = {}
         self._limiters = {operation: Limiter(rate) for operation, rate in rates.items()}
         self._slots = {operation: asyncio.Semaphore(CALLS_AT_ONCE) for operation in rates}
         self._threads = ThreadPoolExecutor(CALLS_AT_ONCE * len(rates), "cloud-map")
@@ -92,6 +96,21 @@ class Aws:
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
+        for each in self._other_regions.values():
+            each.close()
+
+    def in_region(self, region: str) -> "Aws":
+        """Return the client for a region, which has limits of its own. Empty means this one."""
+        if region in ("", self.region):
+            return self
+        if region not in self._other_regions:
+            if region not in known_regions():  # or a user could have us make any number of clients
+                raise RollcallError(
+                    "NamespaceNotFound",
+                    f"{region[:40]!r} is not one of Cloud Map's regions. Check the ARN.",
+                )
+            self._other_regions[region] = type(self)(region, self._rates, self._before_send)
+        return self._other_regions[region]
 
     async def call(self, operation: str, proceed: Proceed | None = None, /, **params: Any) -> Body:
         """`proceed` is awaited each time the call leaves the limiter, and may raise to stop it."""

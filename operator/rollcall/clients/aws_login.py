@@ -9,6 +9,7 @@ import math
 import os
 from collections.abc import Callable
 from concurrent.futures import Executor
+from functools import cache
 from typing import Any, NamedTuple
 
 from botocore.exceptions import BotoCoreError, ClientError
@@ -110,6 +111,16 @@ class AwsLogin:
         client = session.client("servicediscovery", config=config)
         client.meta.events.register("before-send", lambda **_: self._before_send())
         return client
+
+
+@cache
+def known_regions() -> frozenset[str]:
+    session = _session()
+    return frozenset(
+        region
+        for partition in session.get_available_partitions()
+        for region in session.get_available_regions("servicediscovery", partition)
+    )
 
 
 def find_region() -> str:

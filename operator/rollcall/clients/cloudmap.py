@@ -15,6 +15,7 @@ from rollcall.model.aws import (
     health_status,
     parse_namespace,
     parse_service,
+    region_of,
 )
 from rollcall.model.bodies import Body
 from rollcall.runtime import metrics
@@ -35,16 +36,16 @@ class CloudMap:
         self._aws = aws
         self._warned: set[str] = set()
 
-    async def namespaces(self) -> list[Namespace]:
+    async def namespaces(self, region: str = "") -> list[Namespace]:
         return [
             parse_namespace(raw)
-            async for page in self._aws.pages("ListNamespaces")
+            async for page in self._aws.in_region(region).pages("ListNamespaces")
             for raw in page["Namespaces"]
         ]
 
     async def services(self, namespace: Namespace) -> list[Service]:
         filters = [{"Name": "NAMESPACE_ID", "Values": [namespace.id], "Condition": "EQ"}]
-        pages = self._aws.pages("ListServices", Filters=filters)
+        pages = self._at(namespace).pages("ListServices", Filters=filters)
         return [
             parse_service(raw, namespace.name, namespace.owner, listed=True)
             async for page in pages
@@ -59,7 +60,9 @@ class CloudMap:
 
     async def service_by_id(self, namespace: Namespace, service_id: str) -> Service:
         arn = f"{account_of(namespace.arn)}:service/{service_id}"
-        reply = await self._aws.call("GetService", Id=arn if namespace.owner else service_id)
+        reply = await self._at(namespace).call(
+            "GetService", Id=arn if namespace.owner else service_id
+        )
         return parse_service(reply["Service"], namespace.name, namespace.owner)
 
     async def create_service(
@@ -69,21 +72,26 @@ class CloudMap:
         request["CreatorRequestId"] = new.creator + uuid.uuid4().hex[:16]
         if namespace.has_dns:
             records = [{"Type": kind, "TTL": new.ttl} for kind in sorted(new.record_types)]
-            request["DnsConfig"] = {"RoutingPolicy": "MULTIVALUE", "DnsRecords": records}
+            policy = "WEIGHTED" if new.weighted else "MULTIVALUE"
+            request["DnsConfig"] = {"RoutingPolicy": policy, "DnsRecords": records}
         if new.custom_health:
             request["HealthCheckCustomConfig"] = {"FailureThreshold": 1}
-        reply = await self._aws.call("CreateService", proceed, **request)
+        if new.tags:
+            request["Tags"] = [{"Key": k, "Value": v} for k, v in dict(new.tags).items()]
+        reply = await self._at(namespace).call("CreateService", proceed, **request)
         return parse_service(reply["Service"], namespace.name, namespace.owner)
 
     async def describe(self, service: Service) -> Service:
         return parse_service(
-            (await self._aws.call("GetService", Id=service.id))["Service"],
+            (await self._at(service).call("GetService", Id=service.id))["Service"],
             service.namespace,
             service.owner,
         )
 
     async def namespace_id_of(self, service: Service) -> str:
-        return str((await self._aws.call("GetService", Id=service.id))["Service"]["NamespaceId"])
+        return str(
+            (await self._at(service).call("GetService", Id=service.id))["Service"]["NamespaceId"]
+        )
 
     async def update_ttl(self, service: Service, ttl: int, proceed: Proceed) -> None:
         service = await self.describe(service)  # an update deletes what it does not repeat
@@ -91,14 +99,16 @@ class CloudMap:
             return
         records = [{"Type": kind, "TTL": ttl} for kind in sorted(service.record_types)]
         change = {**service.other_settings, "DnsConfig": {"DnsRecords": records}}
-        reply = await self._aws.call("UpdateService", proceed, Id=service.id, Service=change)
+        reply = await self._at(service).call(
+            "UpdateService", proceed, Id=service.id, Service=change
+        )
         await self._finish("UpdateService", service, reply)
 
     async def delete_service(self, service: Service, proceed: Proceed) -> None:
-        await self._aws.call("DeleteService", proceed, Id=service.id)
+        await self._at(service).call("DeleteService", proceed, Id=service.id)
 
     async def instances(self, service: Service) -> dict[str, Attributes]:
-        pages = self._aws.pages("ListInstances", ServiceId=service.id)
+        pages = self._at(service).pages("ListInstances", ServiceId=service.id)
         return {
             raw["Id"]: raw.get("Attributes", {})
             async for page in pages
@@ -109,7 +119,7 @@ class CloudMap:
         self, namespace: Namespace, service: str, having: Attributes
     ) -> dict[str, Attributes]:
         """The healthy instances. There is no paging, and by default only 100 would come."""
-        reply = await self._aws.call(
+        reply = await self._at(namespace).call(
             "DiscoverInstances",
             NamespaceName=namespace.http_name,
             ServiceName=service,
@@ -125,7 +135,7 @@ class CloudMap:
         """Read one instance. If the IAM policy denies that, list them all instead."""
         try:
             request = {"ServiceId": service.id, "InstanceId": instance_id}
-            reply = await self._aws.call("GetInstance", **request)
+            reply = await self._at(service).call("GetInstance", **request)
         except AwsError as error:
             if error.code == "InstanceNotFound":
                 return None
@@ -150,19 +160,20 @@ class CloudMap:
     async def health(self, service: Service, only: Set[str] | None = None) -> dict[str, bool]:
         """Whether each instance, or at least each of `only`, is healthy, if that is known."""
         if only is None:
-            return await self._read_health(ServiceId=service.id)
+            return await self._read_health(service)
         try:
-            return await self._read_health(ServiceId=service.id, Instances=sorted(only))
+            return await self._read_health(service, Instances=sorted(only))
         except AwsError as error:
             if error.code != "InstanceNotFound":
                 raise
         # One instance that reads do not show, such as a new one, fails the whole request.
-        return {} if len(only) == 1 else await self._read_health(ServiceId=service.id)
+        return {} if len(only) == 1 else await self._read_health(service)
 
-    async def _read_health(self, **request: object) -> dict[str, bool]:
+    async def _read_health(self, service: Service, **request: object) -> dict[str, bool]:
+        request["ServiceId"] = service.id
         return {
             instance_id: status == "HEALTHY"
-            async for page in self._aws.pages("GetInstancesHealthStatus", **request)
+            async for page in self._at(service).pages("GetInstancesHealthStatus", **request)
             for instance_id, status in page.get("Status", {}).items()
             if status != "UNKNOWN"
         }
@@ -175,7 +186,7 @@ class CloudMap:
             "InstanceId": instance_id,
             "Status": health_status(healthy),
         }
-        await self._aws.call("UpdateInstanceCustomHealthStatus", proceed, **request)
+        await self._at(service).call("UpdateInstanceCustomHealthStatus", proceed, **request)
 
     async def unfinished_operations(self, service: Service) -> set[str] | None:
         """The IDs of those that are still running, or None if we may not ask."""
@@ -186,7 +197,7 @@ class CloudMap:
         try:
             return {
                 raw["Id"]
-                async for page in self._aws.pages("ListOperations", Filters=filters)
+                async for page in self._at(service).pages("ListOperations", Filters=filters)
                 for raw in page["Operations"]
                 if raw["Status"] in _UNFINISHED
             }
@@ -202,7 +213,9 @@ class CloudMap:
         for poll in range(1, _MOST_POLLS):
             await asyncio.sleep(backoff(poll + failures, first=0.1, limit=2.0))
             try:
-                reply = await self._aws.call("GetOperation", OperationId=operation_id, **owner)
+                reply = await self._at(service).call(
+                    "GetOperation", OperationId=operation_id, **owner
+                )
             except AwsError as error:
                 failures += 1
                 if error.problem.reason == "AccessDenied" or failures == _FAILED_POLLS:
@@ -215,6 +228,9 @@ class CloudMap:
                 return operation
         raise AwsError("GetOperation", "NoReply", f"{operation_id} has not finished in time")
 
+    def _at(self, resource: Namespace | Service) -> Aws:
+        return self._aws.in_region(region_of(resource.arn))
+
     def _warn_once(self, cost: str, denial: AwsError) -> None:
         if cost not in self._warned:
             self._warned.add(cost)
@@ -224,12 +240,14 @@ class CloudMap:
         self, call: str, service: Service, proceed: Proceed, **params: object
     ) -> None:
         await self._finish(
-            call, service, await self._aws.call(call, proceed, ServiceId=service.id, **params)
+            call,
+            service,
+            await self._at(service).call(call, proceed, ServiceId=service.id, **params),
         )
 
     async def _finish(self, call: str, service: Service, reply: Body) -> None:
         operation = await self.outcome(service, reply["OperationId"])
         if operation["Status"] != "SUCCESS":
             code = operation.get("ErrorCode", "FAIL")
-            self._aws.note_failure(call, code)
+            self._at(service).note_failure(call, code)
             raise AwsError(call, code, operation.get("ErrorMessage", "no detail"))

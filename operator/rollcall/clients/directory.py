@@ -7,7 +7,7 @@ from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
 from rollcall.clients.cloudmap import CloudMap
-from rollcall.model.aws import Namespace, Service, account_of
+from rollcall.model.aws import Namespace, Service, account_of, region_of
 from rollcall.model.problems import RollcallError, some_of
 from rollcall.runtime.pacing import now
 
@@ -67,9 +67,7 @@ class _SharedListing(Generic[T]):
 class Directory:
     def __init__(self, cloud_map: CloudMap) -> None:
         self._cloud_map = cloud_map
-        self._namespaces: _SharedListing[Sequence[Namespace]] = _SharedListing(
-            cloud_map.namespaces, ()
-        )
+        self._namespaces: dict[str, _SharedListing[Sequence[Namespace]]] = {}  # by region
         self._services: dict[Namespace, _SharedListing[Mapping[str, Service]]] = {}
 
     async def namespace(
@@ -81,7 +79,12 @@ class Directory:
             named = [each for each in listing if name in (each.name, each.arn)]
             return [each for each in named if each.arn == recorded_arn] or named
 
-        listing, _ = await self._namespaces.get(lambda each: len(matches(each)) == 1, since)
+        region = region_of(name) or self._cloud_map.region
+        if region not in self._namespaces:
+            self._namespaces[region] = _SharedListing(
+                partial(self._cloud_map.namespaces, region), ()
+            )
+        listing, _ = await self._namespaces[region].get(lambda each: len(matches(each)) == 1, since)
         found = matches(listing)
         if len(found) > 1:
             raise RollcallError(
@@ -91,7 +94,7 @@ class Directory:
             )
         namespace = next((each.by_arn() if each.arn == name else each for each in found), None)
         accounts = frozenset(account_of(each.arn) for each in listing)
-        return NamespaceLookup(namespace, self._cloud_map.region, accounts)
+        return NamespaceLookup(namespace, region, accounts)
 
     async def service(self, namespace: Namespace, name: str, since: float) -> ServiceLookup:
         if namespace not in self._services:

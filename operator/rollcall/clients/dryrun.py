@@ -77,6 +77,7 @@ class DryRunCloudMap(CloudMap):
             ttl,
             namespace.name,
             creator=new.creator,
+            weighted=new.weighted,
         )
 
     async def delete_service(self, service: Service, proceed: Proceed) -> None:

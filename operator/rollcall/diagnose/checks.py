@@ -20,13 +20,16 @@ from rollcall.diagnose.survey import (
     surveying,
     visible_operator,
 )
-from rollcall.model.bodies import APP_MESH_NODE, MESH, conditions_of
+from rollcall.model.bodies import APP_MESH_NODE, MESH, NAMESPACE, conditions_of
+from rollcall.model.cloudmap import CLUSTER_UID
 from rollcall.model.conditions import AVAILABLE
 from rollcall.model.members import Member
-from rollcall.model.pods import GATE
+from rollcall.model.outputs import CLOUD_MAP
+from rollcall.model.pods import APP_MESH_GATE, GATE, INJECT, Pod
 from rollcall.model.problems import RollcallError, count_of, some_of
 from rollcall.model.sources import Source
-from rollcall.publish.cloudmap.attributes import CLUSTER_UID, full_name
+from rollcall.publish.cloudmap.attributes import full_name
+from rollcall.publish.cloudmap.status import UNCLAIMED
 from rollcall.publish.conditions import PASSING_REASONS
 from rollcall.publish.slices.leftovers import find_leftovers
 
@@ -49,6 +52,7 @@ async def examine(kube: Kube, namespace: str | None) -> list[Finding]:
         "RBAC": _rbac(kube, operator),
         "App Mesh webhooks": _webhooks(kube),
         "App Mesh finalizers": _finalizers(kube, operator),
+        "App Mesh Services": _placeholders(kube, namespace),
     }
     findings = [Finding("Operator", *_operator(operator))]
     findings += [await _attempt(name, check) for name, check in checks.items()]
@@ -57,7 +61,7 @@ async def examine(kube: Kube, namespace: str | None) -> list[Finding]:
     async with surveying(kube, namespace) as survey:
         findings += [
             Finding("Sources", *_sources(survey)),
-            Finding("Readiness gates", *_gates(survey)),
+            await _attempt("Readiness gates", _gates(survey)),
             Finding("Waiting pods", *waiting_pods(survey.catalog, time.time())),
         ]
         findings.append(await _attempt("Leftover endpoints", _leftover_endpoints(survey)))
@@ -137,7 +141,8 @@ async def _finalizers(kube: Kube, operator: Operator) -> CheckResult:
         return "ok", "None is unattended."
     return "warning", (
         f"Nothing will release those on {some_of(found)}. For a VirtualNode, turn --app-mesh on. "
-        """For a Mesh: kubectl patch mesh NAME --type=merge -p '{"metadata":{"finalizers":null}}'"""
+        "For the others, before you delete their CRDs: kubectl patch KIND NAME -n NAMESPACE "
+        """--type=merge -p '{"metadata":{"finalizers":null}}'"""
     )
 
 
@@ -161,6 +166,9 @@ def _sources(survey: Survey) -> CheckResult:
     if unsettled:
         names = some_of(list(dict.fromkeys(unsettled)))
         return "warning", f"Not in sync: {names}. If that lasts, run `rollcall explain KIND/NAME`."
+    states = ((s.key, output_states(survey, s).get(CLOUD_MAP.name, {})) for s in sources)
+    if strays := [f"{k}: {s['message']}" for k, s in states if s.get("reason") == UNCLAIMED]:
+        return "warning", "\n".join(strays)
     if empty := [str(source.key) for source in sources if _is_empty(survey, source)]:
         advice = "Unless that is meant, run `rollcall explain KIND/NAME`."
         return "warning", f"In sync, but with no ready endpoint: {some_of(empty)}. {advice}"
@@ -195,18 +203,56 @@ async def _leftover_endpoints(survey: Survey) -> CheckResult:
     return ("failed", "\n".join(found)) if found else ("ok", "No Service with backends has any.")
 
 
-def _gates(survey: Survey) -> CheckResult:
-    ungated = [
-        str(entry.source.key)
-        for entry in survey.sources()
-        if entry.source.cloud_map and not all(member.pod.gated for member in entry.members.values())
-    ]
-    if not ungated:
-        return "ok", "Every pod that goes to Cloud Map has one."
-    return "warning", (
-        f"Pods of {some_of(ungated)} have none, so a rollout can outrun Cloud Map. Add "
-        f"the readiness gate {GATE} to their template."
-    )
+async def _placeholders(kube: Kube, namespace: str | None) -> CheckResult:
+    if found := await leftovers.placeholder_services(kube, namespace):
+        return "warning", "\n".join(map(str, found))
+    return "ok", "No VirtualService has a Service that leads nowhere."
+
+
+async def _gates(survey: Survey) -> CheckResult:
+    """Report the pods that have no gate, or one that nothing will open."""
+    uninjected = await _uninjected_pods(survey)
+    advice = []
+    if names := sorted(map(full_name, uninjected.values())):
+        advice.append(
+            f"{some_of(names, 20)} should have one by the label {INJECT}, but may predate it. "
+            "Restart them. If new pods lack it too, set injection.enabled in the chart."
+        )
+    ungated: dict[bool, list[str]] = {False: [], True: []}
+    for entry in (each for each in survey.sources() if each.source.cloud_map):
+        pods = (member.pod for member in entry.members.values() if entry.source.addresses is None)
+        if not all(pod.gated or pod.uid in uninjected for pod in pods):
+            ungated[entry.source.paused].append(str(entry.source.key))
+    if sources := some_of(ungated[False]):
+        advice.append(
+            f"Pods of {sources} have none, so a rollout can outrun Cloud Map. Add the readiness "
+            f"gate {GATE} to their template, or have it injected."
+        )
+    if sources := some_of(ungated[True]):
+        advice.append(
+            f"Pods of {sources} have none. While App Mesh's controller is in charge, nothing opens "
+            f"Rollcall's own gate, so add {APP_MESH_GATE}, which both open."
+        )
+    if advice:
+        return "warning", " ".join(advice)
+    return "ok", "Every pod that goes to Cloud Map has one."
+
+
+async def _uninjected_pods(survey: Survey) -> dict[str, Pod]:
+    """Return, by UID, the running pods that would be given the gate if they were new."""
+    if scope := survey.catalog.scope.namespaces:
+        namespaces = [await survey.kube.get(NAMESPACE.path(name=name)) for name in scope]
+    else:
+        namespaces = [*(await survey.kube.list(NAMESPACE, labelSelector=INJECT))[0]]
+    metadata = (body["metadata"] for body in namespaces if body)
+    defaults = {each["name"]: (each.get("labels") or {}).get(INJECT) for each in metadata}
+
+    def is_asked_for(pod: Pod) -> bool:
+        own = pod.labels.get(INJECT)
+        return own == "enabled" or (own != "disabled" and defaults.get(pod.namespace) == "enabled")
+
+    running = (pod for pod in survey.catalog.pods.values() if not (pod.finished or pod.terminating))
+    return {pod.uid: pod for pod in running if is_asked_for(pod) and not pod.gated}
 
 
 def waiting_pods(catalog: Catalog, now: float) -> CheckResult:
@@ -221,7 +267,7 @@ def waiting_pods(catalog: Catalog, now: float) -> CheckResult:
     names = some_of([full_name(member.pod) for member in gated])
     return "failed" if waited(longest) > _GATE_STUCK_AFTER else "warning", (
         f"The readiness gate has held back {names} for up to {max(waited(longest), 0):.0f} s. "
-        f"{gate_message(longest.pod)} To open the gates anyway: rollcall release-gates"
+        f"{gate_message(longest.pod, catalog)} To open the gates anyway: rollcall release-gates"
     )
 
 

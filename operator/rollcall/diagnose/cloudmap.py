@@ -16,7 +16,7 @@ from rollcall.diagnose.overview import paused_reason
 from rollcall.diagnose.survey import Survey, Unchecked
 from rollcall.model.aws import Attributes, health_status
 from rollcall.model.bodies import CLOUD_MAP_IMPORT, ENDPOINT_SLICE
-from rollcall.model.cloudmap import Target
+from rollcall.model.cloudmap import POD_NAME, Target
 from rollcall.model.outputs import CLOUD_MAP
 from rollcall.model.problems import Problem, RollcallError, some_of
 from rollcall.model.sources import SourceKey
@@ -27,6 +27,7 @@ from rollcall.publish.cloudmap.config import ControllerConfig
 from rollcall.publish.cloudmap.controller import CloudMapController
 from rollcall.publish.cloudmap.desired import DesiredService
 from rollcall.publish.cloudmap.executor import Executor
+from rollcall.publish.cloudmap.ownership import unclaimed
 from rollcall.publish.cloudmap.record import ServiceRecords, service_records
 from rollcall.publish.cloudmap.schedule import Schedule
 from rollcall.publish.cloudmap.state import ServiceKey, ServiceState
@@ -41,7 +42,6 @@ _READS = (
     | actions.ReadHealth
     | actions.ReadCrd
 )
-_NO_PART_IN_PLANS = CLOUD_MAP_IMPORT, ENDPOINT_SLICE
 
 
 class Difference(NamedTuple):
@@ -134,7 +134,9 @@ def cloud_map_of(region: str | None) -> Iterator[CloudMap]:
 @contextlib.contextmanager
 def cloud_map_for(survey: Survey) -> Iterator[CloudMap]:
     """Connect, unless the survey lacks something that the operator's plans go by."""
-    needed = (why for kind, why in survey.forbidden.items() if kind not in _NO_PART_IN_PLANS)
+    reads_slices = any(entry.source.reads_slices for entry in survey.catalog.entries.values())
+    unneeded = [CLOUD_MAP_IMPORT] if reads_slices else [CLOUD_MAP_IMPORT, ENDPOINT_SLICE]
+    needed = (why for kind, why in survey.forbidden.items() if kind not in unneeded)
     if why := survey.operator.hidden or next(needed, None):
         raise RollcallError("CannotCompare", f"Comparing takes the operator's view. {why}")
     if not survey.operator.settings.cloud_map:
@@ -226,29 +228,43 @@ def _differences(inspection: Inspection) -> Iterable[tuple[str, str, str]]:
     if actions.UpdateTtl in plan.steps and not unseen:
         yield "", "ttl", f"is {state.ttl}, and should be {desired.ttl}"
     for instance_id in sorted({*desired.instances, *state.instances}):
-        wanted, instance = desired.instances.get(instance_id, ()), state.instances.get(instance_id)
+        wanted = desired.rivals_for(instance_id)
         yield from ((instance_id, "missing", e.problem.message) for e in wanted if e.problem)
-        there = instance.observed.attributes if instance and instance.observed else {}
-        if instance and instance.is_foreign and any(each.description for each in wanted):
-            yield instance_id, "clash", "someone else's instance has this ID"
-        elif (step := plan.steps.get(instance_id)) and step.action:
-            yield instance_id, *_describe(step.action, there)
-        elif instance_id in protected:
-            yield instance_id, "protected", f"pod {there.get(attributes.POD_NAME, 'unknown')}"
-        elif plan.displacements.is_kept(instance_id):
-            pod = there.get(attributes.POD_NAME, "unknown")
-            yield instance_id, "stale", f"pod {pod}, which stays until its successor is registered"
-        elif there and any(each.held_until == math.inf for each in wanted):
-            yield instance_id, "held", "its Node is lost, but so are most"
+        if found := _of_instance(instance_id, inspection, is_protected=instance_id in protected):
+            yield instance_id, *found
+
+
+def _of_instance(
+    instance_id: str, inspection: Inspection, *, is_protected: bool
+) -> tuple[str, str] | None:
+    state, desired, plan = inspection
+    wanted, instance = desired.instances.get(instance_id, ()), state.instance(instance_id)
+    there = instance.observed.attributes if instance.observed else {}
+    if instance.is_foreign and any(each.description for each in wanted):
+        return "clash", "someone else's instance has this ID"
+    if instance.is_foreign and any(unclaimed(s, {instance_id: there}) for s in desired.inheritors):
+        return "unclaimed", "it has these App Mesh names, and matches no pod here"
+    if (step := plan.steps.get(instance_id)) and step.action:
+        return _describe(step.action, there)
+    if is_protected:
+        return "protected", _subject(there)
+    if plan.displacements.is_kept(instance_id):
+        return "stale", f"{_subject(there)}, which stays until its successor is registered"
+    is_held = there and any(each.held_until == math.inf for each in wanted)
+    return ("held", "its Node is lost, but so are most") if is_held else None
+
+
+def _subject(found: Attributes) -> str:
+    return f"pod {found[POD_NAME]}" if POD_NAME in found else "no pod"
 
 
 def _describe(action: Action, there: Attributes) -> tuple[str, str]:
     match action:
         case actions.Register(attributes=wanted) if not there:
-            return "missing", f"pod {wanted[attributes.POD_NAME]}"
+            return "missing", _subject(wanted)
         case actions.Register(attributes=wanted):
             keys = (wanted.keys() | there.keys()) - {attributes.INITIAL_HEALTH}
             return "outdated", some_of(sorted(k for k in keys if wanted.get(k) != there.get(k)))
         case actions.SetHealth(healthy=healthy):
             return "health", f"should be {health_status(healthy)}"
-    return "stale", f"pod {there.get(attributes.POD_NAME, 'unknown')}"
+    return "stale", _subject(there)

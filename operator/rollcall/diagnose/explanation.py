@@ -1,6 +1,7 @@
 """Why a pod is, or is not, getting traffic."""
 
 from collections.abc import Awaitable, Callable
+from itertools import chain
 from typing import NamedTuple
 
 from rollcall.catalog.store import Entry
@@ -27,6 +28,7 @@ from rollcall.model.sources import Source, SourceKey
 from rollcall.model.tables import instances_of
 from rollcall.publish.cloudmap.attributes import stands_for
 from rollcall.publish.cloudmap.config import ControllerConfig
+from rollcall.publish.cloudmap.instance_ids import address_of
 
 
 class _Place(NamedTuple):
@@ -91,7 +93,8 @@ def _near_misses(survey: Survey, pod: Pod) -> list[Body]:
 async def _in_cloud_map(survey: Survey, pod: Pod, entries: list[Entry]) -> list[_Place]:
     operator = survey.operator
     config = ControllerConfig(operator.settings, operator.installation, survey.catalog.scope)
-    asking = [e.source for e in entries if e.source.cloud_map or e.source.cloud_map_invalid]
+    of_pods = (each.source for each in entries if each.source.addresses is None)
+    asking = [source for source in of_pods if source.cloud_map or source.cloud_map_invalid]
     keys = {each.key for each in asking} | _may_hold_others(survey)
     unasked = [_Place("", False, "nothing that selects it asks for that")]
     if not (operator.settings.cloud_map and pod.ips):
@@ -157,15 +160,24 @@ def _concerns(source: Source, found: Inspection) -> bool:
     return named or source.key in found.desired.sources
 
 
+def _instance_id(pod: Pod, found: Inspection) -> str:
+    """Return the ID that the pod has, or is to have."""
+    wanted = (
+        i for i, rivals in found.desired.instances.items() for e in rivals if e.member.pod == pod
+    )
+    there = (i for i, each in found.instances.items() if stands_for(each, pod))
+    return next((i for i in chain(there, wanted) if address_of(i) == pod.ips[0]), pod.ips[0])
+
+
 def _is_registered(pod: Pod, found: Inspection) -> bool:
-    return stands_for(found.instances.get(pod.ips[0], {}), pod)
+    return stands_for(found.instances.get(_instance_id(pod, found), {}), pod)
 
 
 def _in_service(
     member: Member, found: Inspection, asking: list[Source], config: ControllerConfig
 ) -> _Place:
     pod, where = member.pod, str(found.target)
-    ip = pod.ips[0]
+    ip = _instance_id(pod, found)
     if (problem := found.problem) and problem.reason == "NamespaceNotFound":
         return _Place(where, False, problem.message)
     if problem:

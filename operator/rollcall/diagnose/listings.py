@@ -12,12 +12,12 @@ from rollcall.diagnose.survey import Survey
 from rollcall.model.addresses import ANYWHERE, Network
 from rollcall.model.aws import Service
 from rollcall.model.bodies import Body
-from rollcall.model.cloudmap import Target
+from rollcall.model.cloudmap import CLUSTER_UID, OWNER, POD_NAME, Target
 from rollcall.model.contracts import usable_contract_of
 from rollcall.model.imports import CloudMapImport, usable_instances
 from rollcall.model.problems import RollcallError
 from rollcall.model.sources import SourceKey
-from rollcall.publish.cloudmap.attributes import CLUSTER_UID, OWNER, POD_NAME, pod_of
+from rollcall.publish.cloudmap.attributes import pod_of
 from rollcall.publish.cloudmap.ownership import ObservedInstance, identify
 
 
@@ -44,8 +44,9 @@ class Lister:
 
     async def aliases(self, target: Target) -> set[Target]:
         """Return the service's names, with its namespace's name and with its ARN."""
-        namespace = (await self._directory.namespace(target.namespace)).namespace
-        spellings = (namespace.name, namespace.arn) if namespace else ()
+        namespace, region, _ = await self._directory.namespace(target.namespace)
+        is_local = region == self._cloud_map.region  # a name means one of this region
+        spellings = (namespace.name, namespace.arn) if namespace and is_local else ()
         return {target, *(Target(each, target.service) for each in spellings)}
 
     async def read(self, sources: Set[SourceKey], targets: Collection[Target]) -> list[Listing]:

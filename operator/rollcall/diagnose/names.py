@@ -174,14 +174,14 @@ def _describe(survey: Survey, key: SourceKey) -> Body:
         "selector": None if selector is None else ",".join(map(str, selector.requirements)),
         "backends": [name_of(each) for each in source.backends] if source else [],
         "cloudMapServices": _targets(survey, key),
-        "pods": _pods(entry) if entry else [],
+        "pods": _pods(survey.catalog, entry) if entry else [],
         "nearMisses": _near_misses(survey.catalog, entry) if entry else [],
         "outputs": output_states(survey, source) if source else {},
         "problem": problem.message if problem else None,
     }
 
 
-def _pods(entry: Entry) -> list[Body]:
+def _pods(catalog: Catalog, entry: Entry) -> list[Body]:
     return [
         {
             "name": member.pod.name,
@@ -189,7 +189,7 @@ def _pods(entry: Entry) -> list[Body]:
             "node": member.pod.node,
             "state": member.state.label,
             "why": why(member),
-            "gate": gate_message(member.pod) if is_gated(member) else None,
+            "gate": gate_message(member.pod, catalog) if is_gated(member) else None,
         }
         for member in sorted(entry.members.values(), key=lambda each: each.pod.name)
     ]

@@ -31,7 +31,11 @@ def overview(survey: Survey) -> Body:
         ],
         "deletedSources": [key._asdict() for key in sorted(survey.departed())],
         "gatedPods": [
-            {"namespace": pod.namespace, "name": pod.name, "message": gate_message(pod)}
+            {
+                "namespace": pod.namespace,
+                "name": pod.name,
+                "message": gate_message(pod, survey.catalog),
+            }
             for pod in (member.pod for member in gated_members(survey.catalog))
         ],
         "unchecked": [each._asdict() for each in survey.unchecked()],

@@ -7,10 +7,14 @@ from rollcall.catalog.store import Catalog
 from rollcall.model import gates
 from rollcall.model.bodies import Labels
 from rollcall.model.members import Member, PodState
-from rollcall.model.pods import Pod
+from rollcall.model.pods import APP_MESH_GATE, GATE, Pod
 from rollcall.model.selectors import Requirement, Selector
 
 _UNATTENDED = "Nothing has answered the gate: no replica is leading, or Cloud Map is turned off."
+_PAUSED = (
+    f"Its source is paused, and App Mesh's controller does not open {GATE}. "
+    f"Use {APP_MESH_GATE} instead, which both open."
+)
 _ALIKE = 0.6
 
 
@@ -62,8 +66,12 @@ def gated_members(catalog: Catalog) -> list[Member]:
     return sorted(filter(is_gated, waiting), key=lambda m: (m.pod.namespace, m.pod.name))
 
 
-def gate_message(pod: Pod) -> str:
+def gate_message(pod: Pod, catalog: Catalog) -> str:
     """Return what the operator says that a pod's closed gates wait for."""
+    sources = [catalog.entries[key].source for key in catalog.selected_by(pod)]
+    publishing = [each for each in sources if each.cloud_map]
+    if publishing and all(each.paused for each in publishing) and GATE in dict(pod.closed_gates):
+        return _PAUSED
     return next((message for _, message in pod.closed_gates if message), _UNATTENDED)
 
 

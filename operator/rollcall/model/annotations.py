@@ -25,7 +25,10 @@ from rollcall.model.sources import CLUSTER_SET, SourceKey
 T = TypeVar("T")
 Annotations = Mapping[str, str]
 
-_OPTIONS = "port attributes pod-labels health-check ttl record-types create-service deletion-policy"
+_OPTIONS = (
+    "port attributes pod-labels health-check ttl record-types create-service deletion-policy "
+    "adopt target"
+)
 _CLOUD_MAP_KEYS = ("cloud-map", *(f"cloud-map-{option}" for option in _OPTIONS.split()))
 _KNOWN_KEYS = (*_CLOUD_MAP_KEYS, "backends", "export", "protect")
 # Remembered beside the annotations, in case the port that they name is renamed.
@@ -133,9 +136,13 @@ def _cloud_map(group: Annotations, service: Service) -> _Parsed[CloudMapSpec]:
     health_checks: dict[str | None, HealthCheck] = {"None": "None", "Custom": "Custom"}
     record_types = comma_list(group.get("cloud-map-record-types", "").replace("+", ","))
     attributes = dict(map(_attribute, comma_list(group.get("cloud-map-attributes", ""))))
+    target = _target(group["cloud-map"], service)
+    port, port_name = _port(group, service)
     spec = CloudMapSpec(
-        target=_target(group["cloud-map"], service),
-        port=_port(group, service),
+        target=target,
+        port=port,
+        port_name=port_name,
+        load_balancer=choice("target", "pods", "load-balancer") == "load-balancer",
         attributes=tuple(attributes.items()),
         pod_labels=_pod_labels(group.get("cloud-map-pod-labels", "")),
         health_check=health_checks.get(choice("health-check", "None", "Custom")),
@@ -145,6 +152,7 @@ def _cloud_map(group: Annotations, service: Service) -> _Parsed[CloudMapSpec]:
         ),
         create_service=choice("create-service", "true", "false") != "false",
         retain=choice("deletion-policy", "Delete", "Retain") == "Retain",
+        adopt=choice("adopt", "true", "false") == "true",
     )
     return _Parsed(spec, _annotations_of(spec, group.get("cloud-map-port")))
 
@@ -159,6 +167,8 @@ def _annotations_of(spec: CloudMapSpec, port_text: str | None) -> Annotations:
         "record-types": ",".join(sorted(spec.record_types)),
         "create-service": None if spec.create_service else "false",
         "deletion-policy": "Retain" if spec.retain else None,
+        "adopt": "true" if spec.adopt else None,
+        "target": "load-balancer" if spec.load_balancer else None,
     }
     annotations = {"cloud-map": str(spec.target)}
     annotations |= {f"cloud-map-{option}": text for option, text in options.items() if text}
@@ -177,16 +187,18 @@ def _target(text: str, service: Service) -> Target:
     return Target(parts[0], parts[1] if len(parts) == 2 else service.key.name)
 
 
-def _port(group: Annotations, service: Service) -> PortRef | None:
+def _port(group: Annotations, service: Service) -> tuple[PortRef | None, str | None]:
+    """Return the target of the Service port that is registered, and that port's name."""
     if (text := group.get("cloud-map-port")) is None:
-        return service.ports[0].target if service.ports else None
+        return (service.ports[0].target, service.ports[0].name) if service.ports else (None, None)
     named = single_value(text).lower()
     for port in service.ports:
         if named in (port.name or None, str(port.port)):
-            return port.target
+            return port.target, port.name
     if _LAST_PORT in group:
         target, _, protocol = group[_LAST_PORT].partition("/")
-        return PortRef(int(target) if target.isdecimal() else target, protocol)
+        last = PortRef(int(target) if target.isdecimal() else target, protocol)
+        return last, next((port.name for port in service.ports if port.target == last), None)
     known = some_of([port.name or str(port.port) for port in service.ports]) or "it has none"
     raise wrong_value("cloud-map-port", text, f"the name or number of one of its ports ({known})")
 

@@ -1,12 +1,19 @@
 """The App Mesh VirtualNode source kind, read as App Mesh's controller and webhook read it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from rollcall.model import outputs
 from rollcall.model.bodies import APP_MESH_NODE, MESH, NAMESPACE, Body, Labels
-from rollcall.model.cloudmap import AppMeshName, CloudMapSpec, Target, is_reserved
+from rollcall.model.cloudmap import (
+    INSTANCE_PORT,
+    AppMeshName,
+    CloudMapSpec,
+    Target,
+    is_reserved,
+    parse_port,
+)
 from rollcall.model.pods import PortRef
 from rollcall.model.problems import RollcallError, some_of
 from rollcall.model.selectors import Selector, parse_selector
@@ -59,14 +66,25 @@ def cloud_map_of(spec: Body, namespace: str, name: str) -> CloudMapSpec | None:
     if (raw := (spec.get("serviceDiscovery") or {}).get("awsCloudMap")) is None:
         return None
     attributes = {each["key"]: each["value"] for each in raw.get("attributes") or ()}
-    listeners = spec.get("listeners")
     return CloudMapSpec(
         target=Target(raw["namespaceName"], raw["serviceName"]),
-        port=PortRef(listeners[0]["portMapping"]["port"]) if listeners else None,
+        port=_port(spec.get("listeners"), attributes.get(INSTANCE_PORT)),
         attributes=tuple(pair for pair in attributes.items() if not is_reserved(pair[0])),
         pod_labels=("*",),
         app_mesh=AppMeshName(None, spec.get("awsName") or f"{name}_{namespace}"),
     )
+
+
+def _port(listeners: Sequence[Body] | None, by_hand: str | None) -> PortRef | None:
+    """With no listener, the controller passed a hand-written attribute through."""
+    if listeners:
+        return PortRef(listeners[0]["portMapping"]["port"])
+    if by_hand is None:
+        return None
+    if (number := parse_port(by_hand)) is None:
+        cause = f"The attribute {INSTANCE_PORT} is {by_hand[:20]!r}"
+        raise RollcallError("InvalidSpec", f"{cause}. Make it a port from 1 to 65535.")
+    return PortRef(number)
 
 
 def find_mesh(reference: str | None, namespace: Labels, meshes: Collection[Mesh]) -> Mesh:
@@ -119,6 +137,7 @@ APP_MESH_NODES = SourceKind(
     metric_label="AppMeshVirtualNode",
     honours_other_gates=False,  # as its controller did not
     takes_trigger_time=False,  # its owner has not asked for one, and a webhook may refuse it
+    is_backend=True,
     depends_on=(Dependency(MESH, parse_mesh), Dependency(NAMESPACE, _namespace_labels)),
     resolve=_in_mesh,
     predecessor=CONTROLLER,

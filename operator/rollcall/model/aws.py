@@ -36,6 +36,8 @@ class Service(NamedTuple):
     """Its CreatorRequestId. None if it comes from a listing, which does not tell."""
     other_settings: Body = MappingProxyType({})
     """What an update would delete if it did not repeat it."""
+    weighted: bool = False
+    """Its routing policy, which alias and CNAME records need."""
 
     @property
     def route53_health(self) -> bool:
@@ -57,11 +59,19 @@ class NewService(NamedTuple):
     record_types: frozenset[str]
     ttl: int
     custom_health: bool
+    weighted: bool = False
+    tags: tuple[tuple[str, str], ...] = ()
 
 
 def account_of(arn: str) -> str:
     """The part of an ARN that names its partition, region and account."""
     return arn.rpartition(":")[0]
+
+
+def region_of(name: str) -> str:
+    """The region in an ARN. It is empty for anything else, such as a namespace's name."""
+    parts = name.split(":")
+    return parts[3] if len(parts) > 5 and parts[0] == "arn" else ""
 
 
 def health_status(healthy: bool) -> str:
@@ -82,6 +92,7 @@ def parse_service(raw: Body, namespace: str, owner: str | None, *, listed: bool 
         record_types=frozenset(record["Type"] for record in records),
         # The configuration may be an empty object, which is falsy.
         custom_health=raw.get("HealthCheckCustomConfig") is not None,
+        weighted=(raw.get("DnsConfig") or {}).get("RoutingPolicy") == "WEIGHTED",
         ttl=min((record["TTL"] for record in records), default=None),
         namespace=namespace,
         owner=owner,

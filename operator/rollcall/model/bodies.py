@@ -34,6 +34,9 @@ class Kind(NamedTuple):
     def body(self, metadata: Body, **fields: object) -> dict[str, Any]:
         return {"apiVersion": self.api_version, "kind": self.name, "metadata": metadata, **fields}
 
+    def describes(self, body: Body) -> bool:
+        return bool(body["apiVersion"] == self.api_version and body["kind"] == self.name)
+
     def not_installed(self) -> RollcallError:
         cause = f"The cluster does not serve {self.plural} in {self.api_version}"
         return RollcallError("MissingCRD", f"{cause}: the CRD is not installed. {self.if_missing}")
@@ -55,6 +58,8 @@ NODE = Kind("Node", "v1", "nodes")
 POD = Kind("Pod", "v1", "pods")
 SERVICE = Kind("Service", "v1", "services")
 VIRTUAL_NODE = Kind("VirtualNode", "rollcall.dev/v1", "virtualnodes")
+VIRTUAL_ROUTER = Kind("VirtualRouter", "appmesh.k8s.aws/v1beta2", "virtualrouters")
+VIRTUAL_SERVICE = Kind("VirtualService", "appmesh.k8s.aws/v1beta2", "virtualservices")
 
 TRIGGER_TIME = "endpoints.kubernetes.io/last-change-trigger-time"
 

@@ -17,6 +17,11 @@ MAX_TTL = 2**31 - 1
 MAX_USER_ATTRIBUTES = 24
 MAX_USER_CHARACTERS = 3800
 
+CLUSTER_UID = "rollcall.dev/cluster-uid"
+OWNER = "rollcall.dev/owner"
+POD_NAME = "k8s.io/pod"
+POD_NAMESPACE = "k8s.io/namespace"
+INSTANCE_PORT = "AWS_INSTANCE_PORT"
 MESH_KEY = "appmesh.k8s.aws/mesh"
 VIRTUAL_NODE_KEY = "appmesh.k8s.aws/virtualNode"
 
@@ -25,6 +30,7 @@ RECORD_TYPES = ({"A"}, {"AAAA"}, {"A", "AAAA"}, {"SRV"})
 _LABEL = r"(\w[\w-]{0,61}\w|[A-Za-z0-9])"
 _SERVICE_NAME = re.compile(rf"(?=.{{1,127}}$){_LABEL}(\.{_LABEL})*", re.ASCII)
 _NAMESPACE_NAME = re.compile(r"[!-~]{1,1024}")
+_ELASTIC_LOAD_BALANCER = re.compile(r"\.elb\.([a-z0-9-]+\.)?amazonaws\.com(\.cn)?$")
 _KEY = re.compile(r"[!-~]{1,255}")
 _VALUE = re.compile(r"([!-~][ \t!-~]{0,1023})?")
 
@@ -50,6 +56,24 @@ class AppMeshName(NamedTuple):
         return {**({MESH_KEY: self.mesh} if self.mesh else {}), VIRTUAL_NODE_KEY: self.virtual_node}
 
 
+class FixedAddress(NamedTuple):
+    """Something that is registered and is no pod: a machine, or a load balancer."""
+
+    address: str
+    """An IP in canonical form, or a load balancer's hostname."""
+    port: int | None
+    zone: str | None = None
+
+    @property
+    def is_hostname(self) -> bool:
+        return ":" not in self.address and not self.address.replace(".", "").isdecimal()
+
+    @property
+    def is_elastic_load_balancer(self) -> bool:
+        """Only these can have an alias record."""
+        return _ELASTIC_LOAD_BALANCER.search(self.address) is not None
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CloudMapSpec:
     """What one source asks of Cloud Map. Creating an invalid one raises RollcallError.
@@ -59,6 +83,10 @@ class CloudMapSpec:
 
     target: Target
     port: PortRef | None = None
+    port_name: str | None = None
+    """That of the Service port whose target `port` is."""
+    load_balancer: bool = False
+    """The Service's load balancer is registered, and not its pods."""
     attributes: tuple[tuple[str, str], ...] = ()
     pod_labels: tuple[str, ...] = ()
     health_check: HealthCheck | None = None
@@ -66,7 +94,17 @@ class CloudMapSpec:
     record_types: frozenset[str] = frozenset()
     create_service: bool = True
     retain: bool = False
+    adopt: bool = False
+    """Take over the unowned instances that have a selected pod's address as their ID."""
     app_mesh: AppMeshName | None = None
+
+    @property
+    def app_mesh_name(self) -> AppMeshName | None:
+        """Its own, or the one that `rollcall migrate` has carried over in its attributes."""
+        given = dict(self.attributes)
+        if self.app_mesh or VIRTUAL_NODE_KEY not in given:
+            return self.app_mesh
+        return AppMeshName(given.get(MESH_KEY), given[VIRTUAL_NODE_KEY])
 
     def __post_init__(self) -> None:
         _check_target(self.target)
@@ -82,12 +120,16 @@ class CloudMapSpec:
             raise _invalid(f"the TTL must be between 0 and {MAX_TTL} seconds")
 
 
+def parse_port(text: str) -> int | None:
+    return int(text) if text.isdecimal() and len(text) < 6 and 0 < int(text) < 65536 else None
+
+
 def is_reserved(key: str) -> bool:
     """Whether users are barred from setting an attribute.
 
     Cloud Map reads these keys as addresses, and Rollcall reads them as ownership.
     """
-    return key.startswith("AWS_") or key in ("rollcall.dev/cluster-uid", "rollcall.dev/owner")
+    return key.startswith("AWS_") or key in (CLUSTER_UID, OWNER)
 
 
 def _check_target(target: Target) -> None:

@@ -9,7 +9,7 @@ from rollcall.model import outputs
 from rollcall.model.addresses import Network, admitted
 from rollcall.model.backends import Backend
 from rollcall.model.bodies import CLOUD_MAP_IMPORT, Body
-from rollcall.model.cloudmap import Target
+from rollcall.model.cloudmap import INSTANCE_PORT, Target, parse_port
 from rollcall.model.contracts import Contract
 from rollcall.model.pods import PortRef
 from rollcall.model.selectors import is_label_key
@@ -58,7 +58,7 @@ def usable_instances(
 ) -> Iterator[Backend]:
     for instance_id, attributes in instances.items():
         if ips := tuple(_addresses(attributes, ranges)):
-            own = _port(attributes.get("AWS_INSTANCE_PORT", ""))
+            own = parse_port(attributes.get(INSTANCE_PORT, ""))
             numbers = (p.port.port if isinstance(p.port.port, int) else own for p in contract.ports)
             yield Backend(
                 uid=instance_id,
@@ -73,10 +73,6 @@ def _addresses(attributes: Mapping[str, str], ranges: Sequence[Network]) -> Iter
     for key in ("AWS_INSTANCE_IPV4", "AWS_INSTANCE_IPV6"):
         with suppress(KeyError, ValueError):
             yield admitted(attributes[key], ranges)
-
-
-def _port(text: str) -> int | None:
-    return int(text) if text.isdecimal() and len(text) < 6 and int(text) < 65536 else None
 
 
 def _place(text: str) -> str:

@@ -3,28 +3,32 @@
 import codecs
 import json
 import re
+import reprlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import yaml
 
 from rollcall.model.bodies import Body
+from rollcall.model.kubernetes_yaml import load_documents
 from rollcall.model.problems import RollcallError
 
 MAX_BYTES = 64 * 2**20
 _PLAIN = re.compile(r"(?![yYnN]$)[A-Za-z][\w./-]*", re.ASCII)
 
 
-def read_manifests(content: bytes, source: str) -> list[Body]:
-    """Return every object in a file, with Lists flattened."""
+def read_manifests(content: bytes, source: str) -> tuple[list[Body], list[str]]:
+    """Return every object in a file, with Lists flattened, and a glimpse of each other document."""
     try:
         if len(content) > MAX_BYTES:
             raise ValueError(f"it is larger than {MAX_BYTES // 2**20} MiB")
         wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return list(_objects(_documents(content.decode("utf-16" if wide else "utf-8-sig"))))
+        items = list(_items(_documents(content.decode("utf-16" if wide else "utf-8-sig"))))
     except (ValueError, yaml.YAMLError, RecursionError) as error:
         cause = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
         raise RollcallError("BadManifest", f"Cannot read {source}: {cause}") from error
+    others = [reprlib.repr(each) for each in items if not _is_object(each)]
+    return list(filter(_is_object, items)), others
 
 
 def write_manifests(bodies: Iterable[Body]) -> str:
@@ -40,26 +44,22 @@ def _documents(text: str) -> list[Any]:
             documents.append(document)
             rest = rest[end:].lstrip()
     except ValueError:
-        return list(yaml.safe_load_all(text))
+        return load_documents(text)
     return documents
 
 
-def _objects(documents: Iterable[Any]) -> Iterator[Body]:
+def _items(documents: Iterable[Any]) -> Iterator[Any]:
     for document in documents:
-        if isinstance(document, list):
-            yield from _objects(document)
-        elif (
-            isinstance(document, dict)
-            and str(document.get("kind")).endswith("List")
-            and "items" in document
-        ):
-            yield from _objects([document["items"]])
-        elif isinstance(document, dict) and {"apiVersion", "kind"} <= document.keys():
-            yield document
+        is_list = _is_object(document) and document["kind"].endswith("List") and "items" in document
+        if is_list or isinstance(document, list):
+            yield from _items([document["items"]] if is_list else document)
         elif document is not None:
-            raise ValueError(
-                f"{str(document)[:60]!r} is not an object with an apiVersion and a kind"
-            )
+            yield document
+
+
+def _is_object(document: object) -> bool:
+    keys = "apiVersion", "kind"
+    return isinstance(document, dict) and all(isinstance(document.get(key), str) for key in keys)
 
 
 class _Dumper(yaml.SafeDumper):

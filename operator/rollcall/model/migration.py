@@ -1,39 +1,68 @@
 """Turning App Mesh VirtualNodes into Rollcall's. No I/O."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from rollcall.model.appmesh import cloud_map_of, find_mesh, parse_mesh
-from rollcall.model.bodies import APP_MESH_NODE, MESH, NAMESPACE, VIRTUAL_NODE, Body, Kind
-from rollcall.model.cloudmap import MESH_KEY, CloudMapSpec, is_reserved
+from rollcall.model.bodies import APP_MESH_NODE, MESH, NAMESPACE, TRIGGER_TIME, VIRTUAL_NODE, Body
+from rollcall.model.cloudmap import INSTANCE_PORT, MESH_KEY, CloudMapSpec, is_reserved
+from rollcall.model.placeholders import find_placeholders
 from rollcall.model.problems import RollcallError
 from rollcall.model.selectors import parse_selector
+from rollcall.model.virtualnodes import VIRTUAL_NODES
 
 _CARRIED = {"awsName", "meshRef", "podSelector", "listeners", "serviceDiscovery"}
+# By which Argo CD, Flux, Helm, kapp, kpt and `kubectl apply --prune` know their objects.
+_TRACKING = re.compile(
+    r"app\.kubernetes\.io/(instance=|managed-by=Helm$)|argocd\.argoproj\.io/(instance|tracking-id|"
+    r"installation-id)=|(kustomize|helm)\.toolkit\.fluxcd\.io/name(space)?=|meta\.helm\.sh/|"
+    r"kapp\.k14s\.io/(app|association|identity|original.*)=|config\.k8s\.io/owning-inventory=|"
+    r"applyset\.kubernetes\.io/part-of="
+)
+_WRITTEN_BY_PROGRAMS = {"kubectl.kubernetes.io/last-applied-configuration", TRIGGER_TIME}
 _PROTOCOLS = ("http", "http2", "grpc", "tcp")
 
 
 @dataclass
 class Migration:
     objects: Sequence[Body]
-    default_namespace: str
+    namespace: str | None
+    """For the objects that name none. With None, nor will their converted forms."""
     mesh_name: str | None = None
     """Stands in for a Mesh that is not among the objects."""
     notes: list[str] = field(default_factory=list)
     """What has no equivalent, and what had to be assumed."""
 
+    @property
+    def default_namespace(self) -> str:
+        return self.namespace or "default"
+
     def convert(self) -> list[Body]:
         converted: dict[str, Body] = {}
         for body in self.objects:
-            if not str(body["apiVersion"]).startswith("appmesh.k8s.aws/") or _is(body, MESH):
+            if not str(body["apiVersion"]).startswith("appmesh.k8s.aws/") or MESH.describes(body):
                 continue
             name = self._describe(body)
             if body["kind"] != APP_MESH_NODE.name:
                 self.notes.append(f"{name}: no equivalent; Rollcall does no routing.")
             elif converted.setdefault(name, new := self._checked(body, name)) != new:
                 raise RollcallError("BadManifest", f"{name} is given twice, differently.")
+        self._note_placeholders()
         return list(converted.values())
+
+    def _note_placeholders(self) -> None:
+        try:
+            found = find_placeholders(self.objects, self.default_namespace)
+        except (KeyError, TypeError, AttributeError) as error:
+            cause = f"A VirtualService, a VirtualRouter or a Service is malformed ({error!r})."
+            raise RollcallError("BadManifest", cause) from error
+        for each in found:
+            self.notes.append(str(each))
+            if each.nodes:
+                after = "Once the converted nodes are applied, and before App Mesh's are deleted"
+                self.notes.append(f"  {after}: {each.command(VIRTUAL_NODES.name)}")
 
     def _describe(self, body: Body) -> str:
         metadata = body.get("metadata")
@@ -44,7 +73,7 @@ class Migration:
 
     def _checked(self, body: Body, name: str) -> Body:
         try:
-            if not _is(body, APP_MESH_NODE):
+            if not APP_MESH_NODE.describes(body):
                 raise ValueError(f"only {APP_MESH_NODE.api_version} can be converted")
             return self._virtual_node(body, name)
         except KeyError as error:
@@ -57,35 +86,49 @@ class Migration:
 
     def _virtual_node(self, body: Body, name: str) -> Body:
         old, spec = body["metadata"], body.get("spec") or {}
-        metadata = {
-            "name": old["name"],
-            "namespace": old.get("namespace") or self.default_namespace,
-        }
+        namespace = old.get("namespace") or self.default_namespace
         new: dict[str, Any] = {}
         if (selector := spec.get("podSelector")) is not None:
             parse_selector(selector)
             new["podSelector"] = selector
         if listeners := spec.get("listeners"):
             new["listeners"] = [_listener(each["portMapping"]) for each in listeners]
-        if cloud_map := cloud_map_of(spec, metadata["namespace"], metadata["name"]):
-            mesh = self._mesh(spec, metadata["namespace"], name)
+        if cloud_map := cloud_map_of(spec, namespace, old["name"]):
+            mesh = self._mesh(spec, namespace, name)
+            if cloud_map.port and not listeners:  # from a hand-written attribute
+                new["listeners"] = [_listener({"port": cloud_map.port.port, "protocol": "tcp"})]
             new["serviceDiscovery"] = {"awsCloudMap": _cloud_map(cloud_map, mesh)}
             if not (old.get("namespace") or spec.get("awsName")):
                 self.notes.append(
                     f"{name}: its namespace is assumed, and is part of an attribute; see -n."
                 )
         self.notes += [f"{name}: no equivalent for {lost}." for lost in _losses(spec)]
-        return VIRTUAL_NODE.body(
-            metadata | ({"labels": old["labels"]} if old.get("labels") else {}), spec=new
-        )
+        return VIRTUAL_NODE.body(self._metadata(old, name), spec=new)
+
+    def _metadata(self, old: Body, name: str) -> Body:
+        new = {"name": old["name"], "namespace": old.get("namespace") or self.namespace}
+        dropped = []
+        for part in ("labels", "annotations"):
+            given = {k: "" if v is None else v for k, v in (old.get(part) or {}).items()}
+            if untyped := [key for key, value in given.items() if not isinstance(value, str)]:
+                raise TypeError(f"{untyped[0]} must be text")
+            tracking = {key for key, value in given.items() if _TRACKING.match(f"{key}={value}")}
+            new[part] = {k: v for k, v in given.items() if k not in tracking | _WRITTEN_BY_PROGRAMS}
+            dropped += sorted(tracking)
+        if dropped:
+            self.notes.append(
+                f"{name}: dropped {', '.join(dropped)}. Your deployment tool would take the new "
+                "object for its own, and prune it. It adds them again once the object is in Git."
+            )
+        return {key: value for key, value in new.items() if value}
 
     def _mesh(self, spec: Body, namespace: str, name: str) -> str | None:
         meshes = list(
-            {m.name: m for m in (parse_mesh(b) for b in self.objects if _is(b, MESH))}.values()
+            {m.name: m for m in (parse_mesh(b) for b in self.objects if MESH.describes(b))}.values()
         )
         labels = {"kubernetes.io/metadata.name": namespace}
         for body in self.objects:
-            if _is(body, NAMESPACE) and body["metadata"]["name"] == namespace:
+            if NAMESPACE.describes(body) and body["metadata"]["name"] == namespace:
                 labels |= body["metadata"].get("labels") or {}
         reference = (spec.get("meshRef") or {}).get("name")
         try:
@@ -101,10 +144,6 @@ class Migration:
             f"{name}: its Mesh was not found, so {MESH_KEY} {outcome}. Give it with --mesh."
         )
         return guess
-
-
-def _is(body: Body, kind: Kind) -> bool:
-    return bool(body["apiVersion"] == kind.api_version and body["kind"] == kind.name)
 
 
 def _listener(mapping: Body) -> Body:
@@ -136,5 +175,6 @@ def _losses(spec: Body) -> Iterator[str]:
     if "dns" in discovery:
         yield "spec.serviceDiscovery.dns, which is a name that App Mesh looked up, not one to serve"
     for each in (discovery.get("awsCloudMap") or {}).get("attributes") or ():
-        if is_reserved(each["key"]):
+        is_kept = each["key"] == INSTANCE_PORT and not spec.get("listeners")
+        if is_reserved(each["key"]) and not is_kept:
             yield f"the reserved attribute {each['key']}"

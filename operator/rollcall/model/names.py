@@ -1,9 +1,11 @@
 """The names that a source may ask for, and which of two claims to a name yields. No state."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from rollcall.model.imports import CloudMapImport
 from rollcall.model.kinds import kind_of, subdomains
 from rollcall.model.problems import Problem
 from rollcall.model.sources import CLUSTER_SET, Source, SourceKey
@@ -28,6 +30,11 @@ class NameClaim(NamedTuple):
     name: str
     shared: bool
     """It is a Cloud Map name, which all the sources of that service have together."""
+
+    @property
+    def is_optional(self) -> bool:
+        """An import has not asked for its Cloud Map name, so it yields to all, and silently."""
+        return self.created == math.inf
 
     def excludes(self, other: "NameClaim") -> bool:
         if self.name == other.name:
@@ -61,11 +68,24 @@ class NameRules(NamedTuple):
         for hostname in source.hostnames:
             forbidden = hostname_denied_reason(self.allow, source.key.namespace, hostname)
             yield self._zone_problem(source.key, hostname) or forbidden or claim(hostname)
+        if (name := self.cloud_map_name(source)) is None:
+            return
         if spec := source.cloud_map:
-            name = f"{spec.target.service}.{spec.target.namespace}".lower()
-            if self.zone_of(name) and is_name(name):
-                forbidden = denied_reason(self.allow, source.key.namespace, spec.target)
-                yield forbidden or self._zone_problem(source.key, name) or claim(name, shared=True)
+            forbidden = denied_reason(self.allow, source.key.namespace, spec.target)
+            yield forbidden or self._zone_problem(source.key, name) or claim(name, shared=True)
+        elif not self._zone_problem(source.key, name):
+            yield claim(name, shared=True)._replace(created=math.inf)
+
+    def cloud_map_name(self, source: Source) -> str | None:
+        """Return the name of the service that a source publishes to or imports, if it is served."""
+        if isinstance(source, CloudMapImport):
+            target = source.query.target
+        elif source.cloud_map:
+            target = source.cloud_map.target
+        else:
+            return None
+        name = f"{target.service}.{target.namespace}".lower()
+        return name if self.zone_of(name) and is_name(name) else None
 
     def zone_of(self, name: str) -> str | None:
         return max((zone for zone in self.zones if is_under(name, zone)), key=len, default=None)

@@ -12,7 +12,12 @@ from rollcall.model.bodies import Body, Labels, changed_at, conditions_of, creat
 Family = Literal["IPv4", "IPv6"]
 
 GATE = "rollcall.dev/cloud-map-registered"
-CLOUD_MAP_GATES = frozenset({GATE, "conditions.appmesh.k8s.aws/aws-cloudmap-healthy"})
+APP_MESH_GATE = "conditions.appmesh.k8s.aws/aws-cloudmap-healthy"
+CLOUD_MAP_GATES = frozenset({GATE, APP_MESH_GATE})
+
+INJECT = "rollcall.dev/inject"
+"""The label, on a pod or its Namespace, that asks the chart's admission policy to add the gate."""
+_INJECTED = "rollcall.dev/injected-gate"
 
 _OCTET = r"(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
 _CANONICAL_IPV4 = re.compile(rf"{_OCTET}(\.{_OCTET}){{3}}")
@@ -60,6 +65,8 @@ class Pod(NamedTuple):
     """It declares a gate that waits on Cloud Map."""
     closed_gates: tuple[tuple[str, str | None], ...]
     """Each gate that waits on Cloud Map, with its condition's message if it has a condition."""
+    gate_injected: bool = False
+    """Rollcall's gate was added by admission, and not by the pod's author."""
 
     def ip(self, family: Family) -> str | None:
         return next((ip for ip in self.ips if family_of(ip) == family), None)
@@ -128,6 +135,7 @@ def parse_pod(body: Body) -> Pod:
             for gate in sorted(gates & CLOUD_MAP_GATES)
             if not is_true(conditions.get(gate))
         ),
+        gate_injected=_INJECTED in (metadata.get("annotations") or ()),
     )
 
 
@@ -154,3 +162,6 @@ def _named_ports(spec: Body) -> Iterator[NamedPort]:
             if name := port.get("name"):
                 protocol = port.get("protocol", "TCP")
                 yield NamedPort(intern(name), intern(protocol), port["containerPort"])
+
+
+NO_POD = parse_pod({"metadata": {"uid": "", "namespace": "", "name": ""}, "spec": {}})

@@ -33,6 +33,8 @@ class Service(Source):
     headless: bool
     cluster_ips: tuple[str, ...]
     external_name: str | None
+    ingress: tuple[str, ...] | None
+    """The IPs or hostnames of its load balancer. None unless it is of that type."""
     publish_not_ready: bool
     traffic_distribution: str | None
     annotations: Mapping[str, str]
@@ -65,6 +67,7 @@ def parse_service(body: Body) -> Service:
         headless=spec.get("clusterIP") == "None",
         cluster_ips=tuple(canonical_ip(ip) for ip in spec.get("clusterIPs") or () if ip != "None"),
         external_name=spec.get("externalName", "").rstrip(".") if external else None,
+        ingress=_ingress(body) if spec.get("type") == "LoadBalancer" else None,
         publish_not_ready=bool(spec.get("publishNotReadyAddresses")),
         traffic_distribution=None if auto else spec.get("trafficDistribution"),
         annotations={
@@ -77,6 +80,12 @@ def _selector(spec: Body) -> Selector | None:
     # The API drops an empty selector, so unlike a VirtualNode's it cannot mean "every pod".
     pairs = sorted((spec.get("selector") or {}).items())
     return Selector(tuple(Requirement(k, frozenset({v})) for k, v in pairs)) if pairs else None
+
+
+def _ingress(body: Body) -> tuple[str, ...]:
+    points = ((body.get("status") or {}).get("loadBalancer") or {}).get("ingress") or ()
+    found = (canonical_ip(p["ip"]) if p.get("ip") else p.get("hostname") for p in points)
+    return tuple(sorted(set(filter(None, found))))
 
 
 def _port(raw: Body) -> ServicePort:

@@ -11,7 +11,7 @@ from rollcall.model.bodies import (
     created_at,
     parse_time,
 )
-from rollcall.model.cloudmap import CloudMapSpec
+from rollcall.model.cloudmap import CloudMapSpec, FixedAddress
 from rollcall.model.problems import Problem, RollcallError
 from rollcall.model.selectors import Selector, parse_selector
 
@@ -51,6 +51,10 @@ class Source:
     deleted: float | None
     selector: Selector | None = None
     cloud_map: CloudMapSpec | None = None
+    addresses: tuple[FixedAddress, ...] | None = None
+    """What it registers in Cloud Map in place of pods. None if it registers pods."""
+    address_problem: Problem | None = None
+    """Why it has none of those to register."""
     backends: tuple[SourceKey, ...] = ()
     """Those whose endpoints are this one's too."""
     hostnames: tuple[str, ...] = ()
@@ -73,6 +77,11 @@ class Source:
     def is_served(self) -> bool:
         """Whether its names and its export still stand."""
         return self.deleted is None
+
+    @property
+    def reads_slices(self) -> bool:
+        """Whether what it registers comes from hand-written EndpointSlices."""
+        return self.addresses is not None and not (self.cloud_map and self.cloud_map.load_balancer)
 
     @property
     def uses_rollcall(self) -> bool:

@@ -62,6 +62,7 @@ def _cloud_map(spec: Body, port: PortRef | None) -> CloudMapSpec | None:
         record_types=frozenset(dns.get("recordTypes") or ()),
         create_service=raw.get("createService", True),
         retain=raw.get("deletionPolicy") == "Retain",
+        adopt=raw.get("adopt", False),
     )
 
 

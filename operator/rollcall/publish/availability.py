@@ -23,6 +23,8 @@ def count_endpoints(source: Source, state: ClusterState) -> EndpointCounts | Non
     """Count a source's pods and imported endpoints. None if it has no way of selecting any."""
     key, catalog = source.key, state.catalog
     external = [each for each in (key, *source.backends) if each.is_external]
+    if source.reads_slices:
+        return EndpointCounts(len(source.addresses or ()), 0, complete=True)
     if source.selector is None and not (source.backends or source.selector_invalid or external):
         return None
     if source.selector_invalid:

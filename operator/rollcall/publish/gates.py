@@ -23,6 +23,11 @@ _NO_SOURCE = Problem(
     "Waiting for a VirtualNode or an annotated Service to select this pod for Cloud Map. "
     "Apply one, or remove the readiness gate.",
 )
+_NOT_SELECTED = Problem(
+    "NotSelected", "Opened because it was injected, and nothing puts this pod in Cloud Map."
+)
+# A source that is applied along with its workload can be heard of after the pods.
+_SOURCE_WAIT = 3.0
 
 
 @dataclass(slots=True)
@@ -49,6 +54,7 @@ class GatePublisher:
         self._timeout = timeout
         self._queue = WorkQueue("gates", self._reconcile, workers=16, min_interval=0.2)
         self._waiting: dict[str, _FaultTimer] = {}  # by pod UID
+        self._unselected_since: dict[str, float] = {}  # for those with an injected gate
         self._left_alone: set[str] = set()  # those among them that wait on App Mesh's controller
         self._put_off: MultiMap[SourceKey, str] = MultiMap()  # until the source's status is current
 
@@ -73,6 +79,7 @@ class GatePublisher:
             self._queue.add(pod.uid)
         else:
             self._waiting.pop(pod.uid, None)
+            self._unselected_since.pop(pod.uid, None)
             self._count(pod.uid, left_alone=False)
 
     def _on_source(self, key: SourceKey) -> None:
@@ -106,14 +113,27 @@ class GatePublisher:
             self._put_off.add(outdated[0], uid)
             return False
         results = [each for key in keys for each in self._statuses.gate_status(key, pod)]
+        own_gate = tuple(each for each in pod.closed_gates if each[0] == GATE)
+        if pod.gate_injected and own_gate and not results:
+            return await self._let_through(pod._replace(closed_gates=own_gate))
+        self._unselected_since.pop(uid, None)
         paused = any(source.paused and source.cloud_map for source in sources)
         if paused or not (results or self._catalog.is_serving(APP_MESH)):
             # App Mesh's gate is its controller's to write.
-            pod = pod._replace(closed_gates=tuple(g for g in pod.closed_gates if g[0] == GATE))
+            pod = pod._replace(closed_gates=own_gate)
         left_alone = not pod.closed_gates or (paused and not keys)
         self._count(uid, left_alone=left_alone)
         if left_alone or (patch := self._decide(pod, results or [_NO_SOURCE])) is None:
             return False
+        await self._kube.patch(gates.path(pod), patch, "strategic-merge-patch")
+        return True
+
+    async def _let_through(self, pod: Pod) -> bool:
+        remaining = self._unselected_since.setdefault(pod.uid, now()) + _SOURCE_WAIT - now()
+        if remaining > 0:
+            self._queue.add_after(pod.uid, max(remaining, 0.001))
+            return False
+        patch = gates.opening(pod, _NOT_SELECTED, time.time())
         await self._kube.patch(gates.path(pod), patch, "strategic-merge-patch")
         return True
 

@@ -29,6 +29,7 @@ from rollcall.publish.gates import GatePublisher
 from rollcall.publish.identity.publisher import IdentityPublisher
 from rollcall.publish.last_valid import LastValidKeeper
 from rollcall.publish.records.store import RecordGuard, RecordStore
+from rollcall.publish.rehearsal import RehearsalReporter
 from rollcall.publish.reports import reporters
 from rollcall.publish.requests import RequestServer
 from rollcall.publish.slices.publisher import SlicePublisher
@@ -119,9 +120,10 @@ class Leader:
     def _reporters(
         self, statuses: StatusStore, kube: Kube, store: RecordStore
     ) -> Iterator[_Publisher]:
-        """Those that tell of what the outputs have done, which in a dry run is nothing."""
+        """Those that tell of what the outputs have done, or in a dry run would have."""
         catalog, settings = self.catalog, self.settings
         if settings.dry_run:
+            yield RehearsalReporter(catalog, statuses)
             return
         yield AuditTrail(catalog, statuses, kube)
         yield RecordGuard(store, settings.cloud_map_resync)

@@ -37,7 +37,8 @@ def on_names(names: Names, key: SourceKey) -> Condition | None:
     if problems := names.problems(key):
         message = " ".join(each.message for each in problems)
         return Condition(conditions.NAMES_GRANTED, False, problems[0].reason, message)
-    if extra := sorted({claim.name for claim in names.granted(key) if claim.extra}):
+    asked_for = (claim for claim in names.granted(key) if claim.extra and not claim.is_optional)
+    if extra := sorted({claim.name for claim in asked_for}):
         return Condition(
             conditions.NAMES_GRANTED, True, "Synced", f"It answers to {some_of(extra)}."
         )

@@ -87,8 +87,9 @@ class Importer:
         if forbidden := import_denied_reason(*rules, home_namespace, target):
             return PollResult(query, {}, forbidden)
         # A namespace also seems to be gone when the credentials are another account's.
-        if (namespace := (await self._directory.namespace(target.namespace)).namespace) is None:
-            cause = f"There is no Cloud Map namespace {target.namespace} in {self._aws.region}."
+        namespace, region, _ = await self._directory.namespace(target.namespace)
+        if namespace is None:
+            cause = f"There is no Cloud Map namespace {target.namespace} in {region}."
             raise RollcallError("NamespaceNotFound", cause)
         try:
             found = await self._cloud_map.discover(

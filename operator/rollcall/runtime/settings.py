@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple, Self
 
 from rollcall.model.addresses import Network
+from rollcall.model.bodies import Kind
 from rollcall.model.cloudmap import HealthCheck
 from rollcall.model.kinds import SOURCE_KINDS, Scope
 from rollcall.model.outputs import OUTPUTS, Output
@@ -85,6 +86,12 @@ class Settings:
         (),
         "RATE",
         parse_rate,
+    )
+    cloud_map_tag: tuple[tuple[str, str], ...] = flag_field(
+        "A tag for the services that Rollcall creates: KEY=VALUE. Repeatable.",
+        (),
+        "TAG",
+        values.tag,
     )
     cloud_map_resync: float = flag_field(
         "How often each service is listed again, to repair changes made by hand.",
@@ -271,6 +278,9 @@ class Settings:
     @property
     def serves_names(self) -> bool:
         return bool(self.dns_listen or self.xds_listen)
+
+    def watches(self, api: Kind) -> bool:
+        return any(output.watches == api for output in self.outputs)
 
     @property
     def rates(self) -> Mapping[str, Rate]:

@@ -142,3 +142,13 @@ def cluster_name(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][-\w.]{0,99}", text, re.ASCII):
         raise ValueError("expected up to 100 letters, digits, dots, dashes and underscores")
     return text
+
+
+def tag(text: str) -> tuple[str, str]:
+    match = re.fullmatch(r"((?!(?i:aws):)[\w .:/+@-]{1,128})=([\w .:/=+@-]{0,256})", text.strip())
+    if match is None:
+        raise ValueError(
+            "expected KEY=VALUE, of up to 128 and 256 letters, digits, spaces and _.:/+@-, "
+            "with a key that does not start with aws:"
+        )
+    return match[1].rstrip(), match[2].lstrip()

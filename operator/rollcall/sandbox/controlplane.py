@@ -3,6 +3,7 @@
 import json
 import secrets
 import ssl
+import subprocess
 import urllib.request
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,6 +13,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from rollcall.model.bodies import Body
 from rollcall.sandbox.processes import Processes, free_ports
+
+_ADMISSION_POLICY_VERSIONS = {"32": "v1alpha1", "33": "v1alpha1", "34": "v1beta1", "35": "v1beta1"}
 
 
 class ControlPlane:
@@ -55,6 +58,7 @@ class ControlPlane:
             "--service-account-issuer=https://kubernetes.default.svc",
             f"--service-account-key-file={key}",
             f"--service-account-signing-key-file={key}",
+            *self._admission_policy_flags(),
         )
         self._processes.wait_for("the API server", self._is_ready)
 
@@ -71,6 +75,19 @@ class ControlPlane:
                 "users": [{"name": "sandbox", "user": user}],
             }
         )
+
+    def _admission_policy_flags(self) -> list[str]:
+        """Turn MutatingAdmissionPolicy on, in the versions that have it but leave it off."""
+        command = [str(self._programs["kube-apiserver"]), "--version"]
+        minor = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split(
+            "."
+        )[1]
+        if (version := _ADMISSION_POLICY_VERSIONS.get(minor)) is None:
+            return []
+        return [
+            "--feature-gates=MutatingAdmissionPolicy=true",
+            f"--runtime-config=admissionregistration.k8s.io/{version}=true",
+        ]
 
     def _write_credentials(self) -> None:
         key = ec.generate_private_key(ec.SECP256R1()).private_bytes(

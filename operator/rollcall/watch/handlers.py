@@ -67,7 +67,8 @@ def _output_specs(
 ) -> dict[Kind, WatchSpec]:
     """Return the watch of each kind that an output can ask for."""
     # Kubernetes' own slices are by far the most, and say nothing that the pods do not.
-    managers = f"!={KUBERNETES_MANAGER}" if settings.serves_names else f"={MANAGER}"
+    reads_others = settings.serves_names or settings.cloud_map
+    managers = f"!={KUBERNETES_MANAGER}" if reads_others else f"={MANAGER}"
     specs = [
         WatchSpec(
             bodies.ENDPOINT_SLICE,

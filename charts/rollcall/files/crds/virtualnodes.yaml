@@ -235,6 +235,11 @@ spec:
                               x-kubernetes-validations:
                                 - message: SRV cannot be combined with other record types
                                   rule: size(self) == 1 || !('SRV' in self)
+                        adopt:
+                          description: >-
+                            Take over each instance that has no owner and has a selected pod's
+                            address as its ID, as external-dns's do.
+                          type: boolean
                         createService:
                           description: If false, wait for something else to create the service.
                           type: boolean

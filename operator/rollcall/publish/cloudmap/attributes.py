@@ -6,25 +6,32 @@ from rollcall.clients.installation import Installation
 from rollcall.model.aws import Attributes, Service, health_status
 from rollcall.model.bodies import Labels
 from rollcall.model.cloudmap import (
+    CLUSTER_UID,
+    INSTANCE_PORT,
     MAX_ATTRIBUTE_CHARACTERS,
     MAX_ATTRIBUTES,
     MESH_KEY,
+    OWNER,
+    POD_NAME,
+    POD_NAMESPACE,
     VIRTUAL_NODE_KEY,
     CloudMapSpec,
+    FixedAddress,
     is_reserved,
 )
 from rollcall.model.members import Member
 from rollcall.model.pods import Family, Pod, family_of
-from rollcall.model.problems import RollcallError
-from rollcall.model.sources import SourceKey
+from rollcall.model.problems import Problem, RollcallError
+from rollcall.model.selectors import is_label_key
+from rollcall.model.sources import Source, SourceKey
 
-CLUSTER_UID = "rollcall.dev/cluster-uid"
-OWNER = "rollcall.dev/owner"
-POD_NAME = "k8s.io/pod"
-POD_NAMESPACE = "k8s.io/namespace"
 INITIAL_HEALTH = "AWS_INIT_HEALTH_STATUS"
 
 RECORD_TYPE: dict[Family, str] = {"IPv4": "A", "IPv6": "AAAA"}
+ALIASES_ONLY = Problem(
+    "UnsupportedService",
+    "The service has a CNAME record, which cannot point at an address. Use another service.",
+)
 _LONGEST_KEY = 255
 
 
@@ -51,6 +58,23 @@ def describe(
         INITIAL_HEALTH: "HEALTHY",
     }
     return _with_labels(fixed, pod, spec)
+
+
+def describe_address(
+    fixed: FixedAddress, source: Source, marks: Attributes, service: Service
+) -> Description:
+    """The attributes for a machine or a load balancer. Raises RollcallError as `describe` does."""
+    assert source.cloud_map
+    attributes = {
+        **dict(source.cloud_map.attributes),
+        **(_hostname(fixed, service) if fixed.is_hostname else _machine(fixed, service)),
+        POD_NAMESPACE: source.key.namespace,
+        **({"AVAILABILITY_ZONE": fixed.zone} if fixed.zone and is_label_key(fixed.zone) else {}),
+        **marks,
+        INITIAL_HEALTH: "HEALTHY",
+    }
+    attributes.pop(POD_NAME, None)
+    return Description(attributes, {})
 
 
 def marks_of(key: SourceKey, installation: Installation) -> Attributes:
@@ -82,9 +106,45 @@ def equivalent(one: Attributes, other: Attributes) -> bool:
     return one == other or {**one, INITIAL_HEALTH: ""} == {**other, INITIAL_HEALTH: ""}
 
 
+def _families(service: Service) -> list[Family]:
+    """Those of which an instance needs an address."""
+    if "CNAME" in service.record_types:
+        raise RollcallError(*ALIASES_ONLY)
+    return [family for family, record in RECORD_TYPE.items() if record in service.record_types]
+
+
+def _machine(fixed: FixedAddress, service: Service) -> Attributes:
+    family = family_of(fixed.address)
+    if lacking := [RECORD_TYPE[each] for each in _families(service) if each != family]:
+        raise RollcallError(
+            "MissingAddress",
+            f"The service has {lacking[0]} records, which {fixed.address} cannot be in. Record "
+            "types cannot be changed: use another service.",
+        )
+    port = {INSTANCE_PORT: str(fixed.port)} if fixed.port else _without_port(service)
+    return {f"AWS_INSTANCE_{family.upper()}": fixed.address, **port}
+
+
+def _hostname(fixed: FixedAddress, service: Service) -> Attributes:
+    records = service.record_types
+    if records <= {"CNAME"}:
+        return {
+            "AWS_INSTANCE_CNAME": fixed.address,
+            **({INSTANCE_PORT: str(fixed.port)} if fixed.port else {}),
+        }
+    if fixed.is_elastic_load_balancer and service.weighted and "SRV" not in records:
+        return {"AWS_ALIAS_DNS_NAME": fixed.address}  # which excludes every AWS_INSTANCE_ key
+    alias = " or A records," if fixed.is_elastic_load_balancer else ""
+    raise RollcallError(
+        "UnsupportedService",
+        f"The load balancer is known by the name {fixed.address}, which needs a service with a "
+        f"CNAME record{alias} and the WEIGHTED routing policy. Name a new service, and Rollcall "
+        "will create it so.",
+    )
+
+
 def _addresses(pod: Pod, spec: CloudMapSpec, service: Service) -> Attributes:
-    needed = [family for family, record in RECORD_TYPE.items() if record in service.record_types]
-    addresses = {}
+    needed, addresses = _families(service), {}
     # The App Mesh controller knew only a pod's primary address.
     for family in needed or map(family_of, pod.ips[:1] if spec.app_mesh else pod.ips):
         if not (ip := pod.ip(family)):
@@ -99,21 +159,24 @@ def _addresses(pod: Pod, spec: CloudMapSpec, service: Service) -> Attributes:
 
 def _port(pod: Pod, spec: CloudMapSpec, service: Service) -> Attributes:
     if spec.port is None:
-        if "SRV" in service.record_types:
-            raise RollcallError("MissingPort", "The service has SRV records; add a port for them.")
-        if service.route53_health:
-            raise RollcallError(
-                "MissingPort",
-                "The service has a Route 53 health check; add a port for it to probe.",
-            )
-        return {}
+        return _without_port(service)
     if (number := pod.port(spec.port)) is None:
         raise RollcallError(
             "MissingPort",
             f"The pod {pod.name} has no {spec.port.protocol} container port named "
             f"{spec.port.port!r}. Name one so, or give the port's number.",
         )
-    return {"AWS_INSTANCE_PORT": str(number)}
+    return {INSTANCE_PORT: str(number)}
+
+
+def _without_port(service: Service) -> Attributes:
+    if "SRV" in service.record_types:
+        raise RollcallError("MissingPort", "The service has SRV records; add a port for them.")
+    if service.route53_health:
+        raise RollcallError(
+            "MissingPort", "The service has a Route 53 health check; add a port for it to probe."
+        )
+    return {}
 
 
 def _location(member: Member) -> Attributes:

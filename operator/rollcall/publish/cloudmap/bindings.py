@@ -52,6 +52,12 @@ class BoundSource(NamedTuple):
         spec, known = self.spec, self.role is not Role.UNKNOWN
         return known and spec is not None and bool(spec.app_mesh) and spec.target == self.target
 
+    @property
+    def has_app_mesh_name(self) -> bool:
+        """It is one of App Mesh's sources, or has been converted from one."""
+        converted = self.role is Role.ACTIVE and self.spec and self.spec.app_mesh_name
+        return self.inherits or bool(converted)
+
 
 def requested_target(source: Source, config: ControllerConfig) -> Target | None:
     """The service that a source asks to be in, if it may be."""

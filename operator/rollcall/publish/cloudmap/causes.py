@@ -15,6 +15,7 @@ from rollcall.model.audit import (
     Why,
     cause_in_pod,
 )
+from rollcall.model.cloudmap import POD_NAME
 from rollcall.publish.cloudmap import actions
 from rollcall.publish.cloudmap.actions import Event, InstanceAction, Step, slot_of
 from rollcall.publish.cloudmap.attributes import pod_of, stands_for
@@ -100,8 +101,12 @@ def _of_instance(
     member = desired.member_for(action.instance_id, subject)
     source = desired.sources.get(subject.owner) if subject.owner else None
     reselection = member and source and catalog.reselections.cause(member.pod.uid, source.key)
+    pod = pod_of(subject.attributes) if POD_NAME in subject.attributes else ""
     if instance.drifted:
         cause = DRIFT_REPAIRED
+    elif not pod:
+        leaving = isinstance(action, actions.Deregister)
+        cause = (_why_left(source) or "address removed") if leaving else "address listed"
     elif isinstance(action, actions.Deregister):
         cause = cause_in_pod(member) or _why_left(source) or reselection or POD_NOT_SELECTED
     elif isinstance(action, actions.SetHealth):
@@ -110,7 +115,7 @@ def _of_instance(
         cause = _ATTRIBUTES_CHANGED
     else:
         cause = reselection or POD_READY
-    return Why(cause, subject.owner, pod_of(subject.attributes))
+    return Why(cause, subject.owner, pod)
 
 
 def _why_left(bound: BoundSource | None) -> str | None:

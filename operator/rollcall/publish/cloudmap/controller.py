@@ -25,14 +25,14 @@ from rollcall.model.requests import Answer
 from rollcall.model.sources import SourceKey
 from rollcall.publish.cloudmap import actions, bindings, causes
 from rollcall.publish.cloudmap.actions import Action, Event, InstanceAction
-from rollcall.publish.cloudmap.bindings import Role
+from rollcall.publish.cloudmap.bindings import BoundSource, Role
 from rollcall.publish.cloudmap.config import ControllerConfig
 from rollcall.publish.cloudmap.confirmations import Confirmations
-from rollcall.publish.cloudmap.desired import DesiredService
+from rollcall.publish.cloudmap.desired import DesiredService, stand_in
 from rollcall.publish.cloudmap.executor import Executor
 from rollcall.publish.cloudmap.inbox import Changes, Inbox, Interest
 from rollcall.publish.cloudmap.nodeloss import NodeLoss
-from rollcall.publish.cloudmap.ownership import adoptable
+from rollcall.publish.cloudmap.ownership import Adoption, adoptable, unowned
 from rollcall.publish.cloudmap.progress import Progress
 from rollcall.publish.cloudmap.record import ServiceRecord
 from rollcall.publish.cloudmap.schedule import Schedule
@@ -292,17 +292,11 @@ class CloudMapController:
             self.statuses.expect(source, key)
 
     def _claim_instances(self, state: ServiceState, now: float) -> None:
-        """Adopt App Mesh's instances, and bind any source that an instance is marked with."""
+        """Adopt what another controller has left, and bind any source that an instance names."""
         for each in bindings.bound_sources(state, self._catalog).values():
-            if each.source and each.inherits:
-                # A source that is forbidden, or has no Mesh, has only its pods to vouch for it.
-                sweep = self._config.settings.app_mesh_only_cluster
-                sweep = sweep and not self._config.error_of(each.source)
-                pods = self._catalog.pods_in(each.key.namespace)
-                found = dict(adoptable(each.source, state.foreign_instances(), pods, sweep=sweep))
+            if found := dict(self._adoptable(each, state)):
                 state.adopt(found)
-                if found:
-                    log.info("Adopted %s in %s.", count_of(len(found), "instance"), each.target)
+                log.info("Adopted %s in %s.", count_of(len(found), "instance"), each.target)
         # A record can be lost, or lag. An instance's own mark is the last word on whose it is.
         for owner in sorted(state.owners() - state.bindings.keys()):
             if self._config.scope.covers(owner):
@@ -310,6 +304,19 @@ class CloudMapController:
                 allowed = (each for each in aliases if self._config.allows(owner, each))
                 state.bind(owner, Binding(next(allowed, aliases[0])))
                 self._rebind(owner, state, now)
+
+    def _adoptable(self, bound: BoundSource, state: ServiceState) -> Iterator[tuple[str, Adoption]]:
+        if bound.source and bound.has_app_mesh_name:
+            # A source that is forbidden, or has no Mesh, has only its pods to vouch for it.
+            sweep = self._config.settings.app_mesh_only_cluster
+            sweep = sweep and not self._config.error_of(bound.source)
+            pods = self._catalog.pods_in(bound.key.namespace)
+            yield from adoptable(bound.source, state.foreign_instances(), pods, sweep=sweep)
+        if bound.role is Role.ACTIVE and bound.source and bound.spec and bound.spec.adopt:
+            pods = (each.pod for each in self._catalog.entries[bound.key].members.values())
+            if (addresses := bound.source.addresses) is not None:
+                pods = (stand_in(bound.source, each) for each in addresses)
+            yield from unowned(bound.key, state.foreign_instances(), pods)
 
     def _advance_bindings(self, state: ServiceState, now: float) -> None:
         """Start draining the sources whose new service is ready, and unbind the drained ones."""
@@ -431,6 +438,6 @@ def _frees_quota(event: Event) -> bool:
 def _interests(desired: DesiredService, state: ServiceState) -> set[Interest]:
     """What the service must be queued for, besides changes to its own sources and their pods."""
     interests = {Interest("pod", name) for name in desired.frozen_pods}
-    if desired.specs and not (state.service or desired.family):
+    if desired.specs and not (state.service or desired.record_type):
         interests.add(Interest("any IP"))
     return interests

@@ -1,26 +1,32 @@
 """The instances that one service should have, kept up to date one pod at a time. No I/O."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from rollcall.catalog.store import Catalog
 from rollcall.model.aws import Attributes, Service
-from rollcall.model.cloudmap import CloudMapSpec
+from rollcall.model.cloudmap import CloudMapSpec, FixedAddress
 from rollcall.model.kinds import SOURCE_KINDS, kind_of
 from rollcall.model.members import Member, PodState
-from rollcall.model.pods import Family, Pod, family_of
+from rollcall.model.pods import NO_POD, Family, Pod, family_of
 from rollcall.model.problems import Problem, RollcallError
 from rollcall.model.sources import Source, SourceKey
-from rollcall.publish.cloudmap.attributes import Description, describe, full_name, marks_of, pod_of
+from rollcall.publish.cloudmap.attributes import (
+    ALIASES_ONLY,
+    RECORD_TYPE,
+    Description,
+    describe,
+    describe_address,
+    full_name,
+    marks_of,
+    pod_of,
+)
 from rollcall.publish.cloudmap.bindings import BoundSource, Role
+from rollcall.publish.cloudmap.instance_ids import HostIds, address_of, id_of_address
 from rollcall.publish.cloudmap.nodeloss import NodeLoss
 from rollcall.publish.cloudmap.ownership import ObservedInstance
 from rollcall.publish.cloudmap.state import InstanceState, ServiceState
-
-_ALIASES_ONLY = Problem(
-    "UnsupportedService",
-    "The service has a CNAME record, which cannot point at a pod. Use another service.",
-)
 
 
 class DesiredInstance(NamedTuple):
@@ -39,6 +45,12 @@ class DesiredInstance(NamedTuple):
 
     def is_held(self, now: float) -> bool:
         return self.held_until > now
+
+    @property
+    def port(self) -> str | None:
+        spec = self.source.cloud_map
+        number = self.member.pod.port(spec.port) if spec and spec.port else None
+        return str(number) if number else None
 
     def applies(self, service: Service, now: float) -> bool:
         return self.member.registrable or service.custom_health or self.is_held(now)
@@ -88,11 +100,12 @@ class DesiredService:
         self.ttl = next((spec.ttl for spec in self.specs if spec.ttl is not None), None)
         self.is_draining = any(each.role is Role.DRAINING for each in sources.values())
         """Some source's instances are being removed."""
-        self.inheritors = [e.source for e in sources.values() if e.source and e.inherits]
+        self.inheritors = [e.source for e in sources.values() if e.source and e.has_app_mesh_name]
         self.nodes_lost = node_loss.widespread
         self._catalog = catalog
         self._node_loss = node_loss
         self._ids: dict[str, str] = {}  # by pod UID
+        self._host_ids = HostIds(state, catalog)
         self._following = {
             key: _Follower(each.source, each.role, marks_of(key, state.config.installation))
             for key, each in sources.items()
@@ -101,15 +114,26 @@ class DesiredService:
         for follower in self._following.values():
             for member in self._members(follower):
                 self._add(follower, member, now)
-        self.family = None if service else self._primary_family()
-        """For a service that is still to be created. None until some pod has an IP."""
+            for fixed in follower.source.addresses or ():
+                self._add_address(follower, fixed)
+        self.record_type = None if service else self._default_record_type()
+        """For a service that is still to be created. None until there is some address."""
+
+    @property
+    def hostname(self) -> FixedAddress | None:
+        """A load balancer that one of the sources registers by name."""
+        sources = (each.source for each in self.sources.values() if each.source)
+        addresses = (fixed for source in sources for fixed in source.addresses or ())
+        return next((each for each in addresses if each.is_hostname), None)
 
     @property
     def problem(self) -> Problem | None:
-        return _ALIASES_ONLY if self.service and "CNAME" in self.service.record_types else None
+        has_cname = self.service and "CNAME" in self.service.record_types
+        return ALIASES_ONLY if has_cname and not self.hostname else None
 
     def is_for(self, sources: Mapping[SourceKey, BoundSource], state: ServiceState) -> bool:
         same = sources == self.sources and state.service == self.service
+        same = same and not self._host_ids.are_in_use  # which a listing may have changed
         return same and _frozen_pods(sources, state, state.instances) == self.frozen_pods
 
     def outlasts(self, ids: Iterable[str], state: ServiceState) -> bool:
@@ -132,11 +156,20 @@ class DesiredService:
             affected.add(self._ids.get(uid))
         return {instance_id for instance_id in affected if instance_id}
 
+    def rivals_for(self, instance_id: str) -> Sequence[DesiredInstance]:
+        """Those that want an instance, with a problem for each pod whose port it leaves out."""
+        rivals = self.instances.get(instance_id, [])
+        if len(rivals) < 2:
+            return rivals
+        return [
+            each._replace(problem=each.problem or _outranked(each, rivals[0])) for each in rivals
+        ]
+
     def member_for(self, address: str, instance: ObservedInstance) -> Member | None:
         """The pod that an instance stands for, selected or not, if it still has that IP."""
         namespace, _, name = pod_of(instance.attributes).partition("/")
         pod = self._catalog.pod_named(namespace, name)
-        if pod is None or (pod.ips and instance_id(pod) != address):
+        if pod is None or (pod.ips and pod.ips[0] != address_of(address)):
             return None
         kind = SOURCE_KINDS.get(instance.owner.kind) if instance.owner else None
         return kind.member(self._catalog.resolve(pod)) if kind else self._catalog.resolve(pod)
@@ -155,19 +188,24 @@ class DesiredService:
         if (pod := self._catalog.pods.get(uid)) is None:
             return []
         keys = {*self._catalog.selected_by(pod), *self.frozen_pods.get(full_name(pod), ())}
-        return [self._following[key] for key in keys if key in self._following]
+        followers = [self._following[key] for key in keys if key in self._following]
+        return sorted(followers, key=lambda each: (each.source.created, each.source.key))
 
     def _members(self, follower: _Follower) -> Iterable[Member]:
         key = follower.source.key
         if follower.role is not Role.FROZEN:
-            return self._catalog.entries[key].members.values()
+            return self._selected(follower).values()
         pods = self._catalog.pods_in(key.namespace) if self.frozen_pods else ()
         return filter(None, (self._member(follower, pod.uid) for pod in pods))
+
+    def _selected(self, follower: _Follower) -> Mapping[str, Member]:
+        source = follower.source
+        return self._catalog.entries[source.key].members if source.addresses is None else {}
 
     def _member(self, follower: _Follower, uid: str) -> Member | None:
         key = follower.source.key
         if follower.role is not Role.FROZEN:
-            return self._catalog.entries[key].members.get(uid)
+            return self._selected(follower).get(uid)
         pod = self._catalog.pods[uid]
         if pod.namespace == key.namespace and key in self.frozen_pods.get(full_name(pod), ()):
             return kind_of(key).member(self._catalog.resolve(pod))
@@ -185,28 +223,61 @@ class DesiredService:
                 description = describe(member, source.cloud_map, marks, self.service)
             except RollcallError as error:
                 problem = error.problem
-        self._ids[member.pod.uid] = instance_id(member.pod)
-        rivals = self.instances.setdefault(instance_id(member.pod), [])
-        rivals.append(
-            DesiredInstance(source, role, member, marks, description, problem, held_until)
-        )
+        desired = DesiredInstance(source, role, member, marks, description, problem, held_until)
+        self._ids[member.pod.uid] = instance_id = self._id_for(desired)
+        self._insert(instance_id, desired)
+
+    def _add_address(self, follower: _Follower, fixed: FixedAddress) -> None:
+        source, role, marks = follower
+        assert self.service
+        description = problem = None
+        if role is not Role.FROZEN:
+            try:
+                description = describe_address(fixed, source, marks, self.service)
+            except RollcallError as error:
+                problem = error.problem
+        member = Member(stand_in(source, fixed), None, PodState.REGISTRABLE)
+        desired = DesiredInstance(source, role, member, marks, description, problem, -math.inf)
+        self._insert(id_of_address(fixed), desired)
+
+    def _id_for(self, desired: DesiredInstance) -> str:
+        assert self.service
+        pod, records = desired.member.pod, self.service.record_types
+        if not pod.host_network or (records and "SRV" not in records):
+            return pod.ips[0]
+        others = (e for e in self.instances.get(pod.ips[0], ()) if e.member.pod.uid != pod.uid)
+        return self._host_ids.assign(pod, desired.port, (each.port for each in others))
+
+    def _insert(self, instance_id: str, desired: DesiredInstance) -> None:
+        rivals = self.instances.setdefault(instance_id, [])
+        rivals.append(desired)
         if len(rivals) > 1:
             rivals.sort(key=_precedence)
 
     def _remove(self, uid: str) -> str | None:
         if (old_id := self._ids.pop(uid, None)) is None:
             return None
+        pod = next(e.member.pod for e in self.instances[old_id] if e.member.pod.uid == uid)
+        if pod.host_network and uid not in self._catalog.pods:
+            self._host_ids.forget(pod)
         self.instances[old_id] = [e for e in self.instances[old_id] if e.member.pod.uid != uid]
         if not self.instances[old_id]:
             del self.instances[old_id]
         return old_id
+
+    def _default_record_type(self) -> str | None:
+        if hostname := self.hostname:
+            return "A" if hostname.is_elastic_load_balancer else "CNAME"
+        family = self._primary_family()
+        return RECORD_TYPE[family] if family else None
 
     def _primary_family(self) -> Family | None:
         """That of a pod's first IP: one of the sources' own pods, or else any in the cluster."""
 
         def pods() -> Iterator[Pod]:
             for each in self.sources.values():
-                if each.role is Role.ACTIVE:
+                if each.source and each.role is Role.ACTIVE:
+                    yield from (stand_in(each.source, a) for a in each.source.addresses or ())
                     yield from (m.pod for m in self._catalog.entries[each.key].members.values())
             # A Node's own address can be of another family than the pod network's.
             yield from (pod for pod in self._catalog.pods.values() if not pod.host_network)
@@ -214,8 +285,25 @@ class DesiredService:
         return next((family_of(pod.ips[0]) for pod in pods() if pod.ips), None)
 
 
-def instance_id(pod: Pod) -> str:
-    return pod.ips[0]
+def stand_in(source: Source, fixed: FixedAddress) -> Pod:
+    """A ready pod with no name, so that an address goes through the same plan as a pod does."""
+    instance_id = id_of_address(fixed)
+    return NO_POD._replace(
+        uid=f"{source.uid}/{instance_id}", namespace=source.key.namespace, ips=(instance_id,)
+    )
+
+
+def _outranked(loser: DesiredInstance, winner: DesiredInstance) -> Problem | None:
+    ours, theirs = loser.member.pod, winner.member.pod
+    share_a_host = ours.host_network and theirs.host_network and ours.uid != theirs.uid
+    if not (share_a_host and loser.description and loser.port != winner.port):
+        return None
+    return Problem(
+        "SharedAddress",
+        f"The pod {ours.name} is not registered, since {theirs.name} has the same address, "
+        f"{ours.ips[0]}, and A and AAAA records cannot tell ports apart. Use a service with SRV "
+        "records or in an HTTP namespace, or put the pods on different Nodes.",
+    )
 
 
 def _frozen_pods(

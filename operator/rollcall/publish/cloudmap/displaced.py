@@ -30,6 +30,8 @@ class _Part(enum.Enum):
     """Its registration is under way, or is being retried for a cause that will pass."""
     REFUSED = enum.auto()
     """Its registration waits for room in a quota."""
+    UNSUITABLE = enum.auto()
+    """It is a machine or a load balancer that the service cannot hold, which is a mistake."""
     DISPLACED = enum.auto()
     DEPARTING = enum.auto()
     """It is displaced, and its deregistration has been sent."""
@@ -148,7 +150,8 @@ class Displacements:
             source, count = desired.sources[key], len(displaced)
             is_last_resort = not self._counts[_Part.HEALTHY, None] and key not in releasing
             protects = is_last_resort and source.protected
-            if protects or (is_last_resort and source.awaits_crd):
+            is_in_doubt = source.awaits_crd or self._counts[_Part.UNSUITABLE, key]
+            if protects or (is_last_resort and is_in_doubt):
                 kept = max(count - self._must_give_way(key), 1)
             else:
                 kept = self._awaiting_successors(source)
@@ -193,6 +196,8 @@ def _casting(
     stays = found and (not every or any(stands_for(found.attributes, e.member.pod) for e in wanted))
     if stays and _is_healthy(instance, state):
         return _HEALTHY
+    if unsuitable := {e.source.key for e in wanted if e.problem and e.source.addresses}:
+        return _Casting(_Part.UNSUITABLE, tuple(unsuitable))
     sources = tuple({each.source.key for each in wanted if each.description})
     retry = instance.retry
     if not sources or (retry and retry.is_lasting):

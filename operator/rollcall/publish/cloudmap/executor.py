@@ -11,7 +11,7 @@ from typing import NamedTuple
 from rollcall.clients.aws import CALLS_AT_ONCE, AwsError, Proceed
 from rollcall.clients.cloudmap import CloudMap
 from rollcall.clients.directory import Directory
-from rollcall.model.aws import Attributes
+from rollcall.model.aws import Attributes, region_of
 from rollcall.model.cloudmap import Target
 from rollcall.model.problems import RollcallError
 from rollcall.publish.cloudmap import actions
@@ -35,6 +35,8 @@ _SHARED = actions.Resolve | actions.FindService | actions.RecordWrite
 class _Line(NamedTuple):
     action: type[Action]
     routine: bool
+    region: str
+    """So that a region which does not answer holds up no other. Empty for a name."""
 
 
 @dataclass(eq=False, slots=True)
@@ -130,14 +132,14 @@ class Executor:
         if isinstance(call.action, _SHARED):
             self._start(call)
             return
-        line = _Line(type(call.action), call.routine)
+        line = _line_of(call)
         if line not in self._lines:
             room = _ROUTINE_AT_ONCE if call.routine else _URGENT_AT_ONCE
             self._lines[line] = AdmissionQueue(room, self._start, group=lambda each: each.key)
         self._lines[line].join(call)
 
     def _leave_line(self, call: _Call) -> None:
-        if queue := self._lines.get(_Line(type(call.action), call.routine)):
+        if queue := self._lines.get(_line_of(call)):
             queue.leave(call)
 
     def _cancel(self, call: _Call) -> None:
@@ -260,6 +262,10 @@ class Executor:
             await self._records.save(action.target, action.record)
         else:
             await self._records.remove(action.target)
+
+
+def _line_of(call: _Call) -> _Line:
+    return _Line(type(call.action), call.routine, region_of(call.key.namespace))
 
 
 def _is_reported(line: _Line) -> bool:

@@ -2,7 +2,8 @@
 
 An instance is ours if it has this cluster's mark, or if we have adopted it. The App Mesh
 controller's instances carry no cluster's mark. One that is adopted is not written to: the adoption
-is recorded, and from then on the instance is read as if it had our marks.
+is recorded, and from then on the instance is read as if it had our marks. One that is adopted
+by its address, such as external-dns's, names no pod, and so is then registered again.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Set
@@ -10,17 +11,11 @@ from typing import NamedTuple
 
 from rollcall.clients.installation import Installation
 from rollcall.model.aws import Attributes
-from rollcall.model.cloudmap import MESH_KEY, VIRTUAL_NODE_KEY
+from rollcall.model.cloudmap import CLUSTER_UID, MESH_KEY, OWNER, POD_NAME, VIRTUAL_NODE_KEY
 from rollcall.model.kinds import Scope
 from rollcall.model.pods import Pod
 from rollcall.model.sources import Source, SourceKey
-from rollcall.publish.cloudmap.attributes import (
-    CLUSTER_UID,
-    OWNER,
-    full_name,
-    marks_of,
-    pod_of,
-)
+from rollcall.publish.cloudmap.attributes import full_name, marks_of, pod_of, stands_for
 
 
 class Adoption(NamedTuple):
@@ -72,7 +67,7 @@ def is_out_of_scope(instance: ObservedInstance, scope: Scope) -> bool:
 
 def unclaimed(source: Source, foreign: Mapping[str, Attributes]) -> dict[str, Attributes]:
     """The unmarked instances with this source's App Mesh names. They may be another cluster's."""
-    if not (name := source.cloud_map and source.cloud_map.app_mesh):
+    if not (name := source.cloud_map and source.cloud_map.app_mesh_name):
         return {}
     return {
         instance_id: attributes
@@ -86,13 +81,32 @@ def unclaimed(source: Source, foreign: Mapping[str, Attributes]) -> dict[str, At
 def adoptable(
     source: Source, foreign: Mapping[str, Attributes], pods: Iterable[Pod], *, sweep: bool
 ) -> Iterator[tuple[str, Adoption]]:
-    """The unclaimed instances that match one of these pods, or with `sweep`, all of them."""
+    """The unclaimed instances that match one of these pods, and with `sweep`, those that do not.
+
+    A converted source takes only the latter. On the way back, the others are the controller's.
+    """
     if not (candidates := unclaimed(source, foreign)):
         return
     local = {(pod.ips[0], full_name(pod)) for pod in pods if pod.ips}
     for instance_id, attributes in candidates.items():
-        if sweep or (instance_id, pod_of(attributes)) in local:
+        has_pod = (instance_id, pod_of(attributes)) in local
+        if source.cloud_map and (source.cloud_map.app_mesh if has_pod else sweep):
             yield instance_id, Adoption(source.key, pod_of(attributes))
+
+
+def unowned(
+    key: SourceKey, foreign: Mapping[str, Attributes], pods: Iterable[Pod]
+) -> Iterator[tuple[str, Adoption]]:
+    """The instances that have one of these pods' addresses as their ID, and are nobody else's.
+
+    Clusters can have the same addresses, so one that names another pod is not taken.
+    """
+    for pod in pods:
+        for address in filter(foreign.__contains__, pod.ips):
+            attributes = foreign[address]
+            names_another = POD_NAME in attributes and not stands_for(attributes, pod)
+            if not (pod.finished or names_another or CLUSTER_UID in attributes):
+                yield address, Adoption(key, pod_of(attributes))
 
 
 def creator_prefix(installation: Installation) -> str:

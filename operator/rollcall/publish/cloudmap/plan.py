@@ -214,7 +214,7 @@ def _creation_error(desired: DesiredService, namespace: Namespace) -> Problem | 
             f"Waiting for the Cloud Map service {target}, which Rollcall has been told not to "
             "create. Create it, or let Rollcall do so.",
         )
-    if namespace.has_dns and not (desired.specs[0].record_types or desired.family):
+    if namespace.has_dns and not (desired.specs[0].record_types or desired.record_type):
         return Problem(
             "Pending",
             f"{target} will be created once a pod has an IP, which tells whether it needs A or "
@@ -305,13 +305,14 @@ def _lookups(namespace: Namespace, state: ServiceState) -> Iterator[Step]:
 
 def _new_service(desired: DesiredService, state: ServiceState) -> NewService:
     oldest, settings = desired.specs[0], state.config.settings
-    default_types = [attributes.RECORD_TYPE[desired.family]] if desired.family else []
     return NewService(
         name=state.key.service,
         creator=creator_prefix(state.config.installation),
-        record_types=oldest.record_types or frozenset(default_types),
+        record_types=oldest.record_types or frozenset(filter(None, [desired.record_type])),
         ttl=settings.default_ttl if desired.ttl is None else desired.ttl,
         custom_health=(oldest.health_check or settings.default_health_check) == "Custom",
+        weighted=desired.hostname is not None,
+        tags=settings.cloud_map_tag,
     )
 
 

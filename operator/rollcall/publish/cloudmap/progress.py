@@ -128,7 +128,9 @@ def clash(target: Target, ids: list[str]) -> Problem:
     return Problem(
         "InstanceClash",
         f"{target} has instances that are not this cluster's under the IDs {some_of(ids)}. "
-        "Rollcall leaves them alone; deregister them if they are stale.",
+        "Rollcall leaves them alone; deregister them if they are stale. To take over those that "
+        "have no owner, such as external-dns's, set awsCloudMap.adopt or "
+        "rollcall.dev/cloud-map-adopt.",
     )
 
 
@@ -147,7 +149,7 @@ def _statuses_of(
     wanted: dict[SourceKey, list[DesiredInstance]] = {
         owner: [] for owner in instance.owners() if owner in desired.sources
     }
-    for each in desired.instances.get(instance_id, ()):
+    for each in desired.rivals_for(instance_id):
         if each.role is not Role.FROZEN and each.applies(state.service, now):
             wanted.setdefault(each.source.key, []).append(each)
     statuses = {

@@ -22,6 +22,8 @@ from rollcall.publish.cloudmap.state import ServiceState
 # housekeeping, whose failure is only logged.
 _ESSENTIAL = actions.Resolve | actions.FindService | actions.CreateService | actions.ListInstances
 
+UNCLAIMED = "UnclaimedInstances"
+
 
 class SourceStatus(NamedTuple):
     """One source in one service, at one moment."""
@@ -188,7 +190,7 @@ def _notes(source: BoundSource, own: SourceProgress, ttl_note: Problem | None) -
     """What its user should know about a source whose instances are in order."""
     if strays := some_of(own.unclaimed):
         yield Problem(
-            "UnclaimedInstances",
+            UNCLAIMED,
             f"Instances with its App Mesh names match no pod here: {strays}. They "
             "may be another cluster's. If there is no other, --app-mesh-only-cluster removes them.",
         )

@@ -9,7 +9,7 @@ from rollcall.model.problems import Problem
 from rollcall.model.sources import SourceKey
 from rollcall.publish.cloudmap.bindings import Role
 from rollcall.publish.cloudmap.config import ControllerConfig
-from rollcall.publish.cloudmap.desired import instance_id
+from rollcall.publish.cloudmap.instance_ids import address_of
 from rollcall.publish.cloudmap.progress import InstanceStatus
 from rollcall.publish.cloudmap.state import ServiceKey
 from rollcall.publish.cloudmap.status import Report, SourceStatus, not_synced
@@ -28,8 +28,8 @@ class SourceStatuses:
         self._config = config
         self._services: MultiMap[SourceKey, ServiceKey] = MultiMap()
         self._statuses: dict[ServiceKey, dict[SourceKey, SourceStatus | None]] = {}
-        self._gated: dict[ServiceKey, dict[tuple[SourceKey, str], InstanceStatus]] = {}
-        """By source and ID, the statuses of the instances that some readiness gate waits for."""
+        self._gated: dict[ServiceKey, dict[tuple[SourceKey, str], dict[str, InstanceStatus]]] = {}
+        """By source and IP, and then by ID, the statuses of the instances that a gate waits for."""
 
     def services_of(self, source: SourceKey) -> Set[ServiceKey]:
         """Those that the source is bound to, or is about to be."""
@@ -75,10 +75,13 @@ class SourceStatuses:
         gated, uids = {} if report.complete else before, list[str]()
         for source, instances in report.instances.items():
             for each, status in instances.items():
-                gated.pop((source, each), None)
+                at_address = gated.pop(place := (source, address_of(each)), {})
+                at_address.pop(each, None)
                 if status.gates:
-                    gated[source, each] = status
+                    at_address[each] = status
                     uids.extend(status.gates)
+                if at_address:
+                    gated[place] = at_address
         if gated:
             self._gated[service] = gated
         return uids
@@ -123,6 +126,8 @@ class SourceStatuses:
 
     def gate_status(self, source: SourceKey, pod: Pod) -> list[Problem]:
         """How the pod stands in each service that the source would have it in."""
+        if self._catalog.entries[source].source.addresses is not None:
+            return []
         if error := self._spec_error(source):
             return [error]
         statuses = {
@@ -139,8 +144,8 @@ class SourceStatuses:
         ]
 
     def _gate(self, service: ServiceKey, source: SourceKey, pod: Pod) -> Problem | None:
-        status = self._gated.get(service, {}).get((source, instance_id(pod)))
-        return status.gates.get(pod.uid) if status else None
+        statuses = self._gated.get(service, {}).get((source, pod.ips[0]), {}).values()
+        return next((each.gates[pod.uid] for each in statuses if pod.uid in each.gates), None)
 
     def _of(self, source: SourceKey) -> dict[ServiceKey, SourceStatus]:
         statuses = ((key, self._statuses[key][source]) for key in self._services[source])

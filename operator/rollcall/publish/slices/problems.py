@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from rollcall.catalog.store import Catalog
 from rollcall.model.exports import Merged
-from rollcall.model.kinds import kind_of
+from rollcall.model.kinds import SOURCE_KINDS, kind_of
 from rollcall.model.problems import Problem, some_of
 from rollcall.model.services import Service
 from rollcall.model.sources import CLUSTER_SET, IMPORT, SourceKey
@@ -38,6 +38,9 @@ def backend_missing(
     if absent := [b for b in service.backends if b not in found and b not in unknown]:
         names = some_of([f"{_noun(each)} {each.name}" for each in absent])
         message = f"There is no {names} in {service.key.namespace}."
+        if off := [b.kind for b in absent if not (b.is_external or b.kind in catalog.scope.kinds)]:
+            flag = str(SOURCE_KINDS[off[0]].setting).replace("_", "-")
+            return Problem("BackendNotFound", f"A backend of the kind {off[0]} needs --{flag}.")
         return Problem("BackendNotFound", f"{message} Create it, or correct the name.")
     for contract in (each.contract for each in merged):
         if unmatched := set(service.ports) - matched_ports(service, contract).keys():
@@ -55,4 +58,7 @@ def backend_missing(
 
 
 def _noun(backend: SourceKey) -> str:
-    return "export" if backend.kind == CLUSTER_SET else kind_of(backend).api.name
+    if backend.kind == CLUSTER_SET:
+        return "export"
+    kind = kind_of(backend)
+    return f"{kind.predecessor.product} {kind.api.name}" if kind.predecessor else kind.api.name

@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from rollcall.model.aws import region_of
 from rollcall.model.bodies import Body
 from rollcall.sandbox.cloudmap.state import ACCOUNT, World
-from rollcall.sandbox.cloudmap.validation import invalid
+from rollcall.sandbox.cloudmap.validation import Refusal, invalid
 
 T = TypeVar("T")
 
@@ -43,6 +44,22 @@ class Call:
         if namespace := world.namespaces.get(request.get("NamespaceId", "").rpartition("/")[2]):
             return f"{namespace['Name']}/{request['Name']}"
         return "/".join(request[key] for key in ("NamespaceName", "ServiceName") if key in request)
+
+    def is_local(self, resource: Body) -> bool:
+        """Whether a namespace or a service is in the region that the call was signed for."""
+        return region_of(resource["Arn"]) == self.region
+
+    def check_region(self) -> None:
+        """A region knows nothing of another's namespaces, services and operations."""
+        request, world = self.request, self.world
+        targets = world.operations.get(request.get("OperationId", ""), {}).get("Targets", {})
+        given = (request.get(key, "") for key in ("ServiceId", "NamespaceId", "Id"))
+        for name in (each.rpartition("/")[2] for each in (*given, targets.get("SERVICE", ""))):
+            if name in world.services and not self.is_local(world.services[name].description):
+                code = "OperationNotFound" if targets else "ServiceNotFound"
+                raise Refusal(code, f"{name} is in another region")
+            if name in world.namespaces and not self.is_local(world.namespaces[name]):
+                raise Refusal("NamespaceNotFound", f"{name} is in another region")
 
     def page(self, items: Sequence[T], key: Callable[[T], str]) -> tuple[list[T], Body]:
         """The items of the requested page, and the token for the next, if there is one."""

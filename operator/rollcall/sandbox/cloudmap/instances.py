@@ -161,7 +161,7 @@ def _having(instances: dict[str, Instance], attributes: Body) -> dict[str, Insta
 
 def _discoverable(call: Call) -> Service:
     name, owner = call.request["NamespaceName"], call.request.get("OwnerAccount", ACCOUNT)
-    for namespace in call.world.namespaces.values():
+    for namespace in filter(call.is_local, call.world.namespaces.values()):
         http_name = namespace["Properties"]["HttpProperties"]["HttpName"]
         if (http_name, namespace["ResourceOwner"]) == (name, owner):
             for service in call.world.services_in(namespace):

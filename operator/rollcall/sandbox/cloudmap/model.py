@@ -52,6 +52,7 @@ class Model:
         faults = {fault.action: fault for fault in self.faults if fault.strikes(*scope, now)}
         try:
             _inject(faults, operation, call)
+            call.check_region()
             reply = Reply(HANDLERS[operation](call))
         except Refusal as refusal:
             reply = refused(refusal)

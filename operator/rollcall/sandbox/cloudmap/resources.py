@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from rollcall.model.aws import region_of
 from rollcall.model.bodies import Body
 from rollcall.sandbox.cloudmap import rules
 from rollcall.sandbox.cloudmap.calls import Call, api
@@ -13,7 +14,8 @@ _SERVICE_OPTIONS = ("Description", "DnsConfig", "HealthCheckConfig", "HealthChec
 
 def new_namespace(world: World, name: str, kind: str, region: str, owner: str) -> dict[str, Any]:
     namespace = identity("ns", "namespace", region, owner)
-    reused = any(each["Name"] == name for each in world.namespaces.values())
+    local = (each for each in world.namespaces.values() if region_of(each["Arn"]) == region)
+    reused = any(each["Name"] == name for each in local)
     http_name = f"{name}_{namespace['Id'][-6:]}" if reused else name
     properties = {"HttpProperties": {"HttpName": http_name}}
     return namespace | {"Name": name, "Type": kind, "Properties": properties}
@@ -21,7 +23,7 @@ def new_namespace(world: World, name: str, kind: str, region: str, owner: str) -
 
 def _create_namespace(call: Call, kind: str) -> Body:
     name, namespaces = call.request["Name"], call.world.namespaces
-    for other in namespaces.values():
+    for other in filter(call.is_local, namespaces.values()):
         if kind != "DNS_PRIVATE" and (other["Name"], other["Type"]) == (name, kind):
             raise Refusal("NamespaceAlreadyExists", f"{name} exists", NamespaceId=other["Id"])
     new = new_namespace(call.world, name, kind, call.region, ACCOUNT)
@@ -51,7 +53,8 @@ def get_namespace(call: Call) -> Body:
 
 @api
 def list_namespaces(call: Call) -> Body:
-    page, token = call.page(list(call.world.namespaces.values()), lambda each: each["Id"])
+    local = list(filter(call.is_local, call.world.namespaces.values()))
+    page, token = call.page(local, lambda each: each["Id"])
     admitted = [
         each
         for each in page
@@ -99,7 +102,14 @@ def create_service(call: Call) -> Body:
         "CreatedByAccount": ACCOUNT,
     }
     service = call.world.services[description["Id"]] = Service(description, namespace)
+    service.tags = request.get("Tags", [])
     return {"Service": _described(service)}
+
+
+@api
+def list_tags_for_resource(call: Call) -> Body:
+    service = call.world.service(call.request["ResourceARN"], "ResourceNotFoundException")
+    return {"Tags": service.tags}
 
 
 @api
@@ -110,7 +120,8 @@ def get_service(call: Call) -> Body:
 @api
 def list_services(call: Call) -> Body:
     # As in AWS, the filter applies after paging, so a page can be empty and still have a token.
-    page, token = call.page(list(call.world.services.values()), lambda s: s.description["Id"])
+    local = [each for each in call.world.services.values() if call.is_local(each.description)]
+    page, token = call.page(local, lambda s: s.description["Id"])
     by_id = [each for each in call.request.get("Filters", ()) if each["Name"] == "NAMESPACE_ID"]
     for criterion in by_id:
         criterion["Values"] = [_namespace_id(call, value) for value in criterion["Values"]]

@@ -3,7 +3,7 @@
 import ipaddress
 
 from rollcall.model.bodies import Body
-from rollcall.sandbox.cloudmap.validation import invalid
+from rollcall.sandbox.cloudmap.validation import Refusal, invalid
 
 _RECORD_SETS = (["A"], ["AAAA"], ["A", "AAAA"], ["SRV"], ["CNAME"])
 _NEEDED = {
@@ -25,6 +25,8 @@ def record_types(service: Body) -> list[str]:
 
 
 def check_service(request: Body, namespace_type: str) -> None:
+    if len(request.get("Tags", ())) > 50:
+        raise Refusal("TooManyTagsException", "a resource can have 50 tags")
     if "HealthCheckConfig" in request and (
         "HealthCheckCustomConfig" in request or namespace_type == "DNS_PRIVATE"
     ):
@@ -38,6 +40,8 @@ def check_service(request: Body, namespace_type: str) -> None:
         "CNAME" in record_types(request) and request["DnsConfig"].get("RoutingPolicy") != "WEIGHTED"
     ):
         raise invalid("a CNAME record needs the WEIGHTED routing policy")
+    elif "CNAME" in record_types(request) and "HealthCheckConfig" in request:
+        raise invalid("a CNAME record excludes a Route 53 health check")
 
 
 def check_attributes(attributes: dict[str, str], service: Body) -> None:
@@ -48,6 +52,26 @@ def check_attributes(attributes: dict[str, str], service: Body) -> None:
         raise invalid(f"an instance can have 30 custom attributes, not {len(custom)}")
     if sum(len(key) + len(value) for key, value in attributes.items()) > 5000:
         raise invalid("the attributes' keys and values exceed 5,000 characters")
+    if "AWS_ALIAS_DNS_NAME" in attributes:
+        _check_alias(attributes, service)
+    else:
+        _check_addresses(attributes, service)
+    _check_reserved_values(attributes)
+
+
+def _check_alias(attributes: dict[str, str], service: Body) -> None:
+    records = record_types(service)
+    if not records or set(records) - {"A", "AAAA"}:
+        raise invalid("an alias needs a service with A or AAAA records")
+    if service["DnsConfig"].get("RoutingPolicy") != "WEIGHTED":
+        raise invalid("an alias needs the WEIGHTED routing policy")
+    if any(key.startswith("AWS_INSTANCE_") for key in attributes):
+        raise invalid("an alias excludes the AWS_INSTANCE_ attributes")
+    if ".elb." not in attributes["AWS_ALIAS_DNS_NAME"]:
+        raise invalid("an alias must be of an Elastic Load Balancing load balancer")
+
+
+def _check_addresses(attributes: dict[str, str], service: Body) -> None:
     for record in record_types(service):
         if _NEEDED[record] not in attributes:
             raise invalid(f"the service has a {record} record, which needs {_NEEDED[record]}")
@@ -55,7 +79,6 @@ def check_attributes(attributes: dict[str, str], service: Body) -> None:
         raise invalid("an SRV record needs an IP address")
     if "HealthCheckConfig" in service and "AWS_INSTANCE_PORT" not in attributes:
         raise invalid("the service has a Route 53 health check, which needs AWS_INSTANCE_PORT")
-    _check_reserved_values(attributes)
 
 
 def _check_reserved_values(attributes: dict[str, str]) -> None:

@@ -45,6 +45,7 @@ class Service:
     """The operation under way for each instance."""
     unshown: list[Callable[[], None]] = field(default_factory=list)
     revision: int = 0
+    tags: list[Body] = field(default_factory=list)
 
     @property
     def name(self) -> str:

@@ -2,12 +2,15 @@
 
 import ipaddress
 import socket
+import struct
 from collections.abc import Iterable, Iterator
 
+from rollcall.catalog.cloud_map_names import CloudMapName
 from rollcall.catalog.snapshots import Publication
 from rollcall.model.backends import NO_BACKENDS, Backend, Ports, once_per_ports
 from rollcall.model.contracts import ContractPort
 from rollcall.model.names import is_name
+from rollcall.model.sources import IMPORT
 from rollcall.serve.dns import wire
 from rollcall.serve.dns.endpoints import Endpoint
 from rollcall.serve.dns.wire import Record
@@ -31,6 +34,10 @@ def change_between(old: Publication | None, new: Publication | None) -> Change:
         if own and own in names:
             removed += _pointers(own, gone)
             added += _pointers(own, come)
+        if new.cloud_map and new.cloud_map.has_srv and new.cloud_map.name in names:
+            by_id = new.contract.key.kind == IMPORT
+            removed += _as_route_53(new.cloud_map, gone, by_id=by_id)
+            added += _as_route_53(new.cloud_map, come, by_id=by_id)
         if gone or come:
             sets.append(SetChange(tuple(map(wire.name, names)), _endpoints(gone), _endpoints(come)))
     return Change(whole=not old, removed=removed, added=added, sets=sets)
@@ -47,6 +54,26 @@ def _for_service(name: str, service: Publication) -> Iterator[Record]:
         for each in service.contract.ports:
             if each.name and is_name(owner := f"{_port_labels(each)}.{name}"):
                 yield Record(wire.name(owner), wire.SRV, wire.srv(int(each.port.port), encoded))
+
+
+def _as_route_53(
+    service: CloudMapName, backends: Iterable[Backend], *, by_id: bool
+) -> Iterator[Record]:
+    """Yield the SRV records at a Cloud Map name itself, and the addresses of their targets.
+
+    A target is named after its instance's ID, which for a pod is its IP.
+    """
+    for backend in backends:
+        if not (number := service.port and backend.ports.get(service.port)):
+            continue
+        instance_id = backend.uid.lower() if by_id else backend.ips[0]
+        targets = (f"{each}.{service.name}" for each in (instance_id, _label(backend.ips[0])))
+        if target := next(map(wire.name, filter(is_name, targets)), None):
+            yield Record(
+                wire.name(service.name), wire.SRV, struct.pack("!3H", 1, 1, number) + target
+            )
+            for ip in backend.ips:
+                yield Record(target, wire.AAAA if ":" in ip else wire.A, _packed(ip))
 
 
 def _endpoints(backends: Iterable[Backend]) -> list[Endpoint]:

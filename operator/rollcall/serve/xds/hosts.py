@@ -8,7 +8,7 @@ from rollcall.catalog.snapshots import Publication
 from rollcall.model.backends import NO_BACKENDS, Backend, Backends, Ports, once_per_ports
 from rollcall.model.contracts import MAX_XDS_PORTS, ContractPort
 from rollcall.model.pods import PortRef
-from rollcall.model.sources import SourceKey
+from rollcall.model.sources import IMPORT, SourceKey
 from rollcall.runtime.multimap import MultiMap
 from rollcall.serve.xds.pieces import Follower
 
@@ -110,12 +110,12 @@ class Hosts:
 
 
 def _merged(name: str, publications: list[Publication], pool: Pool) -> Host:
+    # Whoever may only import a service has no say in how its callers are configured.
+    leading = [each for each in publications if each.contract.key.kind != IMPORT] or publications
     return Host(
         name=name,
         namespaces=frozenset(each.contract.key.namespace for each in publications),
-        ports=_distinct(
-            p for each in publications for p in each.contract.tcp_ports[:MAX_XDS_PORTS]
-        ),
+        ports=_distinct(p for each in leading for p in each.contract.tcp_ports[:MAX_XDS_PORTS]),
         is_service=any(
             p.own_name == name and p.contract.key.kind == "service" for p in publications
         ),

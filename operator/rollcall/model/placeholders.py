@@ -1,0 +1,122 @@
+"""App Mesh's placeholder Services, which had no selector and only made a name resolve. No I/O.
+
+The sidecar sent their traffic on to the nodes behind a VirtualService. Without it, they lead
+nowhere until they name those nodes as backends.
+"""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from rollcall.model.annotation_values import PREFIX
+from rollcall.model.bodies import (
+    APP_MESH_NODE,
+    SERVICE,
+    VIRTUAL_ROUTER,
+    VIRTUAL_SERVICE,
+    Body,
+    Kind,
+)
+from rollcall.model.problems import some_of
+from rollcall.model.sources import APP_MESH
+
+KINDS = VIRTUAL_SERVICE, VIRTUAL_ROUTER, APP_MESH_NODE, SERVICE
+"""Those that `find_placeholders` reads."""
+
+_SERVICE_NAME = re.compile(r"([a-z0-9-]+)(?:\.([a-z0-9-]+)(\.svc(?:\..*)?)?)?\.?")
+_ROUTES = "httpRoute", "http2Route", "grpcRoute", "tcpRoute"
+
+
+class Ref(NamedTuple):
+    namespace: str
+    name: str
+
+
+class Placeholder(NamedTuple):
+    service: Ref
+    exists: bool
+    """The Service is among the objects, and is not only implied by a VirtualService's name."""
+    nodes: tuple[str, ...]
+    """The names of those behind it that can be its backends."""
+    caveats: tuple[str, ...]
+
+    def command(self, kind: str = APP_MESH) -> str:
+        backends = ",".join(f"{kind}/{name}" for name in self.nodes)
+        namespace, name = self.service
+        annotate = f"kubectl -n {namespace} annotate --overwrite service {name}"
+        return f"{annotate} {PREFIX}backends={backends}"
+
+    def __str__(self) -> str:
+        fix = f"Run: {self.command()}" if self.nodes else "No node can be its backend."
+        start = f"Service {'/'.join(self.service)} leads nowhere without the sidecar."
+        return " ".join([start, *self.caveats, fix])
+
+
+def find_placeholders(objects: Sequence[Body], default_namespace: str) -> list[Placeholder]:
+    """Return the Services that need backends."""
+    by_kind = {kind: _index(objects, kind, default_namespace) for kind in KINDS}
+    found = {}
+    for ref, spec in _specs(by_kind[VIRTUAL_SERVICE]):
+        hostname = spec.get("awsName") or f"{ref.name}.{ref.namespace}"
+        if (match := _SERVICE_NAME.fullmatch(hostname.lower())) is None:
+            continue
+        name = Ref(match[2] or ref.namespace, match[1])
+        service = by_kind[SERVICE].get(name)
+        if _is_placeholder(service) if service else match[3]:
+            targets = _targets(spec.get("provider") or {}, ref, by_kind[VIRTUAL_ROUTER])
+            found[name] = _placeholder(name, service, targets, by_kind[APP_MESH_NODE])
+    return [found[name] for name in sorted(found)]
+
+
+def _index(objects: Sequence[Body], kind: Kind, namespace: str) -> dict[Ref, Body]:
+    return {_ref(each["metadata"], namespace): each for each in objects if kind.describes(each)}
+
+
+def _specs(bodies: Mapping[Ref, Body]) -> Iterator[tuple[Ref, Body]]:
+    return ((ref, body.get("spec") or {}) for ref, body in bodies.items())
+
+
+def _ref(raw: Body, namespace: str) -> Ref:
+    return Ref(raw.get("namespace") or namespace, raw["name"])
+
+
+def _is_placeholder(service: Body) -> bool:
+    spec, annotations = service.get("spec") or {}, service["metadata"].get("annotations") or {}
+    leads_somewhere = spec.get("selector") or spec.get("type") == "ExternalName"
+    return not (leads_somewhere or f"{PREFIX}backends" in annotations)
+
+
+def _targets(provider: Body, owner: Ref, routers: Mapping[Ref, Body]) -> list[Ref]:
+    """Return the nodes that get some of a VirtualService's traffic."""
+    if node := (provider.get("virtualNode") or {}).get("virtualNodeRef"):
+        return [_ref(node, owner.namespace)]
+    reference = (provider.get("virtualRouter") or {}).get("virtualRouterRef")
+    if not reference or (router := _ref(reference, owner.namespace)) not in routers:
+        return []
+    routes = (routers[router].get("spec") or {}).get("routes") or ()
+    actions = (route[kind]["action"] for route in routes for kind in _ROUTES if route.get(kind))
+    targets = (each for action in actions for each in action["weightedTargets"])
+    in_use = (each for each in targets if each.get("weight") and each.get("virtualNodeRef"))
+    return list(dict.fromkeys(_ref(each["virtualNodeRef"], router.namespace) for each in in_use))
+
+
+def _placeholder(
+    name: Ref, service: Body | None, targets: Sequence[Ref], nodes: Mapping[Ref, Body]
+) -> Placeholder:
+    specs = dict(_specs({ref: nodes[ref] for ref in targets if ref in nodes}))
+    podless = [ref for ref, spec in specs.items() if spec.get("podSelector") is None]
+    elsewhere = [ref for ref in targets if ref.namespace != name.namespace]
+    usable = [ref for ref in targets if ref not in podless and ref not in elsewhere]
+    caveats = [] if service else ["It is not among these objects; skip this if it has a selector."]
+    for left_out, why in ((elsewhere, "is in another namespace"), (podless, "selects no pods")):
+        caveats += (f"{'/'.join(ref)} {why}, and is left out." for ref in left_out)
+    if len(usable) > 1:
+        caveats.append("Its router's weights and matches are lost: every pod gets an equal share.")
+    listeners = (each for ref in usable for each in specs.get(ref, {}).get("listeners") or ())
+    offered = {each["portMapping"]["port"] for each in listeners}
+    ports = (service.get("spec") or {}).get("ports") or () if service else ()
+    wanted = {each.get("targetPort") or each["port"] for each in ports}
+    if service and offered and not wanted & offered:
+        caveats.append(f"Give it the targetPort {some_of(sorted(map(str, offered)))} first.")
+    names = tuple(ref.name for ref in usable)
+    return Placeholder(name, service is not None, names, tuple(caveats))
