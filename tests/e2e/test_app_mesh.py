@@ -1,14 +1,32 @@
 """Taking over from the App Mesh controller, under the IAM policy that it ran with."""
 
 import contextlib
+import json
+import re
+import shlex
 
 import pytest
 import yaml
 
-from rollcall.model.bodies import APP_MESH_NODE, POD, conditions_of, is_true
+from rollcall.model.bodies import (
+    APP_MESH_NODE,
+    LEASE,
+    POD,
+    SERVICE,
+    VIRTUAL_ROUTER,
+    VIRTUAL_SERVICE,
+    conditions_of,
+    is_true,
+)
 from rollcall.model.pods import GATE as OUR_GATE
 from rollcall.sandbox.sandbox import running_sandbox
-from tests.harness.appmesh import CLOUD_MAP_FINALIZER, FINALIZERS, Legacy, install_crds
+from tests.harness.appmesh import (
+    CLOUD_MAP_FINALIZER,
+    CONTROLLER_LEASE,
+    FINALIZERS,
+    Legacy,
+    install_crds,
+)
 from tests.harness.cluster import Cluster
 from tests.harness.operator import Operator
 from tests.harness.space import Space
@@ -76,6 +94,7 @@ def test_taking_over_a_correct_registry_writes_nothing_and_only_once_the_control
         "VirtualNodeActive",
         "CloudMapSynced",
         "Ready",
+        "Available",
     ]
 
     legacy.hold_lease(600)
@@ -325,3 +344,96 @@ def test_a_dry_run_beside_the_controller_counts_changes_and_writes_nothing(
         call["operation"].startswith(("Get", "List"))
         for call in space.emulator.journal()[len(journal) :]
     )
+
+
+def test_a_placeholder_service_is_found_and_the_printed_command_makes_it_work(
+    space, legacy, operator, cluster
+):
+    def addresses():
+        slices = space.slices("colorapp")
+        return {each["addresses"][0] for one in slices for each in one["endpoints"] or ()}
+
+    legacy.hold_lease(600)
+    ips = {space.pod(colour, {"app": colour}) for colour in ("blue", "red")}
+    for colour in ("blue", "red", "idle"):
+        legacy.virtual_node(colour, podSelector={"matchLabels": {"app": colour}})
+    weights = {"blue": 9, "red": 1, "idle": 0}
+    targets = [{"virtualNodeRef": {"name": name}, "weight": w} for name, w in weights.items()]
+    routes = [{"name": "all", "httpRoute": {"action": {"weightedTargets": targets}}}]
+    metadata = {"name": "colorapp", "finalizers": FINALIZERS[1:]}
+    space.create(VIRTUAL_ROUTER, VIRTUAL_ROUTER.body(metadata, spec={"routes": routes}))
+    provider = {"virtualRouter": {"virtualRouterRef": {"name": "colorapp"}}}
+    space.create(VIRTUAL_SERVICE, VIRTUAL_SERVICE.body(metadata, spec={"provider": provider}))
+    space.service({}, "colorapp", selector=None)
+
+    [command] = re.findall("Run: (.*)", cluster.rollcall("migrate", "-n", space.name).stderr)
+    assert command.endswith("backends=appmesh-virtualnode/blue,appmesh-virtualnode/red")
+    assert command in cluster.rollcall("doctor", "-n", space.name, "-ojson").stdout
+    cluster.kubectl(*shlex.split(command)[1:])
+
+    eventually(addresses, ips)  # while the controller is still in charge
+    space.wait_for("Synced", "colorapp", of=SERVICE, kind="RollcallReady")
+    space.delete(LEASE, CONTROLLER_LEASE)
+    shown = cluster.rollcall("doctor", "-n", space.name, "-ojson").stdout
+    assert "No VirtualService has a Service that leads nowhere" in shown
+    assert all(f"{kind}/{space.name}/colorapp" in shown for kind in ("Service", "VirtualRouter"))
+
+
+def test_while_paused_the_tools_advise_the_gate_that_both_controllers_open(
+    space, legacy, operator, cluster
+):
+    legacy.hold_lease(600)
+    legacy.virtual_node()
+    space.pod("ungated")
+    space.pod("wrongly-gated", readinessGates=[{"conditionType": OUR_GATE}])
+
+    found = json.loads(cluster.rollcall("doctor", "-n", space.name, "-ojson").stdout)
+
+    advice = {each["check"]: each["message"] for each in found}
+    assert (GATE in advice["Readiness gates"], OUR_GATE in advice["Readiness gates"]) == (
+        True,
+        False,
+    )
+    assert f"Use {GATE} instead" in advice["Waiting pods"]
+    for name in ("ungated", "appmesh-virtualnode/web"):
+        assert (
+            "controller is in charge" in cluster.rollcall("explain", name, "-n", space.name).stdout
+        )
+
+
+def test_an_unclaimed_instance_is_still_reported_and_swept_after_migrating(
+    space, legacy, any_operator, cluster
+):
+    space.create_service()
+    ip = legacy.registered_pod("web-0")
+    legacy.register("198.19.40.1", "long-gone")
+    legacy.virtual_node()
+    any_operator.restart("--app-mesh", "--dry-run")
+    eventually(
+        lambda: re.search("would report UnclaimedInstances.*198.19.40.1", any_operator.log())
+    )
+    any_operator.restart("--app-mesh")
+
+    space.kubectl("apply", "-f", "-", stdin=cluster.rollcall("migrate", "-n", space.name).stdout)
+    space.wait_for("UnclaimedInstances")
+    space.delete(APP_MESH_NODE, "web")
+    eventually(lambda: space.get(APP_MESH_NODE, "web"), None)
+
+    any_operator.restart()
+    assert "198.19.40.1" in space.wait_for("UnclaimedInstances")
+    assert re.search("unclaimed +198.19.40.1", cluster.rollcall("diff", "-n", space.name).stdout)
+    assert "198.19.40.1" in cluster.rollcall("doctor", "-n", space.name).stdout
+    any_operator.restart("--app-mesh-only-cluster")
+    space.wait_for_instances(ip)
+
+
+def test_a_hand_written_port_is_kept_in_place_and_by_migrate(space, legacy, operator, cluster):
+    ip = space.pod("web-0")
+    attributes = [{"key": "AWS_INSTANCE_PORT", "value": "9000"}]
+    target = {"namespaceName": space.name, "serviceName": "web", "attributes": attributes}
+    legacy.virtual_node(listeners=None, serviceDiscovery={"awsCloudMap": target})
+
+    assert space.wait_for_instances(ip)[ip]["AWS_INSTANCE_PORT"] == "9000"
+    converted = cluster.rollcall("migrate", "-n", space.name)
+    assert yaml.safe_load(converted.stdout)["spec"]["listeners"][0]["portMapping"]["port"] == 9000
+    assert "AWS_INSTANCE_PORT" not in converted.stderr

@@ -3,7 +3,15 @@
 import json
 import time
 
-from rollcall.model.bodies import APP_MESH_NODE, LEASE, MESH, NAMESPACE, format_time
+from rollcall.model.bodies import (
+    APP_MESH_NODE,
+    LEASE,
+    MESH,
+    NAMESPACE,
+    VIRTUAL_ROUTER,
+    VIRTUAL_SERVICE,
+    format_time,
+)
 from tests.harness import bodies
 
 CLOUD_MAP_FINALIZER = "finalizers.appmesh.k8s.aws/aws-cloudmap-resources"
@@ -27,7 +35,7 @@ def install_crds(cluster):
     }
     version = {"name": "v1beta2", "served": True, "storage": True, "subresources": {"status": {}}}
     version["schema"] = {"openAPIV3Schema": {"type": "object", "properties": fields}}
-    for kind, scope in ((APP_MESH_NODE, "Namespaced"), (MESH, "Cluster")):
+    for kind in (APP_MESH_NODE, MESH, VIRTUAL_SERVICE, VIRTUAL_ROUTER):
         names = {"kind": kind.name, "plural": kind.plural}
         crd = {
             "apiVersion": "apiextensions.k8s.io/v1",
@@ -35,7 +43,7 @@ def install_crds(cluster):
             "metadata": {"name": f"{kind.plural}.appmesh.k8s.aws"},
             "spec": {
                 "group": "appmesh.k8s.aws",
-                "scope": scope,
+                "scope": "Cluster" if kind is MESH else "Namespaced",
                 "names": names,
                 "versions": [version],
             },
@@ -57,6 +65,10 @@ class Legacy:
     def close(self):
         for each in self.space.api.list(APP_MESH_NODE.path(self.space.name)):
             self.force_delete(each["metadata"]["name"])
+        for kind in (VIRTUAL_SERVICE, VIRTUAL_ROUTER):
+            for each in self.space.api.list(kind.path(self.space.name)):
+                self.space.patch(kind, each["metadata"]["name"], metadata={"finalizers": None})
+            self.space.api.delete(kind.path(self.space.name))
         self.delete_mesh()
         self.space.delete(LEASE, CONTROLLER_LEASE)
 

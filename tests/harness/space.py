@@ -16,6 +16,7 @@ from rollcall.model.bodies import (
 )
 from rollcall.model.slices import MANAGED_BY, MANAGER, SERVICE_NAME
 from tests.harness import bodies
+from tests.harness.cluster import ROOT
 from tests.harness.emulator import READS
 from tests.harness.waiting import eventually
 
@@ -27,6 +28,7 @@ class Space:
     def __init__(self, cluster, twin=None):
         """A twin, in another cluster, has the same names and the same Cloud Map."""
         self.name = twin.name if twin else f"space-{next(_numbers):03}"
+        self.cloud_map = self.name
         self.cluster = cluster
         self.api = cluster.api
         self.emulator = (twin or cluster).emulator
@@ -66,14 +68,27 @@ class Space:
         return eventually(lambda: self.get(POD, name)["status"].get("podIP"))
 
     def deployment(self, replicas, strategy=None, **pod):
-        template = {
-            "metadata": {"labels": bodies.WEB},
-            "spec": bodies.pod("", node=None, **pod)["spec"],
-        }
+        body = bodies.pod("", node=None, **pod)
+        metadata = {"labels": bodies.WEB, "annotations": body["metadata"]["annotations"]}
+        template = {"metadata": metadata, "spec": body["spec"]}
         spec = {"replicas": replicas, "selector": {"matchLabels": bodies.WEB}, "template": template}
         self.create(
             DEPLOYMENT, DEPLOYMENT.body({"name": "web"}, spec=spec | {"strategy": strategy})
         )
+
+    def roll_out(self):
+        """Replace the Deployment's pods, and wait until the old ones have gone."""
+        old = self.pod_names()
+        self.kubectl("rollout", "restart", "deployment/web")
+        self.kubectl("rollout", "status", "deployment/web", "--timeout=90s")
+        eventually(lambda: self.pod_names() & old, set())
+
+    def pod_names(self):
+        return {each["metadata"]["name"] for each in self.api.list(POD.path(self.name))}
+
+    def apply_example(self, name):
+        text = (ROOT / "examples" / name).read_text()
+        self.kubectl("apply", "-f", "-", stdin=text.replace("sandbox.internal", self.cloud_map))
 
     def tell(self, pod, **instructions):
         self.annotate(POD, pod, {f"sandbox.rollcall.dev/{k}": v for k, v in instructions.items()})
@@ -82,7 +97,7 @@ class Space:
         self.delete(POD, pod, gracePeriodSeconds=0)
 
     def virtual_node(self, name="web", *, cloud_map=None, **options):
-        target = {"namespaceName": self.name, "serviceName": name, **(cloud_map or {})}
+        target = {"namespaceName": self.cloud_map, "serviceName": name, **(cloud_map or {})}
         return self.create(VIRTUAL_NODE, bodies.virtual_node(name, target, **options))
 
     def backend(self, name="web", **options):
@@ -136,17 +151,17 @@ class Space:
         return {e["reason"]: e for e in found if e["source"].get("component") == "rollcall"}
 
     def instances(self, service="web", **options):
-        return self.emulator.instances(self.name, service, **options)
+        return self.emulator.instances(self.cloud_map, service, **options)
 
     def wait_for_instances(self, *ids, service="web", timeout=30):
         eventually(lambda: set(self.instances(service)), set(ids), timeout)
         return self.instances(service)
 
     def services(self):
-        return self.emulator.services(self.name)
+        return self.emulator.services(self.cloud_map)
 
     def create_service(self, name="web", **request):
-        namespace = self.emulator.namespace_id(self.name)
+        namespace = self.emulator.namespace_id(self.cloud_map)
         return self.emulator.client.create_service(Name=name, NamespaceId=namespace, **request)[
             "Service"
         ]
@@ -168,7 +183,7 @@ class Space:
         self.emulator.finish(self.emulator.client.deregister_instance(**request))
 
     def fault(self, action, service="*", **scope):
-        self.emulator.fault(action, service=f"{self.name}/{service}", **scope)
+        self.emulator.fault(action, service=f"{self.cloud_map}/{service}", **scope)
 
     def calls(self, operation):
         return [call for call in self.emulator.journal(self.name) if call["operation"] == operation]
