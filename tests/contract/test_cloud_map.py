@@ -13,6 +13,7 @@ from tests.harness.waiting import eventually
 
 PATIENCE = 300
 ADDRESS = {"AWS_INSTANCE_IPV4": "192.0.2.1"}
+ALIAS = {"AWS_ALIAS_DNS_NAME": "web-0123456789abcdef.elb.us-east-1.amazonaws.com"}
 
 
 def refused(code):
@@ -27,8 +28,8 @@ def attempt(call, **request):
         return error.response["Error"]["Code"]
 
 
-def records(*types):
-    return {"DnsRecords": [{"Type": kind, "TTL": 10} for kind in types]}
+def records(*types, **config):
+    return {"DnsRecords": [{"Type": kind, "TTL": 10} for kind in types], **config}
 
 
 class Account:
@@ -170,6 +171,35 @@ def test_an_instance_needs_what_the_records_need(aws, dns, types):
         service,
         attributes=ADDRESS | {"AWS_INSTANCE_IPV6": "2001:db8::1", "AWS_INSTANCE_PORT": "80"},
     )
+
+
+def test_a_cname_needs_weighted_routing_and_a_hostname(aws, dns):
+    with refused("InvalidInput"):
+        aws.create(dns, DnsConfig=records("CNAME", RoutingPolicy="MULTIVALUE"))
+    service = aws.create(dns, DnsConfig=records("CNAME", RoutingPolicy="WEIGHTED"))
+    with refused("InvalidInput"):
+        aws.start(service)
+    aws.register(service, attributes={"AWS_INSTANCE_CNAME": "lb.example.com"})
+
+
+@pytest.mark.parametrize(
+    ("config", "attributes"),
+    [
+        (records("A", RoutingPolicy="MULTIVALUE"), ALIAS),
+        (records("SRV", RoutingPolicy="WEIGHTED"), ALIAS),
+        (records("A", RoutingPolicy="WEIGHTED"), ALIAS | {"AWS_INSTANCE_PORT": "80"}),
+    ],
+)
+def test_an_alias_needs_weighted_address_records_and_stands_alone(aws, dns, config, attributes):
+    service = aws.create(dns, DnsConfig=config)
+    with refused("InvalidInput"):
+        aws.start(service, attributes=attributes)
+
+
+def test_a_service_keeps_the_tags_that_it_was_created_with(aws, client, http):
+    tags = [{"Key": "Cost Center", "Value": "a=b"}]
+    service = aws.create(http, Tags=tags)
+    assert client.list_tags_for_resource(ResourceARN=service["Arn"])["Tags"] == tags
 
 
 def test_a_service_must_suit_its_namespace(aws, http, dns):
