@@ -27,10 +27,19 @@ class _Json(logging.Formatter):
         return json.dumps(line)
 
 
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """Leave out uvloop's traceback for a TLS connection that closed while it was being read.
+
+    The request that was using it fails, and is reported and retried like any other.
+    """
+    return not (record.exc_info and str(record.exc_info[1]).endswith("the handler is closed"))
+
+
 def configure(level: str, style: str) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_Json() if style == "json" else _Text())
     # Libraries stay at WARNING: below it Kopf logs every event, and botocore logs credentials.
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.captureWarnings(True)
+    logging.getLogger("asyncio").addFilter(_is_worth_logging)
     logging.getLogger("rollcall").setLevel(level.upper())
