@@ -1,6 +1,7 @@
 """The main job: a VirtualNode's registrable pods are in Cloud Map, and its status says so."""
 
 import re
+import time
 
 import pytest
 
@@ -176,15 +177,16 @@ def test_250_instances_are_registered_and_listed_over_several_pages(space, opera
 def test_a_burst_of_changes_writes_status_about_once_a_second(space, operator):
     space.create(VIRTUAL_NODE, bodies.virtual_node("web"))
     space.wait_for("Synced")
-    writes = operator.writes("virtualnodes/status")
-    began = operator.writes("leases")
+    began = time.monotonic()
+    before = operator.writes("virtualnodes/status")
 
     for number in range(40):
         space.create(POD, bodies.pod(f"web-{number}"))
     eventually(lambda: space.status().get("readyPods"), 40)
 
-    renewals = operator.writes("leases") - began  # one a second
-    assert operator.writes("virtualnodes/status") - writes <= renewals + 2
+    writes = operator.writes("virtualnodes/status") - before
+    # One write at the start of each second, and the first status, which may be counted late.
+    assert writes <= time.monotonic() - began + 2
 
 
 def test_a_virtual_node_without_cloud_map_is_ready_and_has_no_finalizer(space):
