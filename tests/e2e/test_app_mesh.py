@@ -365,6 +365,8 @@ def test_a_placeholder_service_is_found_and_the_printed_command_makes_it_work(
     provider = {"virtualRouter": {"virtualRouterRef": {"name": "colorapp"}}}
     space.create(VIRTUAL_SERVICE, VIRTUAL_SERVICE.body(metadata, spec={"provider": provider}))
     space.service({}, "colorapp", selector=None)
+    spec = {"awsName": f"absent.{space.name}.svc.cluster.local", "provider": provider}
+    space.create(VIRTUAL_SERVICE, VIRTUAL_SERVICE.body({"name": "absent"}, spec=spec))
 
     [command] = re.findall("Run: (.*)", cluster.rollcall("migrate", "-n", space.name).stderr)
     assert command.endswith("backends=appmesh-virtualnode/blue,appmesh-virtualnode/red")
@@ -377,6 +379,14 @@ def test_a_placeholder_service_is_found_and_the_printed_command_makes_it_work(
     shown = cluster.rollcall("doctor", "-n", space.name, "-ojson").stdout
     assert "No VirtualService has a Service that leads nowhere" in shown
     assert all(f"{kind}/{space.name}/colorapp" in shown for kind in ("Service", "VirtualRouter"))
+
+    migrated = cluster.rollcall("migrate", "-n", space.name)
+    space.kubectl("apply", "-f", "-", stdin=migrated.stdout)
+    [command] = re.findall("kubectl (.*)", migrated.stderr)
+    cluster.kubectl(*shlex.split(command))
+    space.kubectl("delete", "virtualnodes.appmesh.k8s.aws", "--all", "--timeout=30s")
+    ips.add(space.pod("blue-2", {"app": "blue"}))
+    eventually(addresses, ips)
 
 
 def test_while_paused_the_tools_advise_the_gate_that_both_controllers_open(

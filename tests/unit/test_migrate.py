@@ -212,3 +212,23 @@ def test_a_placeholder_service_gets_its_annotation(hostname, target, service, ex
 
     assert ("leads nowhere" in notes) == bool(expected)
     assert all(each in notes for each in expected), notes
+
+
+@pytest.mark.parametrize(
+    ("backends", "expected"),
+    [
+        ("appmesh-virtualnode/web", "virtualnode/web"),
+        ("virtualnode/a, AppMesh-VirtualNode / web", "virtualnode/a,virtualnode/web"),
+        ("appmesh-virtualnode/web,appmesh-virtualnode/b", "virtualnode/web,appmesh-virtualnode/b"),
+        ("virtualnode/web", None),
+    ],
+)
+def test_a_service_is_pointed_at_the_converted_forms_of_its_backends(backends, expected):
+    annotations = {"rollcall.dev/backends": backends}
+    service = SERVICE.body({"name": "api", "namespace": "shop", "annotations": annotations})
+
+    _, notes = migrate(json.dumps([*OBJECTS, service]))
+
+    commands = [line.partition(": ")[2] for line in notes.splitlines() if "kubectl" in line]
+    annotate = "kubectl -n shop annotate --overwrite service api rollcall.dev/backends="
+    assert commands == ([annotate + expected] if expected else [])

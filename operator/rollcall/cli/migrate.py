@@ -57,7 +57,7 @@ def migrate(
         objects = with_cluster(
             context, lambda kube: _fetch(kube, chosen_namespace(kube, namespace, everywhere))
         )
-    migration = Migration(objects, namespace, mesh)
+    migration = Migration(objects, namespace, mesh, from_cluster=not files)
     converted = migration.convert()
     for note in dict.fromkeys(migration.notes):
         print(note, file=sys.stderr)

@@ -8,7 +8,7 @@ from typing import Any
 from rollcall.model.appmesh import cloud_map_of, find_mesh, parse_mesh
 from rollcall.model.bodies import APP_MESH_NODE, MESH, NAMESPACE, TRIGGER_TIME, VIRTUAL_NODE, Body
 from rollcall.model.cloudmap import INSTANCE_PORT, MESH_KEY, CloudMapSpec, is_reserved
-from rollcall.model.placeholders import find_placeholders
+from rollcall.model.placeholders import find_placeholders, repointing_commands
 from rollcall.model.problems import RollcallError
 from rollcall.model.selectors import parse_selector
 from rollcall.model.virtualnodes import VIRTUAL_NODES
@@ -22,6 +22,7 @@ _TRACKING = re.compile(
     r"applyset\.kubernetes\.io/part-of="
 )
 _WRITTEN_BY_PROGRAMS = {"kubectl.kubernetes.io/last-applied-configuration", TRIGGER_TIME}
+_WHEN_TO_REPOINT = "Once the converted nodes are applied, and before App Mesh's are deleted"
 _PROTOCOLS = ("http", "http2", "grpc", "tcp")
 
 
@@ -32,6 +33,8 @@ class Migration:
     """For the objects that name none. With None, nor will their converted forms."""
     mesh_name: str | None = None
     """Stands in for a Mesh that is not among the objects."""
+    from_cluster: bool = False
+    """Then a Service that is not among the objects does not exist. Files may only lack it."""
     notes: list[str] = field(default_factory=list)
     """What has no equivalent, and what had to be assumed."""
 
@@ -55,14 +58,19 @@ class Migration:
     def _note_placeholders(self) -> None:
         try:
             found = find_placeholders(self.objects, self.default_namespace)
+            commands = repointing_commands(self.objects, self.default_namespace)
         except (KeyError, TypeError, AttributeError) as error:
             cause = f"A VirtualService, a VirtualRouter or a Service is malformed ({error!r})."
             raise RollcallError("BadManifest", cause) from error
         for each in found:
+            if self.from_cluster and not each.exists:
+                continue
             self.notes.append(str(each))
             if each.nodes:
-                after = "Once the converted nodes are applied, and before App Mesh's are deleted"
-                self.notes.append(f"  {after}: {each.command(VIRTUAL_NODES.name)}")
+                self.notes.append(f"  {_WHEN_TO_REPOINT}: {each.command(VIRTUAL_NODES.name)}")
+        for service, command in commands.items():
+            self.notes.append(f"Service {'/'.join(service)} has App Mesh nodes as backends.")
+            self.notes.append(f"  {_WHEN_TO_REPOINT}: {command}")
 
     def _describe(self, body: Body) -> str:
         metadata = body.get("metadata")

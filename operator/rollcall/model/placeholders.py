@@ -5,10 +5,11 @@ nowhere until they name those nodes as backends.
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+import shlex
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from rollcall.model.annotation_values import PREFIX
+from rollcall.model.annotation_values import PREFIX, comma_list
 from rollcall.model.bodies import (
     APP_MESH_NODE,
     SERVICE,
@@ -19,10 +20,12 @@ from rollcall.model.bodies import (
 )
 from rollcall.model.problems import some_of
 from rollcall.model.sources import APP_MESH
+from rollcall.model.virtualnodes import VIRTUAL_NODES
 
 KINDS = VIRTUAL_SERVICE, VIRTUAL_ROUTER, APP_MESH_NODE, SERVICE
 """Those that `find_placeholders` reads."""
 
+_BACKENDS = f"{PREFIX}backends"
 _SERVICE_NAME = re.compile(r"([a-z0-9-]+)(?:\.([a-z0-9-]+)(\.svc(?:\..*)?)?)?\.?")
 _ROUTES = "httpRoute", "http2Route", "grpcRoute", "tcpRoute"
 
@@ -41,10 +44,7 @@ class Placeholder(NamedTuple):
     caveats: tuple[str, ...]
 
     def command(self, kind: str = APP_MESH) -> str:
-        backends = ",".join(f"{kind}/{name}" for name in self.nodes)
-        namespace, name = self.service
-        annotate = f"kubectl -n {namespace} annotate --overwrite service {name}"
-        return f"{annotate} {PREFIX}backends={backends}"
+        return _annotate(self.service, [f"{kind}/{name}" for name in self.nodes])
 
     def __str__(self) -> str:
         fix = f"Run: {self.command()}" if self.nodes else "No node can be its backend."
@@ -68,6 +68,33 @@ def find_placeholders(objects: Sequence[Body], default_namespace: str) -> list[P
     return [found[name] for name in sorted(found)]
 
 
+def repointing_commands(objects: Sequence[Body], default_namespace: str) -> dict[Ref, str]:
+    """Return, by Service, the command that swaps its App Mesh backends for their converted forms."""
+    nodes = _index(objects, APP_MESH_NODE, default_namespace)
+    commands = {}
+    for ref, service in sorted(_index(objects, SERVICE, default_namespace).items()):
+        before = comma_list((service["metadata"].get("annotations") or {}).get(_BACKENDS) or "")
+        after = [_converted(backend, ref.namespace, nodes) for backend in before]
+        if after != before:
+            commands[ref] = _annotate(ref, after)
+    return commands
+
+
+def _converted(backend: str, namespace: str, nodes: Container[Ref]) -> str:
+    kind, _, name = (part.strip() for part in backend.partition("/"))
+    if kind.lower() == APP_MESH and Ref(namespace, name) in nodes:
+        return f"{VIRTUAL_NODES.name}/{name}"
+    return backend
+
+
+def _annotate(service: Ref, backends: Sequence[str]) -> str:
+    annotation = f"{_BACKENDS}={','.join(backends)}"
+    namespace, name = service
+    return shlex.join(
+        ["kubectl", "-n", namespace, "annotate", "--overwrite", "service", name, annotation]
+    )
+
+
 def _index(objects: Sequence[Body], kind: Kind, namespace: str) -> dict[Ref, Body]:
     return {_ref(each["metadata"], namespace): each for each in objects if kind.describes(each)}
 
@@ -83,7 +110,7 @@ def _ref(raw: Body, namespace: str) -> Ref:
 def _is_placeholder(service: Body) -> bool:
     spec, annotations = service.get("spec") or {}, service["metadata"].get("annotations") or {}
     leads_somewhere = spec.get("selector") or spec.get("type") == "ExternalName"
-    return not (leads_somewhere or f"{PREFIX}backends" in annotations)
+    return not (leads_somewhere or _BACKENDS in annotations)
 
 
 def _targets(provider: Body, owner: Ref, routers: Mapping[Ref, Body]) -> list[Ref]:
