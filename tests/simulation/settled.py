@@ -118,13 +118,25 @@ class _Settled:
                 for ip in self.oracle.cloud.instances(name)
             )
         ]
-        followed = [
-            name for name in followed if self._stuck(source) or not self._protects(source, name)
-        ]
+        followed = [name for name in followed if self._goes_on_following(source, name)]
         for name in filter(self.services.__contains__, [source.service, *followed]):
             for pod in self.view.members(source):
                 if pod.ip not in self.services[name].instances:
                     yield "equals-truth", f"{name} lacks {pod} of {source}"
+
+    def _goes_on_following(self, source, name):
+        """A protected source that has changed its selector too adds no pod to its old service."""
+        if not self._stuck(source):
+            return not self._protects(source, name)
+        if str(source) not in self.oracle.protection.possible:
+            return True
+        return all(
+            source.selects(pod)
+            for ip, instance in self.services[name].instances.items()
+            if self.oracle.owner(name, ip) == str(source)
+            for pod in self.view.pods_at(ip)
+            if pod.is_named_in(instance.attributes)
+        )
 
     def _protects(self, source, name):
         return any(at == name and key == str(source) for (at, _), key in self.protected.items())
