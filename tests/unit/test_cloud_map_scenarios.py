@@ -281,3 +281,13 @@ def test_a_dead_pod_is_withdrawn_after_a_restart_though_its_services_record_cann
 
         sim.until(lambda: OLD not in sim.cloud.instances(WEB), within=5)
         sim.until(lambda: sim.cluster.reason(second) == "CannotRecord", within=5)
+
+
+def test_a_release_reaches_a_source_whose_selector_and_service_are_both_mistaken():
+    with Simulation() as sim:
+        publish(sim, source := Manifest(protect=True))
+        sim.cluster.apply(source := replace(source, app="typo", service="nowhere.internal/web"))
+        sim.advance(60)
+        assert list(sim.cloud.instances(WEB)) == [OLD]
+        sim.cluster.ask("release", source)
+        sim.until(lambda: not sim.cloud.instances(WEB), within=15)

@@ -135,7 +135,8 @@ def bound_sources(state: ServiceState, catalog: Catalog) -> dict[SourceKey, Boun
         source = catalog.entries[key].source if key in catalog.entries else None
         role = _role(key, source, state)
         protected = state.is_protected(binding)
-        if protected and role is Role.LEAVING and _selects_other_pods(key, state, catalog):
+        in_force = protected and key not in state.releasing
+        if in_force and role is Role.LEAVING and _selects_other_pods(key, state, catalog):
             role = Role.FROZEN  # or they would replace the old service's, and then be protected
         bound = BoundSource(key, binding.target, role, source, protected)
         if role is Role.DRAINING and bound.is_deleted and kind_of(key).crd_name:
