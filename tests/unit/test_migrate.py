@@ -131,6 +131,13 @@ def test_bad_input_is_named(content, cause):
         migrate(content)
 
 
+def test_a_link_that_leads_nowhere_is_named(tmp_path):
+    (link := tmp_path / "nodes.yaml").symlink_to("gone.yaml")
+    for name in (link, tmp_path / "*.yaml"):
+        result = CliRunner().invoke(cli.app, ["migrate", "-f", str(name)])
+        assert "nodes.yaml: No such file" in str(result.exception)
+
+
 def test_a_missing_file_is_named():
     result = CliRunner().invoke(cli.app, ["migrate", "-f", str(Path("no/such.yaml"))])
     assert "no/such.yaml: No such file" in str(result.exception)

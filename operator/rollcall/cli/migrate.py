@@ -1,3 +1,4 @@
+import os
 import sys
 from collections.abc import Iterator
 from glob import glob
@@ -74,7 +75,7 @@ def _read(name: str, *, recursive: bool) -> list[Body]:
     if name == "-":
         return _objects_in(sys.stdin.buffer, "standard input")
     path = Path(name)
-    if not path.exists():
+    if not os.path.lexists(path):
         parts = list(filter(None, name.split(","))) if "," in name else sorted(glob(name))  # noqa: PTH207
         if parts:
             return [body for part in parts for body in _read(part, recursive=recursive)]

@@ -69,7 +69,7 @@ def find_placeholders(objects: Sequence[Body], default_namespace: str) -> list[P
 
 
 def repointing_commands(objects: Sequence[Body], default_namespace: str) -> dict[Ref, str]:
-    """Return, by Service, the command that swaps its App Mesh backends for their converted forms."""
+    """Return, by Service, the command that swaps its App Mesh backends for the converted ones."""
     nodes = _index(objects, APP_MESH_NODE, default_namespace)
     commands = {}
     for ref, service in sorted(_index(objects, SERVICE, default_namespace).items()):
