@@ -1,6 +1,6 @@
 """The name SERVICE.NAMESPACE, behind which are a Cloud Map service's sources and its imports."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from typing import NamedTuple
 
 from rollcall.catalog.imports import Imports
@@ -37,9 +37,11 @@ def imported_name(name: str, publishers: Iterable[Entry]) -> CloudMapName:
     return published_name(name, oldest) if oldest else CloudMapName(name, _INSTANCE_PORT, True)
 
 
-def imported_backends(key: SourceKey, name: CloudMapName, imports: Imports) -> Backends:
-    """Return an import's instances, but for our own pods, which the catalog knows of sooner."""
-    merged, others = imports.merged(key), imports.from_elsewhere(key)
+def imported_backends(
+    key: SourceKey, name: CloudMapName, publishers: Set[SourceKey], imports: Imports
+) -> Backends:
+    """Return an import's instances, but for the publishers', which the catalog knows of sooner."""
+    merged, others = imports.merged(key), imports.from_elsewhere(key, publishers)
     return Backends(
         [
             tuple(

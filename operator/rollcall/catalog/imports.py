@@ -1,6 +1,6 @@
 """What Cloud Map last said of each CloudMapImport."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import NamedTuple
 
 from rollcall.catalog.store import Catalog
@@ -12,7 +12,7 @@ from rollcall.model.contracts import usable_contract_of
 from rollcall.model.exports import Merged
 from rollcall.model.imports import CloudMapImport, Instances, Query, usable_instances
 from rollcall.model.problems import Problem
-from rollcall.model.sources import IMPORT, SourceKey
+from rollcall.model.sources import IMPORT, SourceKey, owner_in
 from rollcall.runtime.signals import Signal
 
 
@@ -37,7 +37,7 @@ class Imports:
         self._catalog = catalog
         self._ranges = ranges
         self._cluster_uid = cluster_uid
-        self._own_pods: dict[SourceKey, set[str]] = {}  # the IDs of their instances
+        self._unmarked_pods: dict[SourceKey, set[str]] = {}  # the IDs of their instances
         self._polled: dict[SourceKey, PollResult] = {}
         self._merged: dict[SourceKey, Merged] = {}
         catalog.entry_changed.subscribe(self._on_entry)
@@ -63,11 +63,22 @@ class Imports:
         polled = self._polled.get(key)
         return bool(polled and polled.problem and polled.problem.reason == "Forbidden")
 
-    def from_elsewhere(self, key: SourceKey) -> Instances:
-        """Return an import's instances that are not for this cluster's pods."""
-        polled, own = self._polled.get(key), self._own_pods.get(key, ())
-        instances = (polled and polled.instances) or {}
-        return {each: attributes for each, attributes in instances.items() if each not in own}
+    def from_elsewhere(self, key: SourceKey, publishers: Set[SourceKey]) -> Instances:
+        """Return the instances of the service that an import names now, but for these sources'."""
+        polled, source = self._polled.get(key), self.source(key)
+        if not (polled and source) or (polled.origin or polled.query).target != source.query.target:
+            return {}
+
+        def is_published(instance_id: str, attributes: Attributes) -> bool:
+            if CLUSTER_UID not in attributes:
+                return bool(publishers) and instance_id in self._unmarked_pods[key]
+            return (
+                attributes[CLUSTER_UID] == self._cluster_uid and owner_in(attributes) in publishers
+            )
+
+        return {
+            i: each for i, each in (polled.instances or {}).items() if not is_published(i, each)
+        }
 
     def refused_reason(self, key: SourceKey) -> Problem | None:
         """Return why an import that has been read does not have its service's instances."""
@@ -92,19 +103,20 @@ class Imports:
             polled = polled._replace(instances=old.instances, origin=old.origin or old.query)
         if polled != old and self.source(key):
             self._polled[key] = polled
-            self._own_pods[key] = self._find_own_pods(key, polled.instances or {})
+            self._unmarked_pods[key] = self._find_unmarked_pods(key, polled.instances or {})
             if polled.instances is not None:
                 self.unknown.discard(key)
             self._announce(key)
 
-    def _find_own_pods(self, key: SourceKey, instances: Instances) -> set[str]:
-        """App Mesh's have no mark, so one is known by its pod, and then remembered."""
+    def _find_unmarked_pods(self, key: SourceKey, instances: Instances) -> set[str]:
+        """App Mesh's have no mark, so this cluster's are known by their pods, and remembered."""
+        known = self._unmarked_pods.get(key, ())
 
         def is_own(instance_id: str, attributes: Attributes) -> bool:
             if POD_NAME not in attributes or CLUSTER_UID in attributes:
-                return POD_NAME in attributes and attributes[CLUSTER_UID] == self._cluster_uid
+                return False
             pod = self._catalog.pod_named(attributes.get(POD_NAMESPACE, ""), attributes[POD_NAME])
-            return instance_id in pod.ips if pod else instance_id in self._own_pods.get(key, ())
+            return instance_id in pod.ips if pod else instance_id in known
 
         return {each for each, attributes in instances.items() if is_own(each, attributes)}
 
@@ -113,7 +125,7 @@ class Imports:
             return
         if not self.source(key):
             self._polled.pop(key, None)
-            self._own_pods.pop(key, None)
+            self._unmarked_pods.pop(key, None)
             self.unknown.discard(key)
         elif key not in self._polled:
             self.unknown.add(key)

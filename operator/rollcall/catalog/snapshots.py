@@ -212,9 +212,9 @@ class Snapshots:
         own = name if key.kind == IMPORT else None
         backends, cloud_map, imports = {name: merged.backends}, None, self._shards.imports
         if own and (shared := self._shared_name(key)) and not imports.is_forbidden(key):
-            sources = (each for each in self._names.sharing(shared) if each.kind != IMPORT)
+            sources = {each for each in self._names.sharing(shared) if each.kind != IMPORT}
             cloud_map = imported_name(shared, map(self._catalog.entries.__getitem__, sources))
-            backends[shared] = imported_backends(key, cloud_map, imports)
+            backends[shared] = imported_backends(key, cloud_map, sources, imports)
         return Publication(merged.contract, own, (), None, backends, cloud_map)
 
     def _note_unknown_names(self, key: SourceKey) -> None:

@@ -1,6 +1,6 @@
 """A source is an object that stands for endpoints: a VirtualNode, a Service or an import."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -11,7 +11,7 @@ from rollcall.model.bodies import (
     created_at,
     parse_time,
 )
-from rollcall.model.cloudmap import CloudMapSpec, FixedAddress
+from rollcall.model.cloudmap import OWNER, CloudMapSpec, FixedAddress
 from rollcall.model.problems import Problem, RollcallError
 from rollcall.model.selectors import Selector, parse_selector
 
@@ -38,6 +38,13 @@ class SourceKey(NamedTuple):
     def is_external(self) -> bool:
         """Whether its endpoints are something other than pods of this cluster."""
         return self.kind in (IMPORT, CLUSTER_SET)
+
+
+def owner_in(attributes: Mapping[str, str]) -> SourceKey | None:
+    """The source that an instance is marked with."""
+    # The cluster's name comes first in the mark, and is ignored because it can change.
+    parts = attributes.get(OWNER, "").split("/")
+    return SourceKey(*parts[1:]) if len(parts) == 4 else None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from rollcall.clients.installation import Installation
 from rollcall.model.aws import Attributes
-from rollcall.model.cloudmap import CLUSTER_UID, MESH_KEY, OWNER, POD_NAME, VIRTUAL_NODE_KEY
+from rollcall.model.cloudmap import CLUSTER_UID, MESH_KEY, POD_NAME, VIRTUAL_NODE_KEY
 from rollcall.model.kinds import Scope
 from rollcall.model.pods import Pod
-from rollcall.model.sources import Source, SourceKey
+from rollcall.model.sources import Source, SourceKey, owner_in
 from rollcall.publish.cloudmap.attributes import full_name, marks_of, pod_of, stands_for
 
 
@@ -42,10 +42,7 @@ def identify(
         return ObservedInstance(marked, ours=True, owner=adoption.source, adopted=True)
     if attributes.get(CLUSTER_UID) != installation.cluster_uid:
         return ObservedInstance(attributes, ours=False)
-    # The cluster's name comes first in the mark, and is ignored because it can change.
-    parts = attributes.get(OWNER, "").split("/")
-    owner = SourceKey(*parts[1:]) if len(parts) == 4 else None
-    return ObservedInstance(attributes, ours=True, owner=owner)
+    return ObservedInstance(attributes, ours=True, owner=owner_in(attributes))
 
 
 class Precondition(NamedTuple):
