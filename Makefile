@@ -40,7 +40,7 @@ unit: .venv/.dev ## Run the tests that need no control plane (seconds)
 	$(BIN)/pytest -q tests/unit
 
 test: .venv/.dev ## Run every test
-	$(BIN)/pytest -q --durations=10 --numprocesses=2 --dist=loadfile
+	$(BIN)/pytest -q --durations=10 --numprocesses=3 --dist=loadfile
 
 test-rollback: .venv/.dev ## Upgrade from the last release's own code, and roll back to it
 	$(BIN)/pytest -v tests/rollback
