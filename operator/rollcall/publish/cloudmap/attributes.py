@@ -1,5 +1,6 @@
 """The attributes of an instance, and the marks among them that say whose it is."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from rollcall.clients.installation import Installation
@@ -75,6 +76,17 @@ def describe_address(
     }
     attributes.pop(POD_NAME, None)
     return Description(attributes, {})
+
+
+def recordable(addresses: Sequence[FixedAddress], service: Service) -> Sequence[FixedAddress]:
+    """Leave out a dual-stack source's other family. If none fits, that is a mistake to report."""
+    needed = service.record_types & set(RECORD_TYPE.values())
+    fitting = [
+        each
+        for each in addresses
+        if each.is_hostname or needed <= {RECORD_TYPE[family_of(each.address)]}
+    ]
+    return fitting or addresses
 
 
 def marks_of(key: SourceKey, installation: Installation) -> Attributes:

@@ -28,7 +28,7 @@ from rollcall.publish.cloudmap.actions import Action, Event, InstanceAction
 from rollcall.publish.cloudmap.bindings import BoundSource, Role
 from rollcall.publish.cloudmap.config import ControllerConfig
 from rollcall.publish.cloudmap.confirmations import Confirmations
-from rollcall.publish.cloudmap.desired import DesiredService, stand_in
+from rollcall.publish.cloudmap.desired import DesiredService, replaceable
 from rollcall.publish.cloudmap.executor import Executor
 from rollcall.publish.cloudmap.inbox import Changes, Inbox, Interest
 from rollcall.publish.cloudmap.nodeloss import NodeLoss
@@ -312,11 +312,11 @@ class CloudMapController:
             sweep = sweep and not self._config.error_of(bound.source)
             pods = self._catalog.pods_in(bound.key.namespace)
             yield from adoptable(bound.source, state.foreign_instances(), pods, sweep=sweep)
-        if bound.role is Role.ACTIVE and bound.source and bound.spec and bound.spec.adopt:
-            pods = (each.pod for each in self._catalog.entries[bound.key].members.values())
-            if (addresses := bound.source.addresses) is not None:
-                pods = (stand_in(bound.source, each) for each in addresses)
-            yield from unowned(bound.key, state.foreign_instances(), pods)
+        adopts = bound.role is Role.ACTIVE and bound.spec and bound.spec.adopt
+        if adopts and bound.source and state.service and (foreign := state.foreign_instances()):
+            # An adopted instance that a mistake kept us from registering again would be removed.
+            pods = replaceable(bound.source, self._catalog, state.service)
+            yield from unowned(bound.key, foreign, pods)
 
     def _advance_bindings(self, state: ServiceState, now: float) -> None:
         """Start draining the sources whose new service is ready, and unbind the drained ones."""

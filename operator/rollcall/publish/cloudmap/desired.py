@@ -1,16 +1,19 @@
 """The instances that one service should have, kept up to date one pod at a time. No I/O."""
 
+import contextlib
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from rollcall.catalog.store import Catalog
 from rollcall.model.aws import Attributes, Service
-from rollcall.model.cloudmap import CloudMapSpec, FixedAddress
+from rollcall.model.cloudmap import POD_NAME, CloudMapSpec, FixedAddress
 from rollcall.model.kinds import SOURCE_KINDS, kind_of
 from rollcall.model.members import Member, PodState
 from rollcall.model.pods import NO_POD, Family, Pod, family_of
 from rollcall.model.problems import Problem, RollcallError
+from rollcall.model.services import Service as KubeService
 from rollcall.model.sources import Source, SourceKey
 from rollcall.publish.cloudmap.attributes import (
     ALIASES_ONLY,
@@ -21,6 +24,7 @@ from rollcall.publish.cloudmap.attributes import (
     full_name,
     marks_of,
     pod_of,
+    recordable,
 )
 from rollcall.publish.cloudmap.bindings import BoundSource, Role
 from rollcall.publish.cloudmap.instance_ids import HostIds, address_of, id_of_address
@@ -114,7 +118,8 @@ class DesiredService:
         for follower in self._following.values():
             for member in self._members(follower):
                 self._add(follower, member, now)
-            for fixed in follower.source.addresses or ():
+            assert service
+            for fixed in recordable(follower.source.addresses or (), service):
                 self._add_address(follower, fixed)
         self.record_type = None if service else self._default_record_type()
         """For a service that is still to be created. None until there is some address."""
@@ -177,12 +182,34 @@ class DesiredService:
     def unwanted_pod(self, address: str, instance: InstanceState, now: float) -> UnwantedPod | None:
         """The pod of an instance that is to be removed, unless that is dead."""
         found = instance.uncertain or instance.observed
-        member = found and self.member_for(address, found)
-        if not (found and found.owner and found.owner in self.sources and member):
+        if not (found and found.owner and found.owner in self.sources):
             return None
-        if member.state in (PodState.IGNORED, PodState.TERMINATING):
+        if POD_NAME in found.attributes:
+            member = self.member_for(address, found)
+        else:
+            member = self._found_at(address, found.owner)
+        if member is None or member.state in (PodState.IGNORED, PodState.TERMINATING):
             return None
         return UnwantedPod(found.owner, member, self._node_loss.hold(member, now))
+
+    def _found_at(self, instance_id: str, owner: SourceKey) -> Member | None:
+        """What is behind an instance that names no pod.
+
+        That is its owner's load balancer, or the pod by whose second address it was adopted.
+        """
+        source = self.sources[owner].source
+        if isinstance(source, KubeService) and source.deleted is None:
+            for fixed in (FixedAddress(each, None) for each in source.ingress or ()):
+                if id_of_address(fixed) == instance_id:
+                    return stand_in(source, fixed)
+        uid = self._second_addresses.get(instance_id)
+        return self._catalog.member_of(owner, uid) if source and uid else None
+
+    @cached_property
+    def _second_addresses(self) -> dict[str, str]:
+        """The UID of the pod that has each."""
+        pods = (each.member.pod for rivals in self.instances.values() for each in rivals)
+        return {ip: pod.uid for pod in pods for ip in pod.ips[1:]}
 
     def _followers_of(self, uid: str) -> list[_Follower]:
         if (pod := self._catalog.pods.get(uid)) is None:
@@ -236,13 +263,15 @@ class DesiredService:
                 description = describe_address(fixed, source, marks, self.service)
             except RollcallError as error:
                 problem = error.problem
-        member = Member(stand_in(source, fixed), None, PodState.REGISTRABLE)
+        member = stand_in(source, fixed)
         desired = DesiredInstance(source, role, member, marks, description, problem, -math.inf)
         self._insert(id_of_address(fixed), desired)
 
     def _id_for(self, desired: DesiredInstance) -> str:
         assert self.service
         pod, records = desired.member.pod, self.service.record_types
+        if pod.uid in self._ids:  # by another source, whose port may differ
+            return self._ids[pod.uid]
         if not pod.host_network or (records and "SRV" not in records):
             return pod.ips[0]
         others = (e for e in self.instances.get(pod.ips[0], ()) if e.member.pod.uid != pod.uid)
@@ -257,9 +286,6 @@ class DesiredService:
     def _remove(self, uid: str) -> str | None:
         if (old_id := self._ids.pop(uid, None)) is None:
             return None
-        pod = next(e.member.pod for e in self.instances[old_id] if e.member.pod.uid == uid)
-        if pod.host_network and uid not in self._catalog.pods:
-            self._host_ids.forget(pod)
         self.instances[old_id] = [e for e in self.instances[old_id] if e.member.pod.uid != uid]
         if not self.instances[old_id]:
             del self.instances[old_id]
@@ -277,7 +303,7 @@ class DesiredService:
         def pods() -> Iterator[Pod]:
             for each in self.sources.values():
                 if each.source and each.role is Role.ACTIVE:
-                    yield from (stand_in(each.source, a) for a in each.source.addresses or ())
+                    yield from (stand_in(each.source, a).pod for a in each.source.addresses or ())
                     yield from (m.pod for m in self._catalog.entries[each.key].members.values())
             # A Node's own address can be of another family than the pod network's.
             yield from (pod for pod in self._catalog.pods.values() if not pod.host_network)
@@ -285,12 +311,26 @@ class DesiredService:
         return next((family_of(pod.ips[0]) for pod in pods() if pod.ips), None)
 
 
-def stand_in(source: Source, fixed: FixedAddress) -> Pod:
+def replaceable(source: Source, catalog: Catalog, service: Service) -> Iterator[Pod]:
+    """The pods, or their stand-ins, for which a source has all that the service needs."""
+    assert source.cloud_map
+    for fixed in source.addresses or ():
+        with contextlib.suppress(RollcallError):
+            describe_address(fixed, source, {}, service)
+            yield stand_in(source, fixed).pod
+    for member in catalog.entries[source.key].members.values() if source.addresses is None else ():
+        with contextlib.suppress(RollcallError):
+            describe(member, source.cloud_map, {}, service)
+            yield member.pod
+
+
+def stand_in(source: Source, fixed: FixedAddress) -> Member:
     """A ready pod with no name, so that an address goes through the same plan as a pod does."""
     instance_id = id_of_address(fixed)
-    return NO_POD._replace(
+    pod = NO_POD._replace(
         uid=f"{source.uid}/{instance_id}", namespace=source.key.namespace, ips=(instance_id,)
     )
+    return Member(pod, None, PodState.REGISTRABLE)
 
 
 def _outranked(loser: DesiredInstance, winner: DesiredInstance) -> Problem | None:

@@ -13,8 +13,8 @@ from typing import NamedTuple
 from rollcall.model.sources import SourceKey
 from rollcall.publish.cloudmap import actions
 from rollcall.publish.cloudmap.actions import Step
-from rollcall.publish.cloudmap.attributes import pod_of, stands_for
-from rollcall.publish.cloudmap.bindings import BoundSource
+from rollcall.publish.cloudmap.attributes import full_name, pod_of, stands_for
+from rollcall.publish.cloudmap.bindings import BoundSource, Role
 from rollcall.publish.cloudmap.desired import DesiredService, UnwantedPod
 from rollcall.publish.cloudmap.state import InstanceState, ServiceState
 from rollcall.runtime.multimap import MultiMap
@@ -150,7 +150,8 @@ class Displacements:
             source, count = desired.sources[key], len(displaced)
             is_last_resort = not self._counts[_Part.HEALTHY, None] and key not in releasing
             protects = is_last_resort and source.protected
-            is_in_doubt = source.awaits_crd or self._counts[_Part.UNSUITABLE, key]
+            is_stuck = source.role <= Role.FROZEN and desired.problem is not None
+            is_in_doubt = source.awaits_crd or is_stuck or self._counts[_Part.UNSUITABLE, key]
             if protects or (is_last_resort and is_in_doubt):
                 kept = max(count - self._must_give_way(key), 1)
             else:
@@ -208,7 +209,7 @@ def _casting(
 
 def _unwanted(instance: InstanceState, pod: UnwantedPod | None, now: float) -> _Casting:
     found = instance.uncertain or instance.observed
-    name = pod_of(found.attributes) if found else ""
+    name = full_name(pod.member.pod) if pod else pod_of(found.attributes) if found else ""
     if pod is None or not (pod.member.registrable or pod.is_held(now)):
         return _Casting(None, follows=name)
     is_sent = isinstance(instance.operation, actions.Deregister)

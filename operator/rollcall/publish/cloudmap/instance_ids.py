@@ -8,7 +8,7 @@ from rollcall.catalog.store import Catalog
 from rollcall.model.aws import Attributes
 from rollcall.model.cloudmap import INSTANCE_PORT, FixedAddress
 from rollcall.model.pods import Pod
-from rollcall.publish.cloudmap.attributes import full_name, pod_of
+from rollcall.publish.cloudmap.attributes import full_name, pod_of, stands_for
 from rollcall.publish.cloudmap.state import ServiceState
 
 _LONGEST_ID = 64
@@ -30,7 +30,7 @@ class HostIds:
     """Gives out the IDs of one service's host-network pods.
 
     The first on a Node has the IP, and one with another port has IP-PORT. A pod keeps its ID when
-    the other goes, and across restarts, so the instances that exist are asked first.
+    the other goes, and across restarts, because the instances that exist are asked first.
     """
 
     def __init__(self, state: ServiceState, catalog: Catalog) -> None:
@@ -40,18 +40,16 @@ class HostIds:
 
     def assign(self, pod: Pod, port: str | None, ports_at_ip: Iterable[str | None]) -> str:
         """`ports_at_ip` are those of the other pods that want the instance whose ID is the IP."""
-        self.are_in_use, ip, name = True, pod.ips[0], full_name(pod)
-        if address_of(self._assigned.get(name, "")) != ip:
-            others = {*ports_at_ip, self._port_of_holder(ip)} - {None, port}
-            self._assigned[name] = f"{ip}-{port}" if port and others else ip
-        return self._assigned[name]
-
-    def forget(self, pod: Pod) -> None:
-        self._assigned.pop(full_name(pod), None)
+        self.are_in_use, ip = True, pod.ips[0]
+        if port is None:  # a mistake may have taken it away, and must not cost the pod its instance
+            existing = self._by_pod.get(full_name(pod), ip)
+            return existing if address_of(existing) == ip else ip
+        with_port = f"{ip}-{port}"
+        is_taken = {*ports_at_ip, self._port_of_neighbour(pod)} - {None, port}
+        return with_port if is_taken or stands_for(self._ours(with_port), pod) else ip
 
     @cached_property
-    def _assigned(self) -> dict[str, str]:
-        """By the pod's full name."""
+    def _by_pod(self) -> dict[str, str]:
         found = ((i, self._ours(i)) for i in sorted(self._state.instances))
         return {pod_of(attributes): i for i, attributes in found if attributes}
 
@@ -60,9 +58,10 @@ class HostIds:
         found = instance.uncertain or instance.observed
         return found.attributes if found and found.ours else {}
 
-    def _port_of_holder(self, ip: str) -> str | None:
-        """The port of the instance that has the bare IP as its ID, if its pod is still running."""
-        attributes = self._ours(ip)
-        pod = self._catalog.pod_named(*pod_of(attributes).split("/", 1))
-        is_running = pod is not None and not (pod.finished or pod.terminating)
-        return attributes.get(INSTANCE_PORT) if is_running else None
+    def _port_of_neighbour(self, pod: Pod) -> str | None:
+        """The port of the instance that has the bare IP as its ID, if it is another live pod's."""
+        attributes = self._ours(pod.ips[0])
+        holder = self._catalog.pod_named(*pod_of(attributes).split("/", 1))
+        if holder is None or holder.uid == pod.uid or holder.finished or holder.terminating:
+            return None
+        return attributes.get(INSTANCE_PORT)

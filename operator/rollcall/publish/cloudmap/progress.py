@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import NamedTuple, TypeVar
 
-from rollcall.model.cloudmap import Target
+from rollcall.model.cloudmap import POD_NAME, Target
 from rollcall.model.problems import Problem, some_of
 from rollcall.model.sources import SourceKey
 from rollcall.publish.cloudmap.actions import Step
@@ -24,6 +24,8 @@ class InstanceStatus(NamedTuple):
     """One instance, as it concerns one source."""
 
     registered: bool = False
+    podless: bool = False
+    """It is registered, for a machine or a load balancer."""
     pending: bool = False
     held: bool = False
     unplaced: bool = False
@@ -54,6 +56,7 @@ class SourceProgress:
     """The sum of one source's instance statuses."""
 
     registered: int = 0
+    podless: int = 0
     pending: int = 0
     held: int = 0
     unconfirmed: int = 0
@@ -72,6 +75,7 @@ class SourceProgress:
     def count(self, instance_id: str, status: InstanceStatus, sign: int) -> None:
         """Add an instance, or with a `sign` of -1, take it out."""
         self.registered += sign * status.registered
+        self.podless += sign * status.podless
         self.pending += sign * status.pending
         self.held += sign * status.held
         self.unconfirmed += sign * status.unconfirmed
@@ -179,6 +183,7 @@ def _status_for(
     described = [each.description for each in wanted if each.description]
     status = InstanceStatus(
         registered=found is not None,
+        podless=found is not None and POD_NAME not in found.attributes,
         pending=pending,
         held=held and found is not None,
         unplaced=held and found is None,

@@ -41,6 +41,8 @@ class SourceStatus(NamedTuple):
     """Until the service has been listed, its instances have no statuses."""
     has_instances: bool
     """Some instance that it wants or owns is in Cloud Map, or may soon be."""
+    has_pods: bool = False
+    """Some of those in Cloud Map are pods."""
     protected: int = 0
     """How many of its instances only protection keeps."""
 
@@ -84,6 +86,7 @@ def status_of(
             confirmed=state.is_listed and state.is_recorded(key) and not unfinished,
             listed=state.is_listed,
             has_instances=bool(own.registered or own.pending),
+            has_pods=own.registered > own.podless,
             protected=kept,
         )
     return statuses

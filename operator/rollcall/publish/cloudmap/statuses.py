@@ -63,8 +63,9 @@ class SourceStatuses:
         for source in (*left, *changed):
             self.changed.emit(source)
             # A pod whose instance has no status goes by its source's.
-            if report.complete and source in self._catalog.entries:
-                uids.extend(self._catalog.entries[source].members)
+            entry = self._catalog.entries.get(source)
+            if entry and (report.complete or entry.source.addresses is not None):
+                uids.extend(entry.members)
         for uid in uids:
             self.gate_changed.emit(uid)
         return changed
@@ -127,7 +128,7 @@ class SourceStatuses:
     def gate_status(self, source: SourceKey, pod: Pod) -> list[Problem]:
         """How the pod stands in each service that the source would have it in."""
         if self._catalog.entries[source].source.addresses is not None:
-            return []
+            return [self._gate_behind_load_balancer(source)]
         if error := self._spec_error(source):
             return [error]
         statuses = {
@@ -142,6 +143,15 @@ class SourceStatuses:
             or Problem("Pending", f"Looking at {each.target}.")
             for service, each in statuses.items()
         ]
+
+    def _gate_behind_load_balancer(self, source: SourceKey) -> Problem:
+        """New pods are not registered, so a rollout must wait while callers rely on old ones."""
+        statuses = self._of(source).values()
+        if not any(each.has_pods or not each.listed for each in statuses):
+            return Problem("Registered", f"{source} registers its load balancer, and not its pods.")
+        errors = [self._spec_error(source), *(each.error for each in statuses)]
+        waiting = Problem("Syncing", f"Waiting for the load balancer of {source} to be registered.")
+        return next(filter(None, errors), waiting)
 
     def _gate(self, service: ServiceKey, source: SourceKey, pod: Pod) -> Problem | None:
         statuses = self._gated.get(service, {}).get((source, pod.ips[0]), {}).values()
