@@ -221,11 +221,17 @@ class _Settled:
             kept |= {State.NODE_LOST, State.UNREADY}
         states = set()
         for source in (*self._lingering(service.name), *self.view.naming(service.name)):
-            if source.frozen and self.oracle.owner(service.name, ip) != str(source):
+            owns = self.oracle.owner(service.name, ip) == str(source)
+            if source.frozen and not owns:
                 continue
+            # A protected source that changes its selector as it moves is frozen in its old service.
+            moved = (
+                source.service != service.name and str(source) in self.oracle.protection.possible
+            )
+            frozen = source.frozen or (owns and moved)
             for pod in self.view.pods_at(ip):
                 # A frozen source's selector may have changed since, with no effect.
-                its_own = pod.is_named_in(found) and (source.frozen or source.selects(pod))
+                its_own = pod.is_named_in(found) and (frozen or source.selects(pod))
                 if its_own and all(pod is not other for _, other in wanted):
                     states |= {self.view.state(pod, source)} & kept
         return states
