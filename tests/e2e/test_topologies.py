@@ -1,5 +1,7 @@
 """Host-network pods, machines and load balancers in Cloud Map, and one name for pods and tasks."""
 
+import re
+
 import pytest
 
 from rollcall.model.bodies import CLOUD_MAP_IMPORT, ENDPOINT_SLICE, POD, SERVICE, conditions_of
@@ -77,9 +79,11 @@ def test_where_records_cannot_tell_them_apart_a_condition_and_explain_say_so(zon
 
     message = zone.wait_for("SharedAddress", "edge")
 
-    [registered] = (each["k8s.io/pod"] for each in zone.instances("edge").values())
-    [left_out] = {"first", "second"} - {registered}
-    assert message.startswith(f"The pod {left_out} is not registered")
+    left_out, registered = re.match(
+        r"The pod (\w+) is not registered, since (\w+)", message
+    ).groups()
+    assert {left_out, registered} == {"first", "second"}
+    eventually(lambda: [e["k8s.io/pod"] for e in zone.instances("edge").values()], [registered])
     assert (
         "cannot tell ports apart" in cluster.rollcall("explain", left_out, "-n", zone.name).stdout
     )
