@@ -100,8 +100,10 @@ class Replica(World):
 
 
 @contextlib.asynccontextmanager
-async def started(api, backends, pods=(), **service):
+async def started(api, backends, pods=(), as_standby=None, **service):
     replica = Replica(backends, pods, **service)
+    if as_standby:
+        as_standby(replica)
     api.watched = replica.slices
     for body in api.bodies.values():
         replica.slices.put(parse_slice(body))
@@ -142,6 +144,50 @@ async def test_only_the_unknown_import_s_endpoints_stay_through_two_restarts():
         replica.poll("a", [12])
         assert await api.hosts() == [3, 12]
         assert replica.condition().reason == "Synced"
+
+
+async def test_a_new_leader_does_not_go_back_to_the_poll_that_it_had_as_a_standby():
+    def poll(replica):
+        replica.poll("a", [10])
+        replica.poll("b", [21])
+        replica.shards.imports.poll_wanted.subscribe(asked.append)
+
+    api, asked = await first_slices(), []
+    async with started(api, BOTH, [1], as_standby=poll) as replica:
+        assert (await api.hosts(), api.writes) == ([1, 11, 21, 22], 0)
+        assert ([each.name for each in asked], replica.condition().reason) == (["a", "b"], "Synced")
+        replica.poll("a", None)
+        replica.poll("b", [21])
+        assert await api.hosts() == [1, 11, 21]
+        replica.poll("a", [12])
+        assert await api.hosts() == [1, 12, 21]
+
+
+async def test_a_new_leader_does_not_go_back_to_what_a_peer_told_it_as_a_standby():
+    def hear(replica, hosts=(30,)):
+        replica.hear("west", hosts)
+        replica.hear("north", [40])
+
+    async with started(api := Api(), "clusterset/web", [1]) as replica:
+        hear(replica, [31])
+        assert await api.hosts() == [1, 31, 40]
+    async with started(api, "clusterset/web", [2], as_standby=hear) as replica:
+        assert await api.hosts() == [2, 31, 40]
+        replica.hear("west", [30])
+        assert await api.hosts() == [2, 30, 40]
+
+
+async def test_a_new_leader_does_not_wait_for_an_import_that_is_deleted():
+    api = await first_slices()
+    async with started(api, BOTH, [1], as_standby=lambda each: each.poll("a", [11])) as replica:
+        assert await api.hosts() == [1, 11, 21, 22]
+        replica.catalog.drop_source("a")
+        assert await api.hosts() == [1, 21, 22]
+
+
+async def test_a_service_with_no_slices_yet_takes_what_the_standby_knew():
+    async with started(api := Api(), BOTH, as_standby=lambda replica: replica.poll("a", [10])):
+        assert await api.hosts() == [10]
 
 
 async def test_an_import_that_fails_is_reported_beside_one_that_is_pending_and_a_typo():

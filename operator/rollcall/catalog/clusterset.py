@@ -13,11 +13,14 @@ class ClusterSet:
     """Holds each cluster's shard of each exported name."""
 
     def __init__(self, exports: Exports, peers: Iterable[str]) -> None:
-        self.pending_peers = set(peers)
+        self.peers = set(peers)
+        self.pending_peers = set(self.peers)
         """Peers whose shards are unknown, which is not the same as empty."""
         self.changed: Signal[SourceKey] = Signal()
         self.peers_synced: Signal[None] = Signal()
         """A peer has left `pending_peers`."""
+        self.heard: Signal[str] = Signal()
+        """With a peer whose shards are up to date, whether or not they have changed."""
         self._exports = exports
         self._remote: dict[SourceKey, dict[tuple[str, str], Shard]] = {}
         self._refused: dict[str, Mapping[SourceKey, Problem]] = {}
@@ -63,6 +66,7 @@ class ClusterSet:
                 self._remote[key] = shards
             if old != new:
                 self.changed.emit(key)
+        self.heard.emit(peer)
         if peer in self.pending_peers:
             self.pending_peers.remove(peer)
             if not self.pending_peers:

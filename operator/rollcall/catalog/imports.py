@@ -33,6 +33,9 @@ class Imports:
 
     def __init__(self, catalog: Catalog, ranges: Sequence[Network], cluster_uid: str) -> None:
         self.changed: Signal[SourceKey] = Signal()
+        self.read: Signal[SourceKey] = Signal()
+        """With an import whose poll has told its instances, whether or not they have changed."""
+        self.poll_wanted: Signal[SourceKey] = Signal()
         self.unknown: set[SourceKey] = set()
         self._catalog = catalog
         self._ranges = ranges
@@ -98,8 +101,8 @@ class Imports:
 
     def record(self, key: SourceKey, polled: PollResult) -> None:
         """Store a poll's outcome. If its instances are unknown, the last ones stay."""
-        old = self._polled.get(key)
-        if old and polled.instances is None:
+        old, is_read = self._polled.get(key), polled.instances is not None
+        if old and not is_read:
             polled = polled._replace(instances=old.instances, origin=old.origin or old.query)
         if polled != old and self.source(key):
             self._polled[key] = polled
@@ -107,6 +110,8 @@ class Imports:
             if polled.instances is not None:
                 self.unknown.discard(key)
             self._announce(key)
+        if is_read:
+            self.read.emit(key)
 
     def _find_unmarked_pods(self, key: SourceKey, instances: Instances) -> set[str]:
         """App Mesh's have no mark, so this cluster's are known by their pods, and remembered."""

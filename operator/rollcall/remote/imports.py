@@ -42,6 +42,7 @@ class Importer:
         self._asked: dict[SourceKey, Query] = {}
         self._polled = asyncio.Event()
         imports.changed.subscribe(self._on_import)
+        imports.poll_wanted.subscribe(self._queue.add)
         for state, count in (("stale", self._stale), ("unknown", imports.unknown.__len__)):
             metrics.IMPORTS.labels(state).set_function(count)
         metrics.IMPORTS.labels("all").set_function(self._asked.__len__)

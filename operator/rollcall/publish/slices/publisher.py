@@ -27,6 +27,7 @@ from rollcall.publish.slices.external import (
     inferred_origins,
     with_kept_endpoints,
 )
+from rollcall.publish.slices.handover import Handover
 from rollcall.publish.slices.leftovers import LeftoverFinder
 from rollcall.publish.slices.plan import Changed, Write, amend, desired_endpoints, plan
 from rollcall.publish.slices.tracker import WATCH_TIMEOUT, SliceTracker
@@ -68,6 +69,7 @@ class SlicePublisher:
         self._left_at: dict[SourceKey, dict[str, int]] = {}  # versions, by the slices' UIDs
         self._leftovers = LeftoverFinder(kube, statuses.changed.emit)
         self._inferred: dict[SourceKey, Origins] = {}
+        self._handover = Handover(state)
         statuses.attach(self._report)
 
     async def run(self) -> None:
@@ -84,6 +86,8 @@ class SlicePublisher:
             self._watched.changed.subscribed(self._on_slice),
             self._shards.changed.subscribed(self._on_shard),
             self._shards.cluster_set.peers_synced.subscribed(self._on_peers_synced),
+            self._handover.caught_up.subscribed(self._queue.add),
+            self._handover.subscribed(),
         ):
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._leftovers.run())
@@ -177,12 +181,15 @@ class SlicePublisher:
         merged = list(filter(None, map(self._shards.merged, external)))
         trigger = self._triggers.observe(service.key, service.created, ready_times(members))
         unknown = {each: why for each in external if (why := self._shards.unknown_reason(each))}
-        offered = OfferedEndpoints(service, merged)
+        offered = OfferedEndpoints(
+            service, [self._handover.trusted(service.key, m) for m in merged]
+        )
         known = offered.everywhere()
         inferred = inferred_origins(service, existing, known, self._inferred.pop(service.key, {}))
         if inferred:
             self._inferred[service.key] = inferred
         origins = {origin for each in unknown for origin in self._shards.unknown_origins(each)}
+        origins.update(*(self._handover.awaited(service.key, each) for each in external))
         desired = desired_endpoints(
             service, members, with_kept_endpoints(service, existing, known, origins, inferred)
         )
@@ -192,7 +199,7 @@ class SlicePublisher:
         if unknown:
             problem = problems.backend_unknown(unknown, problem)
         unusual = service.selector_invalid or service.selector or service.deleted
-        amendable = not (unusual or unknown or inferred or desired.refused)
+        amendable = not (unusual or unknown or origins or inferred or desired.refused)
         return _Plan(
             plan(service, desired, existing), trigger, problem, offered if amendable else None
         )
