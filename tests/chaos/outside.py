@@ -4,6 +4,7 @@ import itertools
 
 from rollcall.model.bodies import CLOUD_MAP_IMPORT
 from tests.chaos.peer import export
+from tests.harness.waiting import eventually
 
 IMPORT, EXPORT = "steady-import", "steady-export"
 FRONTS = {
@@ -65,8 +66,15 @@ class Outside:
 
     def _deregister(self):
         for ip in self._victim(self.imported):
+            # While reads lag, Cloud Map refuses to deregister what it does not show yet.
+            eventually(lambda ip=ip: ip in self._listed())
             self.imported -= {ip}
             self._account.deregister(ip, "tasks")
+
+    def _listed(self):
+        service = self._account.services()["tasks"]["Id"]
+        found = self._account.emulator.listed("list_instances", "Instances", ServiceId=service)
+        return {each["Id"] for each in found}
 
     def _add_remote_pod(self):
         self.exported |= {self._address(220)}
