@@ -5,6 +5,7 @@
 
 import asyncio
 import gc
+import logging
 import multiprocessing
 import os
 import random
@@ -225,7 +226,16 @@ def _tenfold(shape: Callable[[int], Shape], count: int) -> str:
     )
 
 
+def _log_unseen() -> None:
+    """Pay for the audit trail as a replica does, and show only errors among the figures."""
+    errors = logging.StreamHandler()
+    errors.setLevel(logging.ERROR)
+    logging.basicConfig(handlers=[logging.FileHandler(os.devnull), errors])
+    logging.getLogger("rollcall").setLevel(logging.INFO)
+
+
 def main(words: list[str]) -> None:
+    _log_unseen()
     service_model()
     gc.collect()
     tune_collector()
