@@ -1,5 +1,6 @@
 """Rollcall's DNS beside CoreDNS (kubernetes plugin and cache), on one control plane, by dnsperf."""
 
+import asyncio
 import re
 import signal
 import statistics
@@ -97,7 +98,7 @@ async def measure(cluster: Cluster) -> None:
     existing.write_text("".join(f"s{n}.default.svc.cluster.local A\n" for n in range(NAMES)))
     missing.write_text("".join(f"m{n}.default.svc.cluster.local A\n" for n in range(1_000_000)))
     pid = cluster.start_rollcall("--no-cloud-map", f"--dns-listen=127.0.0.1:{port}")
-    ports = {"Rollcall": port, "CoreDNS": start_coredns(sandbox)}
+    ports = {"Rollcall": port, "CoreDNS": await asyncio.to_thread(start_coredns, sandbox)}
     sandbox.processes.wait_for("Rollcall", lambda: answers(f"http://{cluster.admin}/readyz"))
     await cluster.quiet(pid)
     baseline = race("Existing names", ports, existing, "NOERROR")
