@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 from rollcall.catalog.slices import Slices
 from rollcall.clients.kube import Kube
 from rollcall.model.bodies import ENDPOINT_SLICE
-from rollcall.model.slices import MANAGED_BY, MANAGER, Slice, parse_slice
+from rollcall.model.slices import MANAGED_BY, MANAGER, SERVICE_NAME, Slice, parse_slice
 from rollcall.model.sources import SourceKey
 from rollcall.runtime.pacing import now
 
 WATCH_TIMEOUT = 10.0
 """If the watch has not shown a write after this long, the API server is asked instead."""
+
+_OURS = f"{MANAGED_BY}={MANAGER}"
 
 
 @dataclass
@@ -20,6 +22,10 @@ class _Unobserved:
 
     slices: dict[str, Slice | None] = field(default_factory=dict)
     since: float = field(default_factory=now)
+
+    @property
+    def failed(self) -> bool:
+        return self.since == -math.inf
 
 
 class SliceTracker:
@@ -52,7 +58,7 @@ class SliceTracker:
 
     def forget_observed(self, key: SourceKey) -> None:
         """Forget the writes that the watch now shows."""
-        if (unobserved := self._unobserved.get(key)) and unobserved.since > -math.inf:
+        if (unobserved := self._unobserved.get(key)) and not unobserved.failed:
             watched = self._watched.of(key)
             unobserved.slices = {
                 u: s for u, s in unobserved.slices.items() if not _shows(watched.get(u), s)
@@ -61,15 +67,30 @@ class SliceTracker:
                 del self._unobserved[key]
 
     async def verify(self, key: SourceKey) -> None:
-        """List a Service's slices if a write failed, or if the watch is overdue with one."""
-        if key not in self._unobserved or now() - self._unobserved[key].since < WATCH_TIMEOUT * 0.9:
+        """Ask for a Service's slices if a write failed, or if the watch is overdue with one.
+
+        It asks for no others: a watch lags under load, and then for many Services at once.
+        """
+        unobserved = self._unobserved.get(key)
+        if unobserved is None or now() - unobserved.since < WATCH_TIMEOUT * 0.9:
             return
-        bodies, _ = await self._kube.list(
-            ENDPOINT_SLICE, key.namespace, labelSelector=f"{MANAGED_BY}={MANAGER}"
-        )
-        listed = {each.uid: each for each in map(parse_slice, bodies) if each.service == key}
-        self._unobserved[key] = _Unobserved({**dict.fromkeys(self._watched.of(key)), **listed})
+        known = {**self._watched.of(key), **{u: s for u, s in unobserved.slices.items() if s}}
+        found: dict[str, Slice | None] = {}
+        if unobserved.failed:  # a new slice may have landed, whose name we were never told
+            found |= await self._list(key, labelSelector=f"{_OURS},{SERVICE_NAME}={key.name}")
+        for uid, each in known.items():
+            # By name, which also finds one whose Service's label has been removed.
+            if uid not in found and (unobserved.failed or uid in unobserved.slices):
+                name = f"metadata.name={each.name}"
+                found |= {uid: None} | await self._list(
+                    key, labelSelector=_OURS, fieldSelector=name
+                )
+        self._unobserved[key] = _Unobserved(found)
         self.forget_observed(key)
+
+    async def _list(self, key: SourceKey, **selectors: str) -> dict[str, Slice]:
+        bodies, _ = await self._kube.list(ENDPOINT_SLICE, key.namespace, **selectors)
+        return {each.uid: each for each in map(parse_slice, bodies) if each.service == key}
 
 
 def _shows(watched: Slice | None, written: Slice | None) -> bool:
