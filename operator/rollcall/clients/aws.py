@@ -91,8 +91,9 @@ class Aws:
         self._other_regions: dict[str, Aws] = {}
         self._limiters = {operation: Limiter(rate) for operation, rate in rates.items()}
         self._slots = {operation: asyncio.Semaphore(CALLS_AT_ONCE) for operation in rates}
-        self._threads = ThreadPoolExecutor(CALLS_AT_ONCE * len(rates), "cloud-map")
-        self._login = AwsLogin(region, self._threads, before_send, connections=CALLS_AT_ONCE * 4)
+        calls = CALLS_AT_ONCE * len(rates)
+        self._threads = ThreadPoolExecutor(calls, "cloud-map")
+        self._login = AwsLogin(region, self._threads, before_send, connections=calls)
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
