@@ -1,5 +1,7 @@
 import logging
 
+from grpc._cython import cygrpc
+
 from rollcall.runtime.logs import _is_worth_logging
 
 
@@ -9,6 +11,7 @@ def test_only_the_traceback_for_a_connection_that_closed_is_left_out(caplog):
     closed = "unable to perform operation on <TCPTransport closed=True>; the handler is closed"
 
     log.error("closed", exc_info=RuntimeError(closed))
+    log.error("hung up", exc_info=cygrpc.ExecuteBatchError('Failed "execute_batch"'))
     log.error("a real fault", exc_info=RuntimeError("something else"))
     log.error("no traceback")
 

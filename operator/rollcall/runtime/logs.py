@@ -28,11 +28,16 @@ class _Json(logging.Formatter):
 
 
 def _is_worth_logging(record: logging.LogRecord) -> bool:
-    """Leave out uvloop's traceback for a TLS connection that closed while it was being read.
+    """Leave out the tracebacks that libraries log when the other end has merely hung up.
 
-    The request that was using it fails, and is reported and retried like any other.
+    uvloop logs one for a TLS connection that closed while it was being read. The request that
+    was using it fails, and is reported and retried like any other. gRPC logs one for an xDS
+    client that left just as its stream's final status was being sent.
     """
-    return not (record.exc_info and str(record.exc_info[1]).endswith("the handler is closed"))
+    error = record.exc_info[1] if record.exc_info else None
+    return not (
+        str(error).endswith("the handler is closed") or type(error).__name__ == "ExecuteBatchError"
+    )
 
 
 def configure(level: str, style: str) -> None:
@@ -41,5 +46,6 @@ def configure(level: str, style: str) -> None:
     # Libraries stay at WARNING: below it Kopf logs every event, and botocore logs credentials.
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.captureWarnings(True)
-    logging.getLogger("asyncio").addFilter(_is_worth_logging)
+    for library in ("asyncio", "grpc._cython.cygrpc"):
+        logging.getLogger(library).addFilter(_is_worth_logging)
     logging.getLogger("rollcall").setLevel(level.upper())
