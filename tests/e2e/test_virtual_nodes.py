@@ -174,19 +174,22 @@ def test_250_instances_are_registered_and_listed_over_several_pages(space, opera
     assert writes == 251
 
 
-def test_a_burst_of_changes_writes_status_about_once_a_second(space, operator):
+def test_a_burst_of_changes_writes_status_about_once_a_second(space, operator, proxy):
+    # The operator's own counter would include an earlier test's source that is still draining.
+    operator.ensure(KUBECONFIG=proxy.kubeconfig)
+    write = ("PATCH", VIRTUAL_NODE.path(space.name, "web/status"))
     space.create(VIRTUAL_NODE, bodies.virtual_node("web"))
     space.wait_for("Synced")
     began = time.monotonic()
-    before = operator.writes("virtualnodes/status")
+    before = proxy.requests.count(write)
 
     for number in range(40):
         space.create(POD, bodies.pod(f"web-{number}"))
     eventually(lambda: space.status().get("readyPods"), 40)
 
-    writes = operator.writes("virtualnodes/status") - before
-    # One write at the start of each second, and the first status, which may be counted late.
-    assert writes <= time.monotonic() - began + 2
+    writes = proxy.requests.count(write) - before
+    # One write at the start of each second, and one more for a request that was slow to arrive.
+    assert 1 <= writes <= time.monotonic() - began + 2
 
 
 def test_a_virtual_node_without_cloud_map_is_ready_and_has_no_finalizer(space):
