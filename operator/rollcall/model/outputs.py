@@ -10,7 +10,7 @@ from typing import NamedTuple
 from rollcall.model import conditions, requests
 from rollcall.model.bodies import CONFIG_MAP, ENDPOINT_SLICE, LOCAL_INSTANCES, POD, SERVICE, Kind
 from rollcall.model.permissions import Permission, may
-from rollcall.model.slices import MANAGED_BY, MANAGER
+from rollcall.model.slices import OUR_SLICES
 from rollcall.model.sources import Source
 
 DRAINING = "rollcall-draining"
@@ -71,7 +71,7 @@ SLICES = Output(
     off_message="Rollcall runs with --no-endpoint-slices (endpointSlices.enabled in the chart).",
     written_to="EndpointSlices",
     watches=ENDPOINT_SLICE,
-    owns=Owned(ENDPOINT_SLICE, f"{MANAGED_BY}={MANAGER}"),
+    owns=Owned(ENDPOINT_SLICE, OUR_SLICES),
     permissions=(
         *may("list watch create update delete", ENDPOINT_SLICE),
         # For a slice's owner reference, where OwnerReferencesPermissionEnforcement is on.

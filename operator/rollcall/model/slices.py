@@ -12,6 +12,7 @@ from rollcall.model.sources import SourceKey
 
 MANAGED_BY = "endpointslice.kubernetes.io/managed-by"
 MANAGER = "rollcall.dev"
+OUR_SLICES = f"{MANAGED_BY}={MANAGER}"  # a label selector
 KUBERNETES_MANAGER = "endpointslice-controller.k8s.io"
 MIRRORING_MANAGER = "endpointslicemirroring-controller.k8s.io"
 SERVICE_NAME = "kubernetes.io/service-name"

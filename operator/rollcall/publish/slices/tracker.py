@@ -6,14 +6,12 @@ from dataclasses import dataclass, field
 from rollcall.catalog.slices import Slices
 from rollcall.clients.kube import Kube
 from rollcall.model.bodies import ENDPOINT_SLICE
-from rollcall.model.slices import MANAGED_BY, MANAGER, SERVICE_NAME, Slice, parse_slice
+from rollcall.model.slices import OUR_SLICES, SERVICE_NAME, Slice, parse_slice
 from rollcall.model.sources import SourceKey
 from rollcall.runtime.pacing import now
 
 WATCH_TIMEOUT = 10.0
 """If the watch has not shown a write after this long, the API server is asked instead."""
-
-_OURS = f"{MANAGED_BY}={MANAGER}"
 
 
 @dataclass
@@ -77,13 +75,13 @@ class SliceTracker:
         known = {**self._watched.of(key), **{u: s for u, s in unobserved.slices.items() if s}}
         found: dict[str, Slice | None] = {}
         if unobserved.failed:  # a new slice may have landed, whose name we were never told
-            found |= await self._list(key, labelSelector=f"{_OURS},{SERVICE_NAME}={key.name}")
+            found |= await self._list(key, labelSelector=f"{OUR_SLICES},{SERVICE_NAME}={key.name}")
         for uid, each in known.items():
             # By name, which also finds one whose Service's label has been removed.
             if uid not in found and (unobserved.failed or uid in unobserved.slices):
                 name = f"metadata.name={each.name}"
                 found |= {uid: None} | await self._list(
-                    key, labelSelector=_OURS, fieldSelector=name
+                    key, labelSelector=OUR_SLICES, fieldSelector=name
                 )
         self._unobserved[key] = _Unobserved(found)
         self.forget_observed(key)
