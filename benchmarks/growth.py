@@ -88,7 +88,7 @@ async def _measure(case: _Case, take_turn: Callable[[], None]) -> Costs:
         labels = {"app": "bystander"}
         await replica.apply([virtual_node("bystander", labels), shapes.pod(_BYSTANDER, labels)])
         await replica.apply([service("bystander", ["virtualnode/bystander"])])
-        replica.subscribe(ENDPOINTS.url, ["bystander.default.vn.cluster.local:8080"])
+        replica.subscribe(ENDPOINTS, ["bystander.default.vn.cluster.local:8080"])
         await replica.settle()
         take_turn()
         cpu, memory, replica.loop.longest_turn = replica.cpu(), resident_mib(os.getpid()), 0

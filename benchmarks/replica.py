@@ -26,7 +26,6 @@ from rollcall.clients.aws import Aws, AwsError
 from rollcall.clients.installation import Installation
 from rollcall.clients.kube import Kube
 from rollcall.model.bodies import Body
-from rollcall.model.names import NameRules
 from rollcall.publish import leader
 from rollcall.runtime.pacing import finish_cooperatively
 from rollcall.runtime.settings import Settings
@@ -42,7 +41,7 @@ from rollcall.serve.xds.exports import ExportResources
 from rollcall.serve.xds.server import follow
 from rollcall.serve.xds.stream import Stream
 from rollcall.serve.xds.subscription import Delta
-from rollcall.serve.xds.types import TYPES
+from rollcall.serve.xds.types import served_types
 from rollcall.watch.handlers import watch_specs
 
 T = TypeVar("T")
@@ -120,10 +119,10 @@ class Replica:
         self.state = ClusterState(self.settings, "here")
         self.zones = Zones(Config("cluster.local", (zone,), 5))
         self.kube = _Kube(self)
-        self._names = Names(self.state.catalog, NameRules("cluster.local", [zone], []))
+        self._names = Names(self.state.catalog, self.settings.name_rules)
         self._snapshots = Snapshots(self.state, self._names, behind_cluster_ips=True)
         self._exports = ExportResources(self.state.shards.exports, "uid", lambda: None, 60)
-        self.cache = Cache(TYPES, self._exports.cache)
+        self.cache = Cache(served_types(self.settings), self._exports.cache)
         self._tasks: list[asyncio.Task[object]] = []
         self._active = self.loop.time()
 

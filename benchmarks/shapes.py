@@ -16,7 +16,7 @@ from rollcall.wire import peering
 
 WEB = {"app": "web"}
 NAME = "web.default.vn.cluster.local"
-ISTIO = SERVICE_ENTRIES[0].url
+ISTIO = SERVICE_ENTRIES[0]
 
 
 class Shape(NamedTuple):
@@ -25,7 +25,7 @@ class Shape(NamedTuple):
     labels: Callable[[int], Mapping[str, str]] = lambda number: WEB
     endpoints: Sequence[str] = ()
     """The EDS resources that an Envoy follows."""
-    wildcards: Sequence[str] = (CLUSTERS.url,)
+    wildcards: Sequence[str] = (CLUSTERS,)
     """The types that a client follows all of."""
     questions: Sequence[str] = ()
     """The names that DNS is asked for after each change."""
@@ -44,7 +44,7 @@ class Shape(NamedTuple):
         for url in self.wildcards:
             replica.subscribe(url)
         if self.endpoints:
-            replica.subscribe(ENDPOINTS.url, self.endpoints)
+            replica.subscribe(ENDPOINTS, self.endpoints)
         await replica.settle()
 
     def change(self, replica: Replica, *, ready: bool) -> None:
@@ -91,7 +91,7 @@ def pods(count: int) -> Shape:
     """One source in every output."""
     sources = [exported(in_cloud_map(virtual_node("web"))), service("front", ["virtualnode/web"])]
     followed = [f"{NAME}:8080", "front.default.svc.cluster.local:80"]
-    wildcards = CLUSTERS.url, ISTIO, peering.TYPE_URL
+    wildcards = CLUSTERS, ISTIO, peering.TYPE_URL
     return Shape(sources, count, endpoints=followed, wildcards=wildcards, questions=[NAME])
 
 
@@ -112,7 +112,7 @@ def wide(hostnames: int, listeners: int, count: int = 100) -> Shape:
     names = [f"h{n}.apps.internal" for n in range(hostnames)]
     sources = [virtual_node("web", hostnames=names, listeners=_listeners(listeners))]
     followed = [f"{name}:{8080 + n}" for name in names for n in range(listeners)]
-    wildcards = CLUSTERS.url, ISTIO
+    wildcards = CLUSTERS, ISTIO
     return Shape(sources, count, endpoints=followed, wildcards=wildcards, questions=names)
 
 
@@ -166,7 +166,7 @@ def imports(count: int) -> Shape:
 def exports(count: int) -> Shape:
     sources = [exported(virtual_node(f"s{n}", {"app": f"s{n}"})) for n in range(count)]
     followed = [f"s{n}.default.svc.clusterset.local:8080" for n in range(count)]
-    wildcards = CLUSTERS.url, peering.TYPE_URL
+    wildcards = CLUSTERS, peering.TYPE_URL
     return Shape(sources, 2 * count, lambda n: {"app": f"s{n % count}"}, followed, wildcards)
 
 

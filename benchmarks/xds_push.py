@@ -67,7 +67,7 @@ async def serve_rollcall(port: int) -> None:
     for number in range(SERVICES * workload.PODS_PER_SERVICE):
         put_pod(number, ready=True)
     snapshots = Snapshots(state, names, behind_cluster_ips=True)
-    server = XdsServer(snapshots, Address("127.0.0.1", port), Settings())
+    server = XdsServer(snapshots, Settings(xds_listen=Address("127.0.0.1", port)))
     serving, ready = asyncio.create_task(server.run(lambda: asyncio.sleep(0))), True
     async for _ in orders():
         put_pod(0, ready=(ready := not ready))
@@ -99,7 +99,7 @@ async def serve_bare(port: int, response: bytes) -> None:
 
 
 def request(url: str, after: bytes = b"") -> bytes:
-    names, nonce = NAMES if url == ENDPOINTS.url else [], DiscoveryResponse.FromString(after).nonce
+    names, nonce = NAMES if url == ENDPOINTS else [], DiscoveryResponse.FromString(after).nonce
     asked = DiscoveryRequest(
         node={"id": "x"}, type_url=url, resource_names=names, response_nonce=nonce
     )
@@ -108,7 +108,7 @@ def request(url: str, after: bytes = b"") -> bytes:
 
 async def subscribe(channel: grpc.aio.Channel, *, answered: bool) -> Any:
     call: Any = channel.stream_stream(f"/{ADS}/{METHOD}")(wait_for_ready=True)
-    for url in (CLUSTERS.url, ENDPOINTS.url):
+    for url in (CLUSTERS, ENDPOINTS):
         await call.write(request(url))
         await call.write(request(url, await call.read() if answered else b""))
     return call
@@ -153,7 +153,7 @@ async def measure(response: bytes | None) -> Run:
             costs.append(cpu_seconds(server.pid) - cpu)
             for call, each in zip(calls, responses, strict=True):
                 assert len(DiscoveryResponse.FromString(each).resources) == 1
-                await call.write(request(ENDPOINTS.url, each))
+                await call.write(request(ENDPOINTS, each))
         memory = (resident_mib(server.pid) - empty) * 1024 / STREAMS
     server.kill()
     await server.wait()

@@ -90,6 +90,30 @@ xdsPlaintext:
   # --xds-plaintext
   enabled: false
 
+xdsExtra:
+  # --xds-extra-listen, such as ":15011". It has a Service of its own, which is always of the type ClusterIP.
+  listen: ""
+  # A Secret with that listener's certificate. Required unless xdsExtraPlaintext is enabled.
+  tlsSecret: ""
+  # --xds-extra-tls-cert, as a key of that Secret or an absolute path.
+  tlsCert: tls.crt
+  # --xds-extra-tls-key, likewise.
+  tlsKey: tls.key
+  # --xds-extra-tls-ca, likewise. If empty, clients need no certificate.
+  tlsCa: ""
+
+xdsExtraPlaintext:
+  # --xds-extra-plaintext
+  enabled: false
+
+istio:
+  # --istio-trust-domain
+  trustDomain: cluster.local
+
+routes:
+  # --routes
+  enabled: false
+
 peers:
   # --peer, each as NAME=HOST:PORT.
   addresses: []
@@ -210,6 +234,8 @@ networkPolicy:
   adminFrom: []
   # Who may reach the xDS port, likewise.
   xdsFrom: []
+  # Who may reach the extra xDS port, likewise.
+  xdsExtraFrom: []
   # If empty: DNS, HTTPS, the API server's port 6443, the ports of the peers and of a proxy in `extraEnv`, and the Pod Identity agent.
   egress: []
   # Rules to add to those, such as for a proxy whose address comes from a Secret.

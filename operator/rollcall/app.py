@@ -18,7 +18,6 @@ from rollcall.clients.elector import Elector, Term
 from rollcall.clients.installation import discover, refuse_second_installation
 from rollcall.clients.kube import Kube
 from rollcall.model.leases import FLAGS_ANNOTATION
-from rollcall.model.names import NameRules
 from rollcall.publish.last_valid import LastValidReader
 from rollcall.publish.leader import Leader
 from rollcall.remote.imports import Importer
@@ -49,6 +48,7 @@ class _ReplicaService(Protocol):
 
 async def run(settings: Settings) -> None:
     """Run until SIGINT or SIGTERM. If any part fails, they all stop and its error is raised."""
+    settings.check()
     tune_collector()
     region = find_region() if settings.cloud_map else None
     if region and not settings.cloud_map_allow:
@@ -56,8 +56,7 @@ async def run(settings: Settings) -> None:
     async with Kube.connect() as kube:
         installation = await discover(kube, settings.cluster_name, settings.state_namespace)
         state = ClusterState(settings, installation.cluster_name, installation.cluster_uid)
-        rules = NameRules(settings.cluster_domain, settings.dns_zone, settings.cloud_map_allow)
-        names = Names(state.catalog, rules) if settings.serves_names else None
+        names = Names(state.catalog, settings.name_rules) if settings.serves_names else None
         leader = Leader(settings, installation, region, state, names)
         specs = watch_specs(settings, state, installation.state_namespace)
         watcher = Watcher(specs, settings.watch_namespace, kube)
@@ -114,12 +113,7 @@ def _optional_services(
         exports = ExportResources(
             state.shards.exports, installation.cluster_uid, watcher.staleness, limit
         )
-        yield XdsServer(
-            snapshots,
-            settings.xds_listen,
-            settings,
-            None if settings.exports_disabled_reason else exports,
-        )
+        yield XdsServer(snapshots, settings, None if settings.exports_disabled_reason else exports)
 
 
 async def _synced(watcher: Watcher, reader: LastValidReader, importer: Importer) -> None:

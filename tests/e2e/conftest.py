@@ -10,6 +10,7 @@ from tests.harness.host import Host
 from tests.harness.operator import Operator
 from tests.harness.proxy import Proxy
 from tests.harness.space import Space
+from tests.harness.traffic import Backend
 
 
 @pytest.fixture(scope="session")
@@ -73,6 +74,30 @@ def proxy(cluster, any_operator):
         proxy.kubeconfig = str(cluster.kubeconfig("proxied", user, proxy.url))
         yield proxy
         any_operator.stop()
+
+
+@pytest.fixture
+def own():
+    """Closes what it is given when the test ends."""
+    with contextlib.ExitStack() as stack:
+        yield lambda thing: stack.enter_context(contextlib.closing(thing))
+
+
+@pytest.fixture
+def start_pod(space, own):
+    """Starts a pod that has a real backend on its address, and lingers when it is deleted."""
+    lingering = [
+        {"name": "app", "image": "app", "lifecycle": {"preStop": {"sleep": {"seconds": 30}}}}
+    ]
+
+    def start(name, app="web", space=space, **options):
+        held = {"ips": "loopback", "unready": "true"}
+        ip = space.pod(name, {"app": app}, sandbox=held, containers=lingering, **options)
+        backend = own(Backend(name, ip))
+        space.tell(name, unready="false")
+        return backend
+
+    return start
 
 
 def check_log(operator):

@@ -41,6 +41,7 @@ def test_every_flag_has_a_value_with_the_same_default(cluster):
         "watchNamespaces": ["shop"],
         "dns": {"listen": ":5353", "zones": ["a.b"]},
         "xds": {"listen": ":15010", "tlsSecret": "xds"},
+        "xdsExtra": {"listen": ":15011", "tlsSecret": "extra", "tlsCa": "ca.crt"},
         "peers": {"addresses": ["west=west:1"], "cidrs": ["west=10.0.0.0/8"]},
         "imports": {"cidrs": ["10.0.0.0/8"], "allow": ["*"]},
         "cloudMap": {"allow": ["*"], "rate": ["GetService=1:1"], "tags": ["team=shop"]},
@@ -66,7 +67,11 @@ def test_every_flag_has_a_value_with_the_same_default(cluster):
         "peer_cidr",
         "import_allow",
         "import_cidr",
-        *(f"xds_{each}" for each in ("listen", "tls_cert", "tls_key", "tls_ca")),
+        *(
+            f"{listener}_{each}"
+            for listener in ("xds", "xds_extra")
+            for each in ("listen", "tls_cert", "tls_key", "tls_ca")
+        ),
     }
     assert differing == set_above | {"admin_listen", "log_format", "state_namespace"}
 

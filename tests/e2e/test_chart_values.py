@@ -102,7 +102,7 @@ def test_each_value_is_checked_as_its_own_flag_and_all_mistakes_are_told_at_once
         parent = values.setdefault(group[0], {}) if group else values
         parent[key] = {list: ["?"], int: -1}.get(type(default), "?")
 
-    done = helm("--set=xds.tlsSecret=xds,cloudMap.allow={?}", values=values)
+    done = helm("--set=xds.tlsSecret=a,xdsExtra.tlsSecret=a,cloudMap.allow={?}", values=values)
 
     named = [line.split()[0] for line in done.stderr.splitlines() if ": expected " in line]
     assert sorted(named) == sorted(each["value"] for each in FORMATS.values())
@@ -186,3 +186,50 @@ def test_it_renders_with_only_the_values_that_the_last_release_had(helm, tmp_pat
     assert "protectByDefault" not in old
     rendered = helm(chart=chart)
     assert (rendered.stdout, rendered.stderr) == (helm().stdout, "")
+
+
+def test_the_extra_xds_listener_has_its_own_secret_service_and_policy(helm):
+    istiod = [{"namespaceSelector": {"matchLabels": {"name": "istio-system"}}}]
+    values = {
+        "xds": {"listen": ":15010", "tlsSecret": "main", "serviceType": "LoadBalancer"},
+        "xdsExtra": {"listen": ":15011", "tlsSecret": "extra"},
+        "networkPolicy": {"enabled": True, "xdsExtraFrom": istiod},
+    }
+
+    objects = yaml.safe_load_all(helm(values=values).stdout)
+
+    specs = {(each["kind"], each["metadata"]["name"]): each.get("spec") for each in objects if each}
+    pod = specs["Deployment", "rollcall"]["template"]
+    [container] = pod["spec"]["containers"]
+    folders = {each["name"]: each["mountPath"] for each in container["volumeMounts"]}
+    secrets = {
+        each["secret"]["secretName"]: folders[each["name"]] for each in pod["spec"]["volumes"]
+    }
+    assert [each for each in container["args"] if each.startswith("--xds-extra")] == [
+        "--xds-extra-listen=:15011",
+        f"--xds-extra-tls-cert={secrets['extra']}/tls.crt",
+        f"--xds-extra-tls-key={secrets['extra']}/tls.key",
+    ]
+    assert f"--xds-tls-ca={secrets['main']}/ca.crt" in container["args"]
+    extra, port = specs["Service", "rollcall-xds-extra"], {"name": "xds-extra", "port": 15011}
+    assert (extra["type"], extra["ports"]) == ("ClusterIP", [port | {"targetPort": "xds-extra"}])
+    assert {"name": "xds-extra", "containerPort": 15011} in container["ports"]
+    admitted = {"ports": [{"port": "xds-extra"}], "from": istiod}
+    assert admitted in specs["NetworkPolicy", "rollcall"]["ingress"]
+    assert pod["metadata"]["labels"]["sidecar.istio.io/inject"] == "false"
+
+
+@pytest.mark.parametrize(
+    ("values", "complaint"),
+    [
+        ("routes.enabled=true", "routes.enabled needs xds.listen"),
+        ("xdsExtra.listen=:1,xdsExtra.tlsSecret=a", "xdsExtra.listen needs xds.listen"),
+        ("xds.listen=:1,xds.tlsSecret=a,xdsExtra.listen=:2", "needs xdsExtra.tlsSecret"),
+        (
+            "xds.listen=:1,xds.tlsSecret=a,xdsExtra.listen=:1,xdsExtra.tlsSecret=a",
+            "different ports",
+        ),
+    ],
+)
+def test_what_adds_to_xds_needs_it(helm, values, complaint):
+    assert complaint in helm(f"--set={values}").stderr

@@ -1,11 +1,10 @@
 """xDS, with real Envoy and real grpcio in front of real backends."""
 
-import contextlib
 import json
 import re
+import time
 from functools import partial
 
-import grpc
 import pytest
 import requests
 from aiohttp import web
@@ -18,16 +17,19 @@ from rollcall.sandbox.processes import free_ports
 from tests.harness.certificates import Authority
 from tests.harness.operator import STATE_NAMESPACE
 from tests.harness.relay import Relay
-from tests.harness.traffic import Backend, Envoy, GrpcChannel, steady_traffic
+from tests.harness.traffic import (
+    GRPC,
+    HTTP,
+    LISTENERS,
+    Envoy,
+    GrpcChannel,
+    steady_traffic,
+    wait_for_answers,
+)
 from tests.harness.waiting import eventually
 from tests.harness.xds import CDS, Client, channel, request
 
-PORT, STANDBY_PORT, HTTP, GRPC = free_ports(4)
-LISTENERS = [
-    {"portMapping": {"port": HTTP, "protocol": "http"}},
-    {"portMapping": {"port": GRPC, "protocol": "grpc"}},
-]
-LINGERING = [{"name": "app", "image": "app", "lifecycle": {"preStop": {"sleep": {"seconds": 30}}}}]
+PORT, STANDBY_PORT = free_ports(2)
 ISTIO_KINDS = """
     core/v1alpha1/MeshConfig extensions.istio.io/v1alpha1/WasmPlugin
     networking.istio.io/v1/DestinationRule networking.istio.io/v1alpha3/EnvoyFilter
@@ -40,29 +42,10 @@ ISTIO_KINDS = """
 
 
 @pytest.fixture
-def own():
-    """Closes what it is given when the test ends."""
-    with contextlib.ExitStack() as stack:
-        yield lambda thing: stack.enter_context(contextlib.closing(thing))
-
-
-@pytest.fixture
 def server(any_operator):
     any_operator.ensure(f"--xds-listen=127.0.0.1:{PORT}")
     any_operator.wait_until_ready()
     return any_operator
-
-
-@pytest.fixture
-def start_pod(space, own):
-    def start(name, app="web", **options):
-        held = {"ips": "loopback", "unready": "true"}
-        ip = space.pod(name, {"app": app}, sandbox=held, containers=LINGERING, **options)
-        backend = own(Backend(name, ip, HTTP, GRPC))
-        space.tell(name, unready="false")
-        return backend
-
-    return start
 
 
 def three_clients(cluster, space, own, *options):
@@ -77,12 +60,6 @@ def three_clients(cluster, space, own, *options):
         return client.call(f"{name}.{space.name}.vn.cluster.local:{port}")
 
     return clients, [partial(call, *pair) for pair in zip(clients, (HTTP, HTTP, GRPC), strict=True)]
-
-
-def wait_for_answers(answers, *pods):
-    """Until the latest answers of each client have come from all of these pods, and no other."""
-    for each in answers:
-        eventually(lambda each=each: set(each[-30:]), set(pods))
 
 
 def test_envoy_and_grpc_lose_no_request_in_a_rolling_replacement(
@@ -106,9 +83,7 @@ def test_envoy_and_grpc_lose_no_request_in_a_rolling_replacement(
             space.kill(name)
 
     assert [set(each) for each in answers] == [{*old, *serving}] * 3
-    authority = [("grpc.default_authority", f"web.{space.name}.vn.cluster.local:{GRPC}")]
-    with grpc.insecure_channel(clients[0].proxy, authority) as through_envoy:
-        assert through_envoy.unary_unary("/test.Test/Who")(b"", timeout=10).decode() in serving
+    assert clients[0].call_grpc(f"web.{space.name}.vn.cluster.local:{GRPC}") in serving
     assert [each.rejections() for each in clients[:2]] == [0, 0]
     assert server.metric("rollcall_xds_nacks_total") == 0
     assert all(f".{space.name}." in name for name in clients[1].clusters())
@@ -135,6 +110,7 @@ def test_istiod_s_way_of_asking_gets_valid_service_entries(space, server, own):
         for resource in (fields(each.value) for each in response.resources):
             metadata, body = fields(resource[1][0]), fields(resource[2][0])
             assert body[1] == [b"type.googleapis.com/istio.networking.v1alpha3.ServiceEntry"]
+            assert fields(metadata[2][0])[1][0] > time.time() + 100 * 365 * 86400
             found[metadata[1][0].decode()] = metadata[3][0], fields(body[2][0])
         return {name: each for name, each in found.items() if name.startswith(f"{space.name}/")}
 
@@ -172,7 +148,11 @@ def test_istiod_s_way_of_asking_gets_valid_service_entries(space, server, own):
         [b"us-east-1/us-east-1b"],
         [b"default"],
     )
-    assert list(map(fields, workload[3])) == [{1: [b"app"], 2: [b"web"]}]
+    assert list(map(fields, workload[3])) == [
+        {1: [b"app"], 2: [b"web"]},
+        {1: [b"security.istio.io/tlsMode"], 2: [b"disabled"]},
+    ]
+    assert entry[8] == [f"spiffe://cluster.local/ns/{space.name}/sa/default".encode()]
     assert {1: [b"http-%d" % HTTP], 2: [HTTP]} in map(fields, workload[2])
     assert "the port admin" in space.wait_for("NamedPort", kind="SentToIstio")
     space.wait_for("Synced")

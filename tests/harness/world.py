@@ -5,26 +5,27 @@ import itertools
 from rollcall.catalog.names import Names
 from rollcall.catalog.snapshots import Snapshots
 from rollcall.catalog.state import ClusterState
-from rollcall.model.names import NameRules
 from rollcall.runtime.pacing import finish
 from rollcall.runtime.settings import Settings
 from rollcall.serve.xds.cache import Cache
-from rollcall.serve.xds.types import TYPES
+from rollcall.serve.xds.types import served_types
 from tests.harness import records
 
 
 class World:
     def __init__(self, name="here", **flags):
-        self.settings = Settings.read({"xds_listen": "127.0.0.1:0", **flags})
+        self.settings = Settings.read(
+            {"xds_listen": "127.0.0.1:0", "dns_zone": ["apps.internal"], **flags}
+        )
         self.state, self.ips = ClusterState(self.settings, name), {}
         self.catalog, self.slices, self.shards = (
             self.state.catalog,
             self.state.slices,
             self.state.shards,
         )
-        self.names = Names(self.catalog, NameRules("cluster.local", ["apps.internal"], []))
+        self.names = Names(self.catalog, self.settings.name_rules)
         self.snapshots = Snapshots(self.state, self.names, behind_cluster_ips=True)
-        self.cache = Cache(TYPES)
+        self.cache = Cache(served_types(self.settings))
         self._hosts = itertools.count(1)
         for number, zone in ((1, "a"), (2, "b")):
             place = {"topology.kubernetes.io/region": "east", "topology.kubernetes.io/zone": zone}

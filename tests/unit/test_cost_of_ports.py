@@ -7,7 +7,7 @@ from rollcall.model.endpoints import endpoints_of
 from rollcall.model.pods import PortRef
 from rollcall.model.slices import parse_slice
 from rollcall.serve.dns.records import change_between
-from rollcall.serve.xds.types import TYPES
+from rollcall.serve.xds.types import served_types
 from tests.harness import records
 from tests.harness.work import Counted, lines_run
 from tests.harness.world import World
@@ -33,7 +33,8 @@ def container_ports(count):
 
 def read_everything(world):
     world.settle()
-    resources = [list(world.cache.of_type(kind.url).resources.values()) for kind in TYPES]
+    types = served_types(world.settings)
+    resources = [list(world.cache.of_type(kind.url).resources.values()) for kind in types]
     return resources, [change_between(None, each) for each in world.snapshots.entries.values()]
 
 

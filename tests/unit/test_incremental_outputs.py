@@ -12,7 +12,7 @@ from benchmarks.replica import Replica, run
 from benchmarks.shapes import exported, service, virtual_node
 from rollcall.model.slices import parse_slice
 from rollcall.serve.dns import wire
-from rollcall.serve.xds.types import TYPES
+from rollcall.serve.xds.types import served_types
 from rollcall.wire import peering
 from tests.harness.xds import EDS, addresses, unpacked
 
@@ -72,7 +72,7 @@ def sources(chance):
 def outputs(replica):
     resources = {
         (url, name): resource
-        for url in (*(each.url for each in TYPES), peering.TYPE_URL)
+        for url in (*(each.url for each in served_types(replica.settings)), peering.TYPE_URL)
         for name, resource in replica.cache.of_type(url).resources.items()
         if name != "heartbeat"
     }

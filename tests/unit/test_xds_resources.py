@@ -7,10 +7,11 @@ from rollcall.model.slices import parse_slice
 from rollcall.publish.reports import reporters
 from rollcall.wire.istio_mcp_pb2 import Resource
 from rollcall.wire.istio_networking_pb2 import ServiceEntry
+from tests.harness import records
 from tests.harness.records import served
 from tests.harness.work import lines_run
 from tests.harness.world import World
-from tests.harness.xds import CDS, EDS, addresses, unpacked
+from tests.harness.xds import CDS, EDS, LDS, RDS, addresses, unpacked
 
 WEB = "web.shop.vn.cluster.local:8080"
 SHARED = {"namespaceName": "apps.internal", "serviceName": "shared"}
@@ -36,6 +37,15 @@ def messages(world, url):
 def entries(world):
     found = bodies(world, "networking.istio.io/v1/ServiceEntry").items()
     return {n: ServiceEntry.FromString(Resource.FromString(b.value).body.value) for n, b in found}
+
+
+def conditions(world):
+    return [
+        (key.name, found.type, found.synced, found.reason)
+        for key in world.catalog.entries
+        for reporter in reporters(world.settings, world.state, world.names)
+        if (found := reporter(key))
+    ]
 
 
 def listeners(*ports, protocol="http"):
@@ -162,10 +172,78 @@ def test_ports_past_the_limit_are_left_out_and_that_service_alone_is_told(world)
     assert set(bodies(world, CDS)) == {
         f"{name}.shop.svc.cluster.local:{n}" for name in ("web", "full") for n in range(1, 1001)
     }
-    told = [
-        (key.name, found.type, found.synced, found.reason)
-        for key in world.catalog.entries
-        for reporter in reporters(world.settings, world.state, world.names)
-        if (found := reporter(key))
+    assert conditions(world) == [("web", "NamesGranted", False, "TooManyPorts")]
+
+
+@pytest.mark.parametrize(
+    ("port", "sent_as"),
+    [
+        ({"name": "postgres", "protocol": "tcp"}, None),
+        ({"name": "httpsish", "protocol": "tcp"}, None),
+        ({"name": "https", "protocol": "tcp"}, "HTTPS"),
+        ({"name": "tls-db", "protocol": "tcp"}, "TLS"),
+        ({"name": "https", "protocol": "http"}, "HTTP"),
+        ({"name": "api", "appProtocol": "HTTPS"}, "HTTPS"),
+        ({"name": "api", "appProtocol": "kubernetes.io/wss"}, "HTTPS"),
+        ({"name": "https", "appProtocol": "mysql"}, None),
+    ],
+)
+def test_istio_is_sent_no_port_that_would_capture_other_traffic(world, port, sent_as):
+    if "protocol" in port:
+        mapping = {"port": 443, "protocol": port["protocol"]}
+        world.node("web", listeners=[{"name": port["name"], "portMapping": mapping}])
+    else:
+        named = {"cloud-map": "apps.internal/web"}
+        world.service("web", ports=[{"port": 443, **port}], annotations=named)
+    world.service("unnamed", ports=[{"port": 5432}])
+    sent = [each.protocol for entry in entries(world).values() for each in entry.ports]
+    told = [each for each in conditions(world) if each[1] == "SentToIstio"]
+    assert (sent, told) == (
+        ([sent_as], []) if sent_as else ([], [("web", "SentToIstio", False, "PlainTcpPort")])
+    )
+
+
+def test_istio_is_told_each_pod_s_identity_and_whether_it_has_a_sidecar():
+    world = World(istio_trust_domain="mesh.example")
+    for namespace in ("shop", "bank"):
+        world.node("web", SHARED, namespace=namespace, uid=namespace)
+    world.pod("plain", "web", serviceAccountName="web")
+    world.pod("twin", "web", serviceAccountName="web")
+    meshed = {"app": "web", "security.istio.io/tlsMode": "istio"}
+    world.catalog.put_pod(
+        records.pod("meshed", meshed, ips=["10.0.1.1"], namespace="bank", serviceAccountName="api")
+    )
+    entry = entries(world)["bank/shared.apps.internal"]
+    modes = [each.labels["security.istio.io/tlsMode"] for each in entry.endpoints]
+    assert modes == ["disabled", "disabled", "istio"]
+    bank, shop = "spiffe://mesh.example/ns/bank/sa/api", "spiffe://mesh.example/ns/shop/sa/web"
+    assert entry.subject_alt_names == [bank, shop]
+
+    world.catalog.drop_pod("twin")
+    world.catalog.drop_pod("meshed")
+    assert entries(world)["bank/shared.apps.internal"].subject_alt_names == [shop]
+
+
+def test_a_name_can_be_written_as_the_search_path_allows_unless_a_zone_has_that_form():
+    world = World(dns_zone=["apps.internal", "local"])
+    world.service("web")
+    world.node("web", hostnames=["www.apps.internal"])
+    world.service("db", namespace="local", ports=[{"port": 5432}])
+    service = [
+        "web.shop",
+        "web.shop.svc",
+        "web.shop.svc.cluster.local",
+        "web.shop.svc.cluster.local.",
     ]
-    assert told == [("web", "NamesGranted", False, "TooManyPorts")]
+    node = ["web.shop.vn", "web.shop.vn.cluster.local", "web.shop.vn.cluster.local."]
+    expected = {
+        *service,
+        *(f"{each}:80" for each in service),
+        *(f"{each}:8080" for each in (*node, "www.apps.internal", "www.apps.internal.")),
+        *(f"db.local.svc{rest}:5432" for rest in ("", ".cluster.local", ".cluster.local.")),
+    }
+    assert {name: each.name for name, each in messages(world, LDS).items()} == {
+        name: name for name in expected
+    }
+    domains = [d for host in messages(world, RDS)["outbound"].virtual_hosts for d in host.domains]
+    assert sorted(domains) == sorted({"*", *expected})

@@ -25,13 +25,16 @@ from tests.harness.xds import ADS, CDS, EDS, Client, addresses, channel, request
 WEB = "web.shop.vn.cluster.local:8080"
 
 
+def server_on(address, world=None, **flags):
+    return XdsServer((world or World()).snapshots, Settings.read({"xds_listen": address, **flags}))
+
+
 class Served:
     def __init__(self, stack, loop, *, synced=True, **flags):
         self.world, [self.port], self.synced = World(), free_ports(1), asyncio.Event()
         self.world.node("web")
         self._stack, self.do = stack, loop.call_soon_threadsafe
-        address = Address("127.0.0.1", self.port)
-        self.server = XdsServer(self.world.snapshots, address, Settings.read(flags))
+        self.server = server_on(f"127.0.0.1:{self.port}", self.world, **flags)
         started = threading.Event()
 
         async def wait():
@@ -152,7 +155,8 @@ def test_a_client_that_is_dropped_in_the_middle_of_a_write_is_told(serve):
         requests = queue.Queue()
         call = own.stream_stream(ADS + "StreamAggregatedResources")(iter(requests.get, None), 30)
         requests.put(request(EDS, *names).SerializeToString())
-        eventually(lambda: any(each.closed for each in list(served.server._streams)))
+        [streams] = served.server._streams.values()
+        eventually(lambda: any(each.closed for each in list(streams)))
         with pytest.raises(grpc.RpcError, match="has not answered"):
             list(call)
         requests.put(None)
@@ -194,12 +198,12 @@ def test_a_mistake_in_the_settings_is_named(tmp_path):
     }
     for words, flags in mistakes.items():
         with pytest.raises(RollcallError, match=words):
-            XdsServer(World().snapshots, Address("", 15010), Settings.read(flags))
-    XdsServer(World().snapshots, Address("", 15010), Settings(xds_plaintext=True))
+            server_on(":15010", **flags)
+    server_on(":15010", xds_plaintext=True)
 
 
 def test_a_port_in_use_is_named(loop):
     with socket.create_server(("127.0.0.1", 0), reuse_port=True) as taken:
-        server = XdsServer(World().snapshots, Address(*taken.getsockname()), Settings())
+        server = server_on(str(Address(*taken.getsockname())))
         with pytest.raises(RollcallError, match=r"already in use.*--xds-listen"):
             asyncio.run_coroutine_threadsafe(server.run(None), loop).result(30)

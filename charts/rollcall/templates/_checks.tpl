@@ -59,8 +59,17 @@ well-formed, as a list of text.
 {{- define "rollcall.conflicts" -}}
 {{- $given := . }}
 {{- $tls := and (get . "xds-tls-cert") (get . "xds-tls-key") }}
-{{- if and (get . "xds-listen") (not $tls) (or (get . "xds-tls-cert") (get . "xds-tls-key") (get . "xds-tls-ca")) }}
-TLS needs both xds.tlsCert and xds.tlsKey.
+{{- range $group, $name := dict "xds" "xds" "xdsExtra" "xds-extra" }}
+{{- $cert := get $given (print $name "-tls-cert") }}
+{{- $key := get $given (print $name "-tls-key") }}
+{{- if and (get $given (print $name "-listen")) (not (and $cert $key)) (or $cert $key (get $given (print $name "-tls-ca"))) }}
+TLS needs both {{ $group }}.tlsCert and {{ $group }}.tlsKey.
+{{- end }}
+{{- end }}
+{{- range $value, $flag := dict "routes.enabled" "routes" "xdsExtra.listen" "xds-extra-listen" }}
+{{- if and (get $given $flag) (not (get $given "xds-listen")) }}
+{{ $value }} needs xds.listen.
+{{- end }}
 {{- end }}
 {{- $ranged := list }}
 {{- range get . "peer-cidr" }}
@@ -81,7 +90,7 @@ peers.addresses: the peer {{ $name }} needs mutual TLS, so set xds.tlsSecret and
 {{- end }}
 {{- end }}
 {{- $listeners := dict }}
-{{- range $value, $flag := dict "adminListen" "admin-listen" "dns.listen" "dns-listen" "xds.listen" "xds-listen" }}
+{{- range $value, $flag := dict "adminListen" "admin-listen" "dns.listen" "dns-listen" "xds.listen" "xds-listen" "xdsExtra.listen" "xds-extra-listen" }}
 {{- range get $given $flag }}
 {{- $address := regexReplaceAll `^(0\.0\.0\.0|\[::\]):` . ":" }}
 {{- with get $listeners $address }}

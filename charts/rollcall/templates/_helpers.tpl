@@ -60,6 +60,18 @@ labels:
 {{- end }}
 {{- end }}
 
+{{/*
+Both xDS listeners as JSON, whether or not they are on. The extra one's defaults are repeated, since
+`helm upgrade --reuse-values` from a chart that lacked them does not add them.
+*/}}
+{{- define "rollcall.xdsListeners" -}}
+{{- $v := .Values }}
+{{- $main := dict "group" "xds" "name" "xds" "folder" "/etc/rollcall/tls" "plaintext" $v.xdsPlaintext.enabled "from" $v.networkPolicy.xdsFrom }}
+{{- $extra := dict "group" "xdsExtra" "name" "xds-extra" "folder" "/etc/rollcall/extra-tls" "plaintext" (($v.xdsExtraPlaintext).enabled | default false) "from" $v.networkPolicy.xdsExtraFrom }}
+{{- $_ := mergeOverwrite $extra (dict "serviceType" "ClusterIP" "tlsCert" "tls.crt" "tlsKey" "tls.key") ($v.xdsExtra | default dict) }}
+{{- list (mergeOverwrite $main $v.xds) $extra | toJson }}
+{{- end }}
+
 {{- define "rollcall.args" -}}
 {{- $v := .Values }}
 {{- if and $v.cloudMap.enabled (not $v.cloudMap.allow) }}
@@ -67,10 +79,6 @@ labels:
 {{- end }}
 {{- if not $v.adminListen }}
 {{- fail "adminListen is required, since the probes use it. The default is \":8080\"." }}
-{{- end }}
-{{- $ownFiles := include "rollcall.text" $v.xds.tlsCert | isAbs }}
-{{- if and $v.xds.listen (not (or $v.xds.tlsSecret $ownFiles $v.xdsPlaintext.enabled)) }}
-{{- fail "xds.listen needs xds.tlsSecret. To serve xDS without TLS, set xdsPlaintext.enabled." }}
 {{- end }}
 {{- $switches := dict
   "app-mesh" $v.appMesh.enabled
@@ -80,8 +88,8 @@ labels:
   "endpoint-slices" $v.endpointSlices.enabled
   "identity" (and $v.identity.enabled (not $v.watchNamespaces))
   "protect-by-default" (($v.protectByDefault).enabled | default false)
+  "routes" (($v.routes).enabled | default false)
   "source-trigger-time" $v.sourceTriggerTime.enabled
-  "xds-plaintext" $v.xdsPlaintext.enabled
 }}
 {{- $options := dict
   "admin-listen" $v.adminListen
@@ -103,6 +111,7 @@ labels:
   "import-allow" $v.imports.allow
   "import-cidr" $v.imports.cidrs
   "import-interval" $v.imports.interval
+  "istio-trust-domain" (($v.istio).trustDomain | default "cluster.local")
   "lease-duration" $v.leaseDuration
   "log-format" $v.logFormat
   "log-level" $v.logLevel
@@ -114,17 +123,25 @@ labels:
   "watch-namespace" $v.watchNamespaces
   "state-namespace" (include "rollcall.stateNamespace" .)
   "xds-client-timeout" $v.xds.clientTimeout
-  "xds-listen" $v.xds.listen
   "xds-max-streams" (int64 $v.xds.maxStreams)
 }}
-{{- range $flag, $file := dict "xds-tls-ca" $v.xds.tlsCa "xds-tls-cert" $v.xds.tlsCert "xds-tls-key" $v.xds.tlsKey }}
+{{- range $listener := include "rollcall.xdsListeners" . | fromJsonArray }}
+{{- $ownFiles := include "rollcall.text" .tlsCert | isAbs }}
+{{- if and .listen (not (or .tlsSecret $ownFiles .plaintext)) }}
+{{- fail (printf "%[1]s.listen needs %[1]s.tlsSecret. To serve xDS without TLS, set %[1]sPlaintext.enabled." .group) }}
+{{- end }}
+{{- $_ := set $switches (print .name "-plaintext") .plaintext }}
+{{- $_ := set $options (print .name "-listen") .listen }}
+{{- range $part, $file := dict "ca" .tlsCa "cert" .tlsCert "key" .tlsKey }}
+{{- $flag := print $listener.name "-tls-" $part }}
 {{- $file = include "rollcall.text" $file }}
 {{- if isAbs $file }}
 {{- $_ := set $options $flag $file }}
-{{- else if and $file $v.xds.tlsSecret }}
-{{- $_ := set $options $flag (printf "/etc/rollcall/tls/%s" $file) }}
+{{- else if and $file $listener.tlsSecret }}
+{{- $_ := set $options $flag (print $listener.folder "/" $file) }}
 {{- else if and $file $ownFiles }}
-{{- fail (printf "Without xds.tlsSecret, %s must be an absolute path. For no client certificates, set xds.tlsCa to \"\"." $file) }}
+{{- fail (printf "Without %[1]s.tlsSecret, %[2]s must be an absolute path. For no client certificates, set %[1]s.tlsCa to \"\"." $listener.group $file) }}
+{{- end }}
 {{- end }}
 {{- end }}
 {{- $args := list "run" }}
@@ -148,7 +165,7 @@ labels:
 {{- $mistakes := include "rollcall.malformed" (list (.Files.Get "files/flag-formats.json" | fromJson) $given) }}
 {{- /* What the values lack may come as an argument or a variable of the user's own. */}}
 {{- if not (or $mistakes (regexMatch "--(peer|xds)|ROLLCALL_(PEER|XDS)" (toJson (list $v.extraArgs $v.extraEnv)))) }}
-{{- $mistakes = include "rollcall.conflicts" $given }}
+{{- $mistakes = include "rollcall.conflicts" (set $given "routes" $switches.routes) }}
 {{- end }}
 {{- with $mistakes }}
 {{- fail (print "Rollcall cannot run with these values." .) }}

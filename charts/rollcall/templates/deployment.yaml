@@ -1,8 +1,11 @@
 {{- $mounts := .Values.extraVolumeMounts }}
 {{- $volumes := .Values.extraVolumes }}
-{{- with .Values.xds.tlsSecret }}
-{{- $mounts = append $mounts (dict "name" "xds-tls" "mountPath" "/etc/rollcall/tls" "readOnly" true) }}
-{{- $volumes = append $volumes (dict "name" "xds-tls" "secret" (dict "secretName" (include "rollcall.text" .))) }}
+{{- $listeners := include "rollcall.xdsListeners" . | fromJsonArray }}
+{{- range $listeners }}
+{{- if .tlsSecret }}
+{{- $mounts = append $mounts (dict "name" (print .name "-tls") "mountPath" .folder "readOnly" true) }}
+{{- $volumes = append $volumes (dict "name" (print .name "-tls") "secret" (dict "secretName" (include "rollcall.text" .tlsSecret))) }}
+{{- end }}
 {{- end }}
 apiVersion: apps/v1
 kind: Deployment
@@ -17,8 +20,10 @@ spec:
   template:
     metadata:
       labels:
+        {{- /* istiod may need these pods in order to start, so they must not need it. */}}
+        {{- $outsideIstio := dict "sidecar.istio.io/inject" "false" "istio.io/dataplane-mode" "none" }}
         {{- /* A gate on these pods would wait for them to open it. */}}
-        {{- mergeOverwrite (include "rollcall.textMap" .Values.podLabels | fromJson) (include "rollcall.labels" . | fromYaml) (dict "rollcall.dev/inject" "disabled") | toYaml | nindent 8 }}
+        {{- mergeOverwrite $outsideIstio (include "rollcall.textMap" .Values.podLabels | fromJson) (include "rollcall.labels" . | fromYaml) (dict "rollcall.dev/inject" "disabled") | toYaml | nindent 8 }}
       annotations: {{ include "rollcall.textMap" .Values.podAnnotations }}
     spec:
       serviceAccountName: {{ include "rollcall.serviceAccount" . | quote }}
@@ -43,8 +48,10 @@ spec:
           ports:
             - name: admin
               containerPort: {{ splitList ":" .Values.adminListen | last | int }}
-            {{- with .Values.xds.listen }}
-            - {name: xds, containerPort: {{ splitList ":" . | last | int }}}
+            {{- range $listeners }}
+            {{- if .listen }}
+            - {name: {{ .name }}, containerPort: {{ toString .listen | splitList ":" | last | int }}}
+            {{- end }}
             {{- end }}
             {{- with .Values.dns.listen }}
             - {name: dns, containerPort: {{ splitList ":" . | last | int }}, protocol: UDP}

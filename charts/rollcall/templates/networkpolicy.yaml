@@ -15,9 +15,11 @@ spec:
     {{- if $.Values.dns.listen }}
     - ports: [{port: dns, protocol: UDP}, {port: dns-tcp}]
     {{- end }}
-    {{- if $.Values.xds.listen }}
-    - ports: [{port: xds}]
-      from: {{ toJson .xdsFrom }}
+    {{- range include "rollcall.xdsListeners" $ | fromJsonArray }}
+    {{- if .listen }}
+    - ports: [{port: {{ .name }}}]
+      from: {{ toJson (.from | default list) }}
+    {{- end }}
     {{- end }}
   egress:
     {{- range .egress }}

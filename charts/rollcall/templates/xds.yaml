@@ -1,14 +1,15 @@
-{{- with .Values.xds }}
+{{- range include "rollcall.xdsListeners" . | fromJsonArray }}
 {{- if .listen }}
+---
 apiVersion: v1
 kind: Service
 metadata:
-  name: {{ printf "%s-xds" (include "rollcall.fullname" $ | trunc 59) | quote }}
+  name: {{ print (include "rollcall.fullname" $ | trunc (sub 62 (len .name) | int)) "-" .name | quote }}
   namespace: {{ $.Release.Namespace | quote }}
   labels:
     {{- include "rollcall.labels" $ | nindent 4 }}
     # `rollcall xds bootstrap` finds the Service by this.
-    rollcall.dev/serves: xds
+    rollcall.dev/serves: {{ .name }}
   annotations: {{ include "rollcall.textMap" .serviceAnnotations }}
 spec:
   type: {{ quote .serviceType }}
@@ -16,7 +17,7 @@ spec:
   selector:
     {{- include "rollcall.selectorLabels" $ | nindent 4 }}
   ports:
-    - {name: xds, port: {{ toString .listen | splitList ":" | last | int }}, targetPort: xds}
+    - {name: {{ .name }}, port: {{ toString .listen | splitList ":" | last | int }}, targetPort: {{ .name }}}
 {{- end }}
 {{- end }}
 {{- if .Values.exports.draining }}

@@ -1,14 +1,41 @@
 """The files that point Envoy and gRPC at an xDS server. No I/O."""
 
+import json
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from rollcall.model.bodies import Body
-from rollcall.model.names import NAMESPACES_KEY
+from rollcall.model.kinds import subdomains
+from rollcall.model.names import NAMESPACES_KEY, NameRules
 from rollcall.runtime.values import Address
+from rollcall.serve.xds.defaults import DEFAULT_ACTION, DEFAULT_PORT, FROM_ADS, NO_LIMIT, OUTBOUND
 
 _EXTENSION = "type.googleapis.com/envoy.extensions."
 _HTTP_OPTIONS = "envoy.extensions.upstreams.http.v3.HttpProtocolOptions"
+_CLUSTER_HEADER = "x-rollcall-cluster"
+
+# Turns a Host header into a cluster's name. It undoes `NameRules.short_forms`.
+_NAMING = """\
+local domain, subdomains, zones = %(domain)s, %(subdomains)s, %(zones)s
+
+local function under(name, ancestors)
+  for _, each in ipairs(ancestors) do
+    if name:sub(-#each - 1) == "." .. each then return true end
+  end
+end
+
+local function whole(name)
+  if name:sub(-1) == "." then return name:sub(1, -2) end
+  if domain == "" or under(name, zones) then return name end
+  if name:find("^[^.]+%%.[^.]+$") then return name .. ".svc." .. domain end
+  return under(name, subdomains) and name .. "." .. domain or name
+end
+
+function envoy_on_request(request)
+  local name, port = request:headers():get(":authority"):lower():match("^([^:]*):?(.*)$")
+  request:headers():replace("%(header)s", whole(name) .. ":" .. (port == "" and %(port)d or port))
+end
+"""
 
 
 class Client(NamedTuple):
@@ -40,9 +67,13 @@ def envoy_bootstrap(
     listen: Address,
     admin: Address | None,
     namespaces: Sequence[str],
+    rules: NameRules | None,
     *,
     delta: bool,
+    rds: bool,
 ) -> Body:
+    """`rules` are the server's, if they are known."""
+    routing = _routed_by_server() if rds else _routed_by_name(rules)
     metadata = {"metadata": {NAMESPACES_KEY: list(namespaces)}} if namespaces else {}
     ads = {
         "api_type": "DELTA_GRPC" if delta else "GRPC",
@@ -53,18 +84,27 @@ def envoy_bootstrap(
     return {
         "node": {"id": client.node, "cluster": client.node, **metadata},
         **({"admin": {"address": _socket(admin)}} if admin else {}),
-        "dynamic_resources": {
-            "ads_config": ads,
-            "cds_config": {"ads": {}, "resource_api_version": "V3"},
+        "dynamic_resources": {"ads_config": ads, "cds_config": FROM_ADS},
+        "static_resources": {
+            "listeners": [_listener(listen, routing)],
+            "clusters": [_server(client)],
         },
-        "static_resources": {"listeners": [_listener(listen)], "clusters": [_server(client)]},
     }
 
 
-def _listener(address: Address) -> Body:
-    """Return a listener that routes each request to the cluster that its Host header names."""
-    route = {"match": {"prefix": "/"}, "route": {"cluster_header": ":authority"}}
-    # Without this, a caller could reach the xDS server under Envoy's own certificate.
+def _routed_by_server() -> Body:
+    rds = {"route_config_name": OUTBOUND, "config_source": FROM_ADS}
+    return {"rds": rds, "http_filters": [_filter("router", "Router")]}
+
+
+def _routed_by_name(rules: NameRules | None) -> Body:
+    """Return the settings that send each request to the cluster that its Host header names."""
+    route = {
+        "match": {"prefix": "/"},
+        "route": {"cluster_header": _CLUSTER_HEADER, **DEFAULT_ACTION},
+        "request_headers_to_remove": [_CLUSTER_HEADER],
+    }
+    # A caller must never reach the xDS server under Envoy's own certificate.
     not_ours = {
         "match": {
             "prefix": "/",
@@ -72,14 +112,39 @@ def _listener(address: Address) -> Body:
         },
         "direct_response": {"status": 404},
     }
-    router = {"@type": _EXTENSION + "filters.http.router.v3.Router"}
-    manager = {
-        "@type": _EXTENSION + "filters.network.http_connection_manager.v3.HttpConnectionManager",
-        "stat_prefix": "outbound",
+    script = _NAMING % {
+        "domain": json.dumps(rules.cluster_domain if rules else ""),
+        "subdomains": _lua_list(subdomains()),
+        "zones": _lua_list(rules.all_zones if rules else ()),
+        "header": _CLUSTER_HEADER,
+        "port": DEFAULT_PORT,
+    }
+    naming = _filter("lua", "Lua", default_source_code={"inline_string": script})
+    return {
         "route_config": {
             "virtual_hosts": [{"name": "all", "domains": ["*"], "routes": [not_ours, route]}]
         },
-        "http_filters": [{"name": "envoy.filters.http.router", "typed_config": router}],
+        "http_filters": [naming, _filter("router", "Router")],
+    }
+
+
+def _lua_list(names: Sequence[str]) -> str:
+    return "{" + ", ".join(map(json.dumps, names)) + "}"
+
+
+def _filter(name: str, message: str, **settings: object) -> Body:
+    config = {"@type": f"{_EXTENSION}filters.http.{name}.v3.{message}", **settings}
+    return {"name": f"envoy.filters.http.{name}", "typed_config": config}
+
+
+def _listener(address: Address, routing: Body) -> Body:
+    manager = {
+        "@type": _EXTENSION + "filters.network.http_connection_manager.v3.HttpConnectionManager",
+        "stat_prefix": "outbound",
+        "upgrade_configs": [{"upgrade_type": "websocket"}],
+        "stream_idle_timeout": "0s",  # or a quiet stream is reset after five minutes
+        "http2_protocol_options": {"max_concurrent_streams": NO_LIMIT},
+        **routing,
     }
     chain = [{"name": "envoy.filters.network.http_connection_manager", "typed_config": manager}]
     return {"name": "outbound", "address": _socket(address), "filter_chains": [{"filters": chain}]}

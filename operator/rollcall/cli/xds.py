@@ -4,6 +4,7 @@ import asyncio
 import enum
 import socket
 import sys
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -47,6 +48,16 @@ def bootstrap(
     cert: Annotated[Path | None, _option("FILE", "The client's certificate.")] = None,
     key: Annotated[Path | None, _option("FILE", "The client's private key.")] = None,
     delta: Annotated[bool, typer.Option(help="Envoy: use the delta protocol.")] = True,
+    rds: Annotated[
+        bool | None,
+        typer.Option(
+            "--rds/--no-rds",
+            help="Envoy: take routes from the server. Default: if the cluster's has --routes.",
+        ),
+    ] = None,
+    extra: Annotated[
+        bool, typer.Option("--extra", help="Use the cluster's extra listener (--xds-extra-listen).")
+    ] = False,
     namespace: Annotated[
         list[str] | None,
         _option("NAME", "Envoy: only this namespace's clusters. Repeatable.", "--namespace", "-n"),
@@ -63,43 +74,55 @@ def bootstrap(
     namespaces = [parsed(each, dns_label, "--namespace") for each in namespace or ()]
     proxy = parsed(listen, Address.parse, "--listen")
     console = parsed(admin, Address.parse, "--admin") if admin else None
+    settings = None
     if server:
         address = parsed(server, Address.parse, "--server")
     else:
-        address = with_cluster(context, lambda kube: _find_server(kube, bool(ca), bool(cert)))
+        find = partial(_find_server, extra=extra, has_ca=bool(ca), has_cert=bool(cert))
+        settings, address = with_cluster(context, find)
     if not address.host:
         raise typer.BadParameter("it needs a host.", param_hint="--server")
     files = (str(path.absolute()) if path else None for path in (ca, cert, key))
     client = bootstraps.Client(address, node_id or socket.gethostname(), *files)
     if program is Program.GRPC:
         print_json(bootstraps.grpc_bootstrap(client))
-    else:
-        print_json(bootstraps.envoy_bootstrap(client, proxy, console, namespaces, delta=delta))
+        return
+    rules = settings.name_rules if settings else None
+    rds = bool(settings and settings.routes) if rds is None else rds
+    print_json(
+        bootstraps.envoy_bootstrap(client, proxy, console, namespaces, rules, delta=delta, rds=rds)
+    )
 
 
-async def _serving(kube: "Kube") -> tuple[Settings, Address]:
-    """Return the operator's settings, and where it listens for xDS."""
+async def _serving(kube: "Kube") -> Settings:
+    """Return the settings of an operator that serves xDS."""
     from rollcall.diagnose.survey import find_operator
 
     settings = (await find_operator(kube, None)).settings
     if settings.xds_listen is None:
         raise RollcallError("XdsOff", _OFF)
-    return settings, settings.xds_listen
+    return settings
 
 
-async def _find_server(kube: "Kube", has_ca: bool, has_cert: bool) -> Address:
-    settings, listen = await _serving(kube)
-    if bool(settings.xds_tls_cert) != has_ca or (settings.xds_tls_ca and not has_cert):
-        needs = "--ca, --cert and --key" if settings.xds_tls_ca else "--ca"
-        fix = f"uses TLS, so give {needs}" if settings.xds_tls_cert else "has no TLS; drop --ca"
+async def _find_server(
+    kube: "Kube", *, extra: bool, has_ca: bool, has_cert: bool
+) -> tuple[Settings, Address]:
+    settings = await _serving(kube)
+    listener = next((each for each in settings.xds_listeners if each.is_extra == extra), None)
+    if listener is None:
+        raise RollcallError("XdsOff", "There is no extra listener; see xdsExtra in the chart.")
+    if bool(listener.cert) != has_ca or (listener.ca and not has_cert):
+        needs = "--ca, --cert and --key" if listener.ca else "--ca"
+        fix = f"uses TLS, so give {needs}" if listener.cert else "has no TLS; drop --ca"
         raise RollcallError("WrongTls", f"The xDS server {fix}.")
-    if listen.is_loopback:
-        return listen
-    services, _ = await kube.list(SERVICE, labelSelector="rollcall.dev/serves=xds")
+    if listener.address.is_loopback:
+        return settings, listener.address
+    serves = "xds-extra" if extra else "xds"
+    services, _ = await kube.list(SERVICE, labelSelector=f"rollcall.dev/serves={serves}")
     if len(services) != 1:
         raise RollcallError("NoService", "Cannot tell which Service is for xDS; give --server.")
     host = "{name}.{namespace}.svc.".format_map(services[0]["metadata"]) + settings.cluster_domain
-    return Address(host, services[0]["spec"]["ports"][0]["port"])
+    return settings, Address(host, services[0]["spec"]["ports"][0]["port"])
 
 
 @app.command()
@@ -120,7 +143,7 @@ def clients(
     query = {} if node is None else {"node": node}
 
     async def ask(kube: "Kube") -> "list[Answer]":
-        settings, _ = await _serving(kube)
+        settings = await _serving(kube)
         return await ask_replicas(kube, settings.admin_listen, "/xds/clients", **query)
 
     if addresses := [parsed(each, Address.parse, "--admin") for each in admin or ()]:

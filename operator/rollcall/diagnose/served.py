@@ -8,7 +8,7 @@ from rollcall.diagnose.replicas import Answer, ask_replicas
 from rollcall.diagnose.subjects import name_of
 from rollcall.diagnose.survey import Survey, Unchecked, in_brief
 from rollcall.model.bodies import ENDPOINT_SLICE, Body
-from rollcall.model.names import NameClaim, NameRules
+from rollcall.model.names import NameClaim
 from rollcall.model.outputs import SLICES
 from rollcall.model.problems import RollcallError, some_of
 from rollcall.model.slices import MANAGED_BY, SERVICE_NAME, Endpoint, Slice, parse_slice
@@ -100,8 +100,7 @@ async def _ask(survey: Survey, keys: Sequence[SourceKey]) -> list[Answer]:
 
 
 def _requested_names(survey: Survey, keys: Sequence[SourceKey]) -> list[str]:
-    settings = survey.operator.settings
-    rules = NameRules(settings.cluster_domain, settings.dns_zone, settings.cloud_map_allow)
+    rules = survey.operator.settings.name_rules
     names = set(filter(None, map(rules.own_name, keys)))
     for entry in filter(None, map(survey.catalog.entries.get, keys)):
         names.update(entry.source.hostnames)

@@ -40,6 +40,8 @@ class Backend(NamedTuple):
     """Which exported it, if it is in the cluster set."""
     remote: bool = False
     """That cluster is a peer."""
+    namespace: str = ""
+    """Of its service account."""
 
 
 order_of: Callable[[Backend], tuple[tuple[str, ...], str]] = operator.attrgetter("ips", "uid")
@@ -224,4 +226,5 @@ def _backend(
         labels=pod.labels,
         service_account=pod.service_account,
         cluster=cluster,
+        namespace=pod.namespace,
     )

@@ -59,6 +59,23 @@ class NameRules(NamedTuple):
         name = f"{key.name}.{key.namespace}.{subdomain}.{self.cluster_domain}"
         return name if subdomain and is_name(name) else None
 
+    def short_forms(self, name: str) -> list[str]:
+        """Return the shorter names that a pod's DNS search path completes to this one.
+
+        A Service's bare name is not among them, since its meaning depends on who asks. Nor is a
+        form that could be someone's whole name, so no two names have a form in common.
+        """
+        if not is_under(name, self.cluster_domain):
+            return []
+        forms = [stem := name.removesuffix(f".{self.cluster_domain}")]
+        if stem.endswith(".svc") and stem.count(".") == 2:
+            forms.append(stem.removesuffix(".svc"))
+        return [each for each in forms if not any(is_under(each, z) for z in self.all_zones)]
+
+    @property
+    def all_zones(self) -> tuple[str, ...]:
+        return self.cluster_domain, CLUSTER_SET_ZONE, *self.zones
+
     def claims(self, source: Source) -> Iterator[NameClaim | Problem]:
         def claim(name: str, *, extra: bool = True, shared: bool = False) -> NameClaim:
             return NameClaim(extra, source.created, source.key, name, shared)

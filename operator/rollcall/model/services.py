@@ -102,6 +102,7 @@ SERVICES = SourceKind(
         outputs.CLOUD_MAP,
         outputs.SLICES,
         outputs.NAMES,
+        outputs.ISTIO,
         outputs.EXPORT,
         outputs.MERGED_EXPORT,
     ),

@@ -10,8 +10,10 @@ from rollcall.catalog.status import Condition, Reporter
 from rollcall.model import conditions
 from rollcall.model.contracts import MAX_XDS_PORTS
 from rollcall.model.exports import owner_of, set_key, unexported_ports
+from rollcall.model.istio import istio_protocol
 from rollcall.model.outputs import OUTPUTS, Output
 from rollcall.model.problems import Problem, count_of, some_of
+from rollcall.model.services import SERVICES
 from rollcall.model.sources import SourceKey
 from rollcall.runtime.settings import Settings
 
@@ -27,8 +29,8 @@ def reporters(settings: Settings, state: ClusterState, names: Names | None) -> I
             if settings.xds_listen
             else partial(on_names, names)
         )
-    if settings.xds_listen:
-        yield partial(_on_istio, state)
+    if names and settings.xds_listen:
+        yield partial(_on_istio, names, state)
     yield from (partial(each, state) for each in (on_export, on_merge, on_import))
 
 
@@ -109,11 +111,24 @@ def _as_stale(problem: Problem, polled: PollResult, kept: int) -> Problem:
     return Problem("Stale", f"Keeping the last {what}. {problem.message}")
 
 
-def _on_istio(state: ClusterState, key: SourceKey) -> Condition | None:
-    if not (named := state.catalog.entries[key].contract.named_ports):
+def _on_istio(names: Names, state: ClusterState, key: SourceKey) -> Condition | None:
+    """Say which ports are left out of a source's entries. A Service's own name never has one."""
+    if key.kind == SERVICES.name and not any(claim.extra for claim in names.granted(key)):
         return None
-    message = f"Istio needs numbers, so it is not sent the port {some_of(named)}."
-    return Condition(conditions.SENT_TO_ISTIO, False, "NamedPort", message)
+    contract, problems = state.catalog.entries[key].contract, []
+    if named := contract.named_ports:
+        message = f"Istio needs numbers, so it is not sent the port {some_of(named)}."
+        problems.append(Problem("NamedPort", message))
+    if plain := [str(p.port.port) for p in contract.tcp_ports if not istio_protocol(p)]:
+        message = (
+            f"Istio is not sent the plain TCP port {some_of(plain)}, which would capture the "
+            "mesh's every connection to that number. If it speaks HTTP, gRPC or TLS, say so."
+        )
+        problems.append(Problem("PlainTcpPort", message))
+    if not problems:
+        return None
+    message = " ".join(each.message for each in problems)
+    return Condition(conditions.SENT_TO_ISTIO, False, problems[0].reason, message)
 
 
 def _disabled(output: Output, state: ClusterState, key: SourceKey) -> Condition | None:

@@ -255,6 +255,7 @@ def _backend(raw: Endpoints.Endpoint, contract: Contract, origin: Origin) -> Bac
         service_account=raw.service_account,
         cluster=origin.cluster,
         remote=True,
+        namespace=contract.key.namespace,
     )
 
 

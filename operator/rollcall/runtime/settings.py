@@ -8,8 +8,9 @@ from rollcall.model.addresses import Network
 from rollcall.model.bodies import Kind
 from rollcall.model.cloudmap import HealthCheck
 from rollcall.model.kinds import SOURCE_KINDS, Scope
+from rollcall.model.names import NameRules
 from rollcall.model.outputs import OUTPUTS, Output
-from rollcall.model.problems import Problem
+from rollcall.model.problems import Problem, RollcallError
 from rollcall.model.source_kind import SourceKind
 from rollcall.model.tenancy import AllowRule
 from rollcall.runtime import values
@@ -29,6 +30,22 @@ class Flag(NamedTuple):
         if isinstance(given, list | tuple):
             return tuple(map(self.parse, given))
         return self.parse(given) if isinstance(given, str) else given
+
+
+class XdsListener(NamedTuple):
+    """An address that xDS is served on, and its TLS settings."""
+
+    address: Address
+    cert: str | None
+    key: str | None
+    ca: str | None
+    plaintext: bool
+    is_extra: bool = False
+
+    @property
+    def flags(self) -> str:
+        """What the names of its flags start with."""
+        return "--xds-extra" if self.is_extra else "--xds"
 
 
 class BadFlag(ValueError):  # noqa: N818
@@ -147,14 +164,40 @@ class Settings:
     xds_plaintext: bool = flag_field(
         "Allow xDS without TLS on an address that is not loopback.", False
     )
+    xds_extra_listen: Address | None = flag_field(
+        "Also serve xDS here, with TLS settings of its own and without exports. It is for clients "
+        "that present no certificate, such as istiod and grpc-java. Default: off.",
+        None,
+        "HOST:PORT",
+        Address.parse,
+    )
+    xds_extra_tls_cert: str | None = flag_field(
+        "As --xds-tls-cert, for the extra listener.", None, "FILE"
+    )
+    xds_extra_tls_key: str | None = flag_field(
+        "As --xds-tls-key, for the extra listener.", None, "FILE"
+    )
+    xds_extra_tls_ca: str | None = flag_field(
+        "As --xds-tls-ca, for the extra listener.", None, "FILE"
+    )
+    xds_extra_plaintext: bool = flag_field("As --xds-plaintext, for the extra listener.", False)
+    istio_trust_domain: str = flag_field(
+        "The trust domain of Istio's mesh, in which pods' certificates are named.",
+        "cluster.local",
+        "DOMAIN",
+        values.zone,
+    )
     xds_max_streams: int = flag_field(
-        "How many xDS streams a replica takes.", "2000", "COUNT", values.count
+        "How many xDS streams a replica takes on each listener.", "2000", "COUNT", values.count
     )
     xds_client_timeout: float = flag_field(
         "How long an xDS client may leave a response unanswered before it is dropped.",
         "60s",
         "DURATION",
         values.period,
+    )
+    routes: bool = flag_field(
+        "Shape xDS clients' traffic by HTTPRoutes and GRPCRoutes. Needs Gateway API's CRDs.", False
     )
     peer: tuple[Peer, ...] = flag_field(
         "Merge the exports of the cluster of this name, from its xDS server. Repeatable.",
@@ -278,6 +321,33 @@ class Settings:
     @property
     def serves_names(self) -> bool:
         return bool(self.dns_listen or self.xds_listen)
+
+    @property
+    def name_rules(self) -> NameRules:
+        return NameRules(self.cluster_domain, self.dns_zone, self.cloud_map_allow)
+
+    @property
+    def xds_listeners(self) -> list[XdsListener]:
+        """The main listener, and after it the extra one, as far as they are on."""
+        if not self.xds_listen:
+            return []
+        tls = self.xds_tls_cert, self.xds_tls_key, self.xds_tls_ca
+        listeners = [XdsListener(self.xds_listen, *tls, self.xds_plaintext)]
+        if address := self.xds_extra_listen:
+            tls = self.xds_extra_tls_cert, self.xds_extra_tls_key, self.xds_extra_tls_ca
+            listeners.append(XdsListener(address, *tls, self.xds_extra_plaintext, is_extra=True))
+        return listeners
+
+    def check(self) -> None:
+        """Raise RollcallError if a flag lacks another that it needs."""
+        for flag, is_on in (
+            ("--xds-extra-listen", self.xds_extra_listen),
+            ("--routes", self.routes),
+        ):
+            if is_on and not self.xds_listen:
+                raise RollcallError(
+                    "XdsOff", f"{flag} needs --xds-listen (xds.listen in the chart)."
+                )
 
     def watches(self, api: Kind) -> bool:
         return any(output.watches == api for output in self.outputs)

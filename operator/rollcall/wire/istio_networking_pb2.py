@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$rollcall/wire/istio_networking.proto\x12\x19istio.networking.v1alpha3\"\xf3\x02\n\x0cServiceEntry\x12\r\n\x05hosts\x18\x01 \x03(\t\x12\x35\n\x05ports\x18\x03 \x03(\x0b\x32&.istio.networking.v1alpha3.ServicePort\x12\x42\n\x08location\x18\x04 \x01(\x0e\x32\x30.istio.networking.v1alpha3.ServiceEntry.Location\x12\x46\n\nresolution\x18\x05 \x01(\x0e\x32\x32.istio.networking.v1alpha3.ServiceEntry.Resolution\x12;\n\tendpoints\x18\x06 \x03(\x0b\x32(.istio.networking.v1alpha3.WorkloadEntry\"0\n\x08Location\x12\x11\n\rMESH_EXTERNAL\x10\x00\x12\x11\n\rMESH_INTERNAL\x10\x01\"\"\n\nResolution\x12\x08\n\x04NONE\x10\x00\x12\n\n\x06STATIC\x10\x01\"=\n\x0bServicePort\x12\x0e\n\x06number\x18\x01 \x01(\r\x12\x10\n\x08protocol\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\"\xb2\x02\n\rWorkloadEntry\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12\x42\n\x05ports\x18\x02 \x03(\x0b\x32\x33.istio.networking.v1alpha3.WorkloadEntry.PortsEntry\x12\x44\n\x06labels\x18\x03 \x03(\x0b\x32\x34.istio.networking.v1alpha3.WorkloadEntry.LabelsEntry\x12\x10\n\x08locality\x18\x05 \x01(\t\x12\x17\n\x0fservice_account\x18\x07 \x01(\t\x1a,\n\nPortsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$rollcall/wire/istio_networking.proto\x12\x19istio.networking.v1alpha3\"\x8e\x03\n\x0cServiceEntry\x12\r\n\x05hosts\x18\x01 \x03(\t\x12\x35\n\x05ports\x18\x03 \x03(\x0b\x32&.istio.networking.v1alpha3.ServicePort\x12\x42\n\x08location\x18\x04 \x01(\x0e\x32\x30.istio.networking.v1alpha3.ServiceEntry.Location\x12\x46\n\nresolution\x18\x05 \x01(\x0e\x32\x32.istio.networking.v1alpha3.ServiceEntry.Resolution\x12;\n\tendpoints\x18\x06 \x03(\x0b\x32(.istio.networking.v1alpha3.WorkloadEntry\x12\x19\n\x11subject_alt_names\x18\x08 \x03(\t\"0\n\x08Location\x12\x11\n\rMESH_EXTERNAL\x10\x00\x12\x11\n\rMESH_INTERNAL\x10\x01\"\"\n\nResolution\x12\x08\n\x04NONE\x10\x00\x12\n\n\x06STATIC\x10\x01\"=\n\x0bServicePort\x12\x0e\n\x06number\x18\x01 \x01(\r\x12\x10\n\x08protocol\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\"\xb2\x02\n\rWorkloadEntry\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12\x42\n\x05ports\x18\x02 \x03(\x0b\x32\x33.istio.networking.v1alpha3.WorkloadEntry.PortsEntry\x12\x44\n\x06labels\x18\x03 \x03(\x0b\x32\x34.istio.networking.v1alpha3.WorkloadEntry.LabelsEntry\x12\x10\n\x08locality\x18\x05 \x01(\t\x12\x17\n\x0fservice_account\x18\x07 \x01(\t\x1a,\n\nPortsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,17 +36,17 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_WORKLOADENTRY_LABELSENTRY']._loaded_options = None
   _globals['_WORKLOADENTRY_LABELSENTRY']._serialized_options = b'8\001'
   _globals['_SERVICEENTRY']._serialized_start=68
-  _globals['_SERVICEENTRY']._serialized_end=439
-  _globals['_SERVICEENTRY_LOCATION']._serialized_start=355
-  _globals['_SERVICEENTRY_LOCATION']._serialized_end=403
-  _globals['_SERVICEENTRY_RESOLUTION']._serialized_start=405
-  _globals['_SERVICEENTRY_RESOLUTION']._serialized_end=439
-  _globals['_SERVICEPORT']._serialized_start=441
-  _globals['_SERVICEPORT']._serialized_end=502
-  _globals['_WORKLOADENTRY']._serialized_start=505
-  _globals['_WORKLOADENTRY']._serialized_end=811
-  _globals['_WORKLOADENTRY_PORTSENTRY']._serialized_start=720
-  _globals['_WORKLOADENTRY_PORTSENTRY']._serialized_end=764
-  _globals['_WORKLOADENTRY_LABELSENTRY']._serialized_start=766
-  _globals['_WORKLOADENTRY_LABELSENTRY']._serialized_end=811
+  _globals['_SERVICEENTRY']._serialized_end=466
+  _globals['_SERVICEENTRY_LOCATION']._serialized_start=382
+  _globals['_SERVICEENTRY_LOCATION']._serialized_end=430
+  _globals['_SERVICEENTRY_RESOLUTION']._serialized_start=432
+  _globals['_SERVICEENTRY_RESOLUTION']._serialized_end=466
+  _globals['_SERVICEPORT']._serialized_start=468
+  _globals['_SERVICEPORT']._serialized_end=529
+  _globals['_WORKLOADENTRY']._serialized_start=532
+  _globals['_WORKLOADENTRY']._serialized_end=838
+  _globals['_WORKLOADENTRY_PORTSENTRY']._serialized_start=747
+  _globals['_WORKLOADENTRY_PORTSENTRY']._serialized_end=791
+  _globals['_WORKLOADENTRY_LABELSENTRY']._serialized_start=793
+  _globals['_WORKLOADENTRY_LABELSENTRY']._serialized_end=838
 # @@protoc_insertion_point(module_scope)

@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ServiceEntry(_message.Message):
-    __slots__ = ("hosts", "ports", "location", "resolution", "endpoints")
+    __slots__ = ("hosts", "ports", "location", "resolution", "endpoints", "subject_alt_names")
     class Location(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         MESH_EXTERNAL: _ClassVar[ServiceEntry.Location]
@@ -26,12 +26,14 @@ class ServiceEntry(_message.Message):
     LOCATION_FIELD_NUMBER: _ClassVar[int]
     RESOLUTION_FIELD_NUMBER: _ClassVar[int]
     ENDPOINTS_FIELD_NUMBER: _ClassVar[int]
+    SUBJECT_ALT_NAMES_FIELD_NUMBER: _ClassVar[int]
     hosts: _containers.RepeatedScalarFieldContainer[str]
     ports: _containers.RepeatedCompositeFieldContainer[ServicePort]
     location: ServiceEntry.Location
     resolution: ServiceEntry.Resolution
     endpoints: _containers.RepeatedCompositeFieldContainer[WorkloadEntry]
-    def __init__(self, hosts: _Optional[_Iterable[str]] = ..., ports: _Optional[_Iterable[_Union[ServicePort, _Mapping]]] = ..., location: _Optional[_Union[ServiceEntry.Location, str]] = ..., resolution: _Optional[_Union[ServiceEntry.Resolution, str]] = ..., endpoints: _Optional[_Iterable[_Union[WorkloadEntry, _Mapping]]] = ...) -> None: ...
+    subject_alt_names: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, hosts: _Optional[_Iterable[str]] = ..., ports: _Optional[_Iterable[_Union[ServicePort, _Mapping]]] = ..., location: _Optional[_Union[ServiceEntry.Location, str]] = ..., resolution: _Optional[_Union[ServiceEntry.Resolution, str]] = ..., endpoints: _Optional[_Iterable[_Union[WorkloadEntry, _Mapping]]] = ..., subject_alt_names: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ServicePort(_message.Message):
     __slots__ = ("number", "protocol", "name")

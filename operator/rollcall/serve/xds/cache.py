@@ -11,6 +11,7 @@ from rollcall.model.contracts import ContractPort
 from rollcall.runtime.multimap import MultiMap
 from rollcall.runtime.pacing import finish
 from rollcall.runtime.signals import Signal
+from rollcall.serve.xds.defaults import OUTBOUND
 from rollcall.serve.xds.hosts import Host, Hosts, Pool
 from rollcall.serve.xds.resources import Resource, ResourceType
 
@@ -72,13 +73,22 @@ class TypeCache:
         """By the name that each reads, or WILDCARD."""
         self.unknown = Unknown()
         self.unknown_changed: Signal[None] = Signal()
+        self.aggregate = kind.aggregate() if kind.aggregate else None
         self._names: dict[object, Iterable[str]] = {}
 
     def is_unknown(self, name: str) -> bool:
         """Whether nothing may be said of a name, or of a wildcard, for now."""
         if name == WILDCARD:
             return self.type.wildcard and bool(self.unknown.zones)
-        return name.partition(":")[0].endswith(self.unknown.zones)
+        if name == OUTBOUND:
+            return bool(self.aggregate and self.unknown.zones)
+        return name.partition(":")[0].removesuffix(".").endswith(self.unknown.zones)
+
+    def resource_for(self, name: str, namespaces: frozenset[str] | None) -> Resource | None:
+        """Return a resource as a client gets it that may want only some namespaces."""
+        if name == OUTBOUND and self.aggregate and namespaces:
+            return self.aggregate.narrowed(namespaces)
+        return self.resources.get(name)
 
     def lacks_backends(self, name: str) -> bool:
         """Whether the resource is empty only because its backends are unknown."""
@@ -99,6 +109,10 @@ class TypeCache:
         if self.resources.put(name, new):
             for reader in (*self.readers[name], *self.readers[WILDCARD]):
                 reader(name)
+
+    def renew_aggregate(self) -> None:
+        if self.aggregate:
+            self.put(OUTBOUND, self.aggregate.whole)
 
 
 class _Refresh(NamedTuple):
@@ -131,9 +145,12 @@ class Cache:
         """Return a type's place in the order of additions. Removals go in the opposite order."""
         return [*self._types, url].index(url)
 
-    def of_type(self, url: str) -> TypeCache:
+    def of_type(self, url: str, *, with_others: bool = True) -> TypeCache:
+        """Return a type's cache, which is empty if the type is not served."""
+        if with_others and url in self._others:
+            return self._others[url]
         if url not in self._types:
-            return self._others.get(url) or TypeCache(ResourceType(url, "other"))
+            return TypeCache(ResourceType(url, "other"))
         finish(self.filling(url))
         return self._type_caches[url]
 
@@ -142,6 +159,7 @@ class Cache:
         if url in self._types and url not in self._type_caches:
             self._type_caches[url] = TypeCache(self._types[url])
             self._type_caches[url].unknown = self._unknown
+            self._type_caches[url].renew_aggregate()  # built when it is read, which is after this
             self._unfilled[url] = list(self._hosts.by_name)
         while names := self._unfilled.get(url):
             self._rebuild(self._type_caches[url], names.pop())
@@ -152,12 +170,16 @@ class Cache:
 
         Names and ports change in one step, so that a stream can put additions before removals.
         """
-        for name, reshaped in self._hosts.update(snapshot.changed).items():
+        affected = self._hosts.update(snapshot.changed)
+        for name, reshaped in affected.items():
             for cache in self._type_caches.values():
                 if reshaped:
                     self._rebuild(cache, name)
                 elif cache.type.reads_backends and name in self._hosts.by_name:
                     self._outdate(cache, name)
+        if any(affected.values()):
+            for cache in self._type_caches.values():
+                cache.renew_aggregate()
         if snapshot.unknown != self._unknown:
             finish(self.refreshing())  # or what was empty because it was unknown would be sent
             self._unknown = snapshot.unknown
@@ -177,7 +199,8 @@ class Cache:
             elif port in self._read_ports.get((cache, name), ()):  # or it has been rebuilt since
                 self._read_ports[cache, name].remove(port)
                 host = self._hosts.by_name[name]
-                cache.put(host.name_of(port), partial(self._build_port, cache, host, port))
+                for each, builder in self._builders(cache, host, port):
+                    cache.put(each, builder)
             yield
 
     def _outdate(self, cache: TypeCache, name: str) -> None:
@@ -188,21 +211,32 @@ class Cache:
 
     def _rebuild(self, cache: TypeCache, name: str) -> None:
         self._read_ports.pop((cache, name), None)
-        if (host := self._hosts.by_name.get(name)) is None:
-            cache.replace(name, ())
-        elif cache.type.build_port:
-            build = partial(self._build_port, cache, host)
-            cache.offer(name, {host.name_of(port): partial(build, port) for port in host.ports})
+        host = self._hosts.by_name.get(name)
+        try:
+            if cache.aggregate:
+                cache.aggregate.put(name, host)
+            new = dict(self._resources_of(cache, host)) if host else {}
+        except Exception:  # or one odd object would end every replica, at each start
+            log.exception(_KEPT, name, cache.type.label)
         else:
-            try:
-                built = [Resource.of(*each, host.namespaces) for each in cache.type.build(host)]
-            except Exception:  # or one odd object would end every replica, at each start
-                log.exception(_KEPT, name, cache.type.label)
-            else:
-                cache.replace(name, built)
+            cache.offer(name, new)
 
-    def _build_port(self, cache: TypeCache, host: Host, port: ContractPort) -> Resource:
+    def _resources_of(
+        self, cache: TypeCache, host: Host
+    ) -> Iterator[tuple[str, Resource | Builder]]:
+        for name, payload in cache.type.build(host):
+            yield name, Resource.of(name, payload, host.namespaces)
+        for port in host.ports if cache.type.build_port else ():
+            yield from self._builders(cache, host, port)
+
+    def _builders(
+        self, cache: TypeCache, host: Host, port: ContractPort
+    ) -> Iterator[tuple[str, Builder]]:
+        for name in cache.type.names(host, port):
+            yield name, partial(self._build_port, cache, name, host, port)
+
+    def _build_port(self, cache: TypeCache, name: str, host: Host, port: ContractPort) -> Resource:
         assert cache.type.build_port
         if cache.type.reads_backends:
             self._read_ports.setdefault((cache, host.name), set()).add(port)
-        return Resource.of(host.name_of(port), cache.type.build_port(host, port), host.namespaces)
+        return Resource.of(name, cache.type.build_port(name, host, port), host.namespaces)

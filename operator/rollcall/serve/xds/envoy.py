@@ -12,12 +12,16 @@ from envoy.extensions.upstreams.http.v3.http_protocol_options_pb2 import HttpPro
 
 from rollcall.model.backends import Backend
 from rollcall.model.contracts import ContractPort
+from rollcall.serve.xds.defaults import FROM_ADS, NO_LIMIT
 from rollcall.serve.xds.hosts import Host, target_of
 from rollcall.serve.xds.pieces import Encoded, Follower, Pieces, field_head
 from rollcall.serve.xds.resources import Payload, packed
 
-FROM_ADS = {"ads": {}, "resource_api_version": "V3"}
-
+# Left alone, these are 1,024 and 3, which fail requests that a healthy backend could take.
+_THRESHOLDS = {
+    f"max_{each}": {"value": NO_LIMIT}
+    for each in ("connections", "pending_requests", "requests", "retries")
+}
 _HTTP2 = {
     HttpProtocolOptions.DESCRIPTOR.full_name: packed(
         HttpProtocolOptions(explicit_http_config={"http2_protocol_options": {}})
@@ -64,14 +68,15 @@ def _cluster(*, http2: bool) -> Encoded:
         type="EDS",
         eds_cluster_config={"eds_config": FROM_ADS},
         connect_timeout={"seconds": 5},
+        circuit_breakers={"thresholds": [_THRESHOLDS]},
         common_lb_config={"locality_weighted_lb_config": {}},
         typed_extension_protocol_options=_HTTP2 if http2 else {},
     )
     return Encoded(cluster.SerializeToString(deterministic=True))
 
 
-def assignment(host: Host, port: ContractPort) -> Payload:
-    return Payload.of(no_endpoints(host.name_of(port)), host.pool.made_by(_Assignment, port))
+def assignment(name: str, host: Host, port: ContractPort) -> Payload:
+    return Payload.of(no_endpoints(name), host.pool.made_by(_Assignment, port))
 
 
 def no_endpoints(name: str) -> ClusterLoadAssignment:

@@ -7,9 +7,11 @@ from weakref import WeakValueDictionary
 from rollcall.catalog.snapshots import Publication
 from rollcall.model.backends import NO_BACKENDS, Backend, Backends, Ports, once_per_ports
 from rollcall.model.contracts import MAX_XDS_PORTS, ContractPort
+from rollcall.model.names import NameRules
 from rollcall.model.pods import PortRef
 from rollcall.model.sources import IMPORT, SourceKey
 from rollcall.runtime.multimap import MultiMap
+from rollcall.serve.xds.defaults import DEFAULT_PORT
 from rollcall.serve.xds.pieces import Follower
 
 A = TypeVar("A", bound=Hashable)
@@ -57,6 +59,12 @@ class Host(NamedTuple):
 
     def name_of(self, port: ContractPort) -> str:
         return f"{self.name}:{port.port.port}"
+
+    def authorities(self, rules: NameRules, port: ContractPort) -> list[str]:
+        """Return every way in which a caller may write this name and port."""
+        forms = [self.name, f"{self.name}.", *rules.short_forms(self.name)]
+        with_port = [f"{each}:{port.port.port}" for each in forms]
+        return with_port + forms if port.port.port == DEFAULT_PORT else with_port
 
 
 class Hosts:

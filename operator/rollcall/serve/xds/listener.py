@@ -1,4 +1,4 @@
-"""The socket that xDS is served on, and its TLS."""
+"""A socket that xDS is served on, and its TLS."""
 
 import socket
 
@@ -7,8 +7,7 @@ import grpc
 from rollcall.model.problems import RollcallError
 from rollcall.runtime import metrics
 from rollcall.runtime.http import cannot_listen
-from rollcall.runtime.settings import Settings
-from rollcall.runtime.values import Address
+from rollcall.runtime.settings import XdsListener
 from rollcall.serve.xds.limits import MAX_REQUEST_BYTES
 from rollcall.wire.tls import Certificates
 
@@ -26,23 +25,25 @@ _OPTIONS = {
 }
 
 
-def certificates_for(settings: Settings, address: Address) -> Certificates | None:
-    """Load the server's certificates, or return None if it may serve plaintext."""
-    if files := settings.tls_files:
-        return Certificates(*files, metrics.count_tls_reload)
-    if settings.xds_tls_cert or settings.xds_tls_key or settings.xds_tls_ca:
-        raise RollcallError("BadCertificate", "TLS needs both --xds-tls-cert and --xds-tls-key.")
-    if not (address.is_loopback or settings.xds_plaintext):
+def certificates_for(listener: XdsListener) -> Certificates | None:
+    """Load a listener's certificates, or return None if it may serve plaintext."""
+    if listener.cert and listener.key:
+        return Certificates(listener.cert, listener.key, listener.ca, metrics.count_tls_reload)
+    flags, values = listener.flags, "xdsExtra" if listener.is_extra else "xds"
+    both = f"{flags}-tls-cert and {flags}-tls-key"
+    if listener.cert or listener.key or listener.ca:
+        raise RollcallError("BadCertificate", f"TLS needs both {both}.")
+    if not (listener.address.is_loopback or listener.plaintext):
         raise RollcallError(
             "Plaintext",
-            f"Anyone who can reach {address} could read or forge xDS. Give --xds-tls-cert and "
-            "--xds-tls-key (xds.tlsSecret in the chart), or accept that with --xds-plaintext.",
+            f"Anyone who can reach {listener.address} could read or forge xDS. Give {both} "
+            f"({values}.tlsSecret in the chart), or accept that with {flags}-plaintext.",
         )
     return None
 
 
-def bound_server(address: Address, certificates: Certificates | None) -> grpc.aio.Server:
-    server = grpc.aio.server(options=list(_OPTIONS.items()))
+def bound_server(listener: XdsListener, certificates: Certificates | None) -> grpc.aio.Server:
+    server, address = grpc.aio.server(options=list(_OPTIONS.items())), listener.address
     target = str(address._replace(host=address.host or "::"))
     try:
         # gRPC would say only that it failed.
@@ -53,7 +54,7 @@ def bound_server(address: Address, certificates: Certificates | None) -> grpc.ai
         else:
             server.add_insecure_port(target)
     except OSError as error:
-        raise cannot_listen(address, "--xds-listen", error) from error
+        raise cannot_listen(address, f"{listener.flags}-listen", error) from error
     except RuntimeError as error:
         raise RollcallError("CannotListen", f"Cannot serve xDS on {address}: {error}") from error
     return server

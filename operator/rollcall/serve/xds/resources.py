@@ -1,7 +1,7 @@
 """Resources as bytes that are ready to send, and what a type of resource must say of itself."""
 
 from collections.abc import Callable, Iterable
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
 from google.protobuf.any_pb2 import Any
 from google.protobuf.message import Message
@@ -67,13 +67,24 @@ class Resource(NamedTuple):
         return cls(name, fingerprint, namespaces, sotw.head, delta.head, whole.tail)
 
 
+class Aggregate(Protocol):
+    """Makes the resource OUTBOUND, which has a part for each host."""
+
+    def put(self, name: str, host: Host | None) -> None: ...
+    def whole(self) -> Resource: ...
+    def narrowed(self, namespaces: frozenset[str]) -> Resource: ...
+
+
 class ResourceType(NamedTuple):
     url: str
     label: str
     """For people and metrics."""
     build: Callable[[Host], Iterable[tuple[str, Payload]]] = lambda host: ()
-    build_port: Callable[[Host, ContractPort], Message | Payload] | None = None
+    build_port: Callable[[str, Host, ContractPort], Message | Payload] | None = None
     """In place of `build`, for a type with a resource for each port, made only if it is read."""
+    names: Callable[[Host, ContractPort], Iterable[str]] = lambda host, port: [host.name_of(port)]
+    """Those under which `build_port` is served."""
+    aggregate: Callable[[], Aggregate] | None = None
     reads_backends: bool = False
     wildcard: bool = False
     """Whether a client that asks for all of them gets any."""
@@ -83,6 +94,8 @@ class ResourceType(NamedTuple):
     """What stands in for one that does not exist, where clients would otherwise keep the last."""
     follows: str | None = None
     """The URL of a type. When one of those is sent, the client waits for its namesake of this."""
+    refers_to: str | None = None
+    """The URL of a type. A client that takes all of those does not wait for them to use this."""
 
 
 def packed(message: Message) -> Any:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial
 from urllib.parse import unquote
 
@@ -13,16 +13,16 @@ from rollcall.catalog.snapshots import Snapshots
 from rollcall.model.bodies import Body
 from rollcall.runtime import metrics
 from rollcall.runtime.pacing import finish_cooperatively
-from rollcall.runtime.settings import Settings
-from rollcall.runtime.values import Address
+from rollcall.runtime.settings import Settings, XdsListener
 from rollcall.serve.admin import AdminRoute
 from rollcall.serve.xds.cache import Cache
 from rollcall.serve.xds.exports import ExportResources
 from rollcall.serve.xds.limits import Refusal
 from rollcall.serve.xds.listener import bound_server, certificates_for
+from rollcall.serve.xds.resources import ResourceType
 from rollcall.serve.xds.stream import Stream
 from rollcall.serve.xds.subscription import Delta, StateOfTheWorld, Subscription
-from rollcall.serve.xds.types import TYPES
+from rollcall.serve.xds.types import served_types
 from rollcall.wire.peering import ADS
 
 log = logging.getLogger(__name__)
@@ -34,37 +34,30 @@ _Call = grpc.aio.ServicerContext[bytes, bytes]
 
 class XdsServer:
     def __init__(
-        self,
-        snapshots: Snapshots,
-        address: Address,
-        settings: Settings,
-        exports: ExportResources | None = None,
+        self, snapshots: Snapshots, settings: Settings, exports: ExportResources | None = None
     ) -> None:
         self.ready = False
         self.admin_routes: Mapping[str, AdminRoute] = {"/xds/clients": self._clients}
         self._snapshots = snapshots
-        self._address = address
         self._settings = settings
-        self._certificates = certificates_for(settings, address)
-        self._cache = Cache(TYPES, exports.cache) if exports else Cache(TYPES)
+        self._certificates = {each: certificates_for(each) for each in settings.xds_listeners}
+        types = served_types(settings)
+        self._cache = Cache(types, exports.cache) if exports else Cache(types)
         self._exports = exports
         self._synced = asyncio.Event()
-        self._streams: set[Stream] = set()
-        _zero_metrics()
+        # Counted apart, so that clients with no certificate cannot shut the others out.
+        self._streams = {each: set[Stream]() for each in settings.xds_listeners}
+        _zero_metrics(types)
 
     async def run(self, synced: Callable[[], Awaitable[None]]) -> None:
         """Serve until cancelled.
 
         Streams wait until `synced` returns, since an empty response would delete everything.
         """
-        server = bound_server(self._address, self._certificates)
-        handlers: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
-            variant.method: grpc.stream_stream_rpc_method_handler(partial(self._serve, variant))
-            for variant in _VARIANTS
-        }
-        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(ADS, handlers)])
-        await server.start()
-        try:
+        async with contextlib.AsyncExitStack() as stack:
+            for listener in self._streams:
+                server = await self._start(listener)
+                stack.push_async_callback(server.stop, None)
             await synced()
             async with asyncio.TaskGroup() as tasks:
                 if self._exports:
@@ -72,21 +65,33 @@ class XdsServer:
                     self._exports.rebuild()
                     tasks.create_task(self._exports.run())
                 tasks.create_task(follow(self._snapshots, self._cache, self._on_updated))
-        finally:
-            await server.stop(grace=None)
+
+    async def _start(self, listener: XdsListener) -> grpc.aio.Server:
+        server = bound_server(listener, self._certificates[listener])
+        serve = partial(self._serve, listener)
+        handlers: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
+            variant.method: grpc.stream_stream_rpc_method_handler(partial(serve, variant))
+            for variant in _VARIANTS
+        }
+        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(ADS, handlers)])
+        await server.start()
+        return server
 
     def _on_updated(self) -> None:
         self.ready = True
         self._synced.set()
 
-    async def _serve(self, variant: type[Subscription], _: object, call: _Call) -> None:
-        if len(self._streams) >= (most := self._settings.xds_max_streams):
+    async def _serve(
+        self, listener: XdsListener, variant: type[Subscription], _: object, call: _Call
+    ) -> None:
+        streams = self._streams[listener]
+        if len(streams) >= (most := self._settings.xds_max_streams):
             metrics.XDS_REFUSALS.labels("TooManyStreams").inc()
             message = f"This replica has its {most} streams; see --xds-max-streams."
             await call.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, message)
-        news = asyncio.Event()
-        stream = Stream(self._cache, variant, unquote(call.peer()).partition(":")[2], news.set)
-        self._streams.add(stream)
+        news, address = asyncio.Event(), unquote(call.peer()).partition(":")[2]
+        stream = Stream(self._cache, variant, address, news.set, with_exports=not listener.is_extra)
+        streams.add(stream)
         try:
             with metrics.XDS_STREAMS.labels(variant.variant).track_inprogress():
                 refusal = await self._run_stream(stream, call, news)
@@ -95,7 +100,7 @@ class XdsServer:
                 metrics.XDS_REFUSALS.labels(refusal.reason).inc()
                 await call.abort(refusal.code, str(refusal))
         finally:
-            self._streams.remove(stream)
+            streams.remove(stream)
 
     async def _run_stream(self, stream: Stream, call: _Call, news: asyncio.Event) -> Refusal | None:
         await self._synced.wait()
@@ -115,7 +120,8 @@ class XdsServer:
         node = query.get("node")
         return [
             stream.describe(resources=node is not None)
-            for stream in self._streams
+            for streams in self._streams.values()
+            for stream in streams
             if stream.identity and not stream.closed and node in (None, stream.identity.id)
         ]
 
@@ -137,9 +143,9 @@ async def follow(snapshots: Snapshots, cache: Cache, updated: Callable[[], None]
             updated()
 
 
-def _zero_metrics() -> None:
+def _zero_metrics(types: Iterable[ResourceType]) -> None:
     """Create each series at 0, because Prometheus sees no increase in one that starts at 1."""
-    for kind in TYPES:
+    for kind in types:
         metrics.XDS_RESPONSES.labels(kind.label)
         metrics.XDS_NACKS.labels(kind.label)
     for reason in _REASONS:

@@ -6,6 +6,7 @@ import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -30,6 +31,7 @@ class _Exchange:
     subscription: Subscription
     count_response: Callable[[], None]
     followers: Sequence[Subscription] = ()
+    referent: "_Exchange | None" = None
     sent: str = ""
     answered: str = ""
     unanswered_since: float | None = None
@@ -42,18 +44,39 @@ class _Exchange:
         Changes wait for the answer to the last response, and so merge. Replies to requests do not
         wait.
         """
-        answered = self.unanswered_since is None
-        return (answered or self.subscription.owes_answer) and not self.subscription.withheld
+        subscription = self.subscription
+        if subscription.withheld or self._awaits_referent():
+            return False
+        return self.unanswered_since is None or subscription.owes_answer
+
+    def _awaits_referent(self) -> bool:
+        """Whether its routes may lead to clusters that the client cannot use yet.
+
+        Envoy uses a route at once, but answers for a new cluster only when that has its endpoints.
+        gRPC names its clusters, and waits for them by itself.
+        """
+        other, own = self.referent, self.subscription
+        if not (other and WILDCARD in other.subscription.names):
+            return False
+        is_in_use = own.resumed or not own.owes_answer
+        return is_in_use and bool(other.unanswered_since or other.subscription.updates)
 
 
 class Stream:
     def __init__(
-        self, cache: Cache, variant: type[Subscription], address: str, wake: Callable[[], None]
+        self,
+        cache: Cache,
+        variant: type[Subscription],
+        address: str,
+        wake: Callable[[], None],
+        *,
+        with_exports: bool = True,
     ) -> None:
         """`wake` is called when `responses` may have something new."""
         self.identity: ClientIdentity | None = None
         self.closed = False
         self._cache = cache
+        self._type_cache = partial(cache.of_type, with_others=with_exports)
         self._variant = variant
         self._address = address
         self._wake = wake
@@ -87,7 +110,7 @@ class Stream:
             yield from self._cache.filling(request.type_url)
         if names := self._variant.new_names(request, opened.subscription.names if opened else ()):
             limits.check_count(len(names))
-            resources = self._cache.of_type(request.type_url).resources
+            resources = self._type_cache(request.type_url).resources
             for name in names:
                 resources.get(name)
                 yield
@@ -156,13 +179,14 @@ class Stream:
         limits.check_names([url])
         if len(self._exchanges) == limits.MAX_TYPES:
             raise limits.over_limit(f"A stream may ask for {limits.MAX_TYPES} types.")
-        subscription = self._variant(self._cache.of_type(url), self.identity.namespaces, self._wake)
+        subscription = self._variant(self._type_cache(url), self.identity.namespaces, self._wake)
         counter = metrics.XDS_RESPONSES.labels(subscription.type.label)
         exchanges = self._exchanges | {url: _Exchange(subscription, counter.inc)}
         self._exchanges = {key: exchanges[key] for key in sorted(exchanges, key=self._cache.rank)}
         subscriptions = [each.subscription for each in exchanges.values()]
         for key, exchange in exchanges.items():
             exchange.followers = [each for each in subscriptions if each.type.follows == key]
+            exchange.referent = exchanges.get(exchange.subscription.type.refers_to or "")
         return exchanges[url]
 
     def _may_remove(self, exchange: _Exchange) -> bool:

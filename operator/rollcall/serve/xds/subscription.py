@@ -31,7 +31,7 @@ class Subscription(ABC):
     request_type: ClassVar[Any]
 
     def __init__(
-        self, cache: TypeCache, namespaces: Set[str] | None, wake: Callable[[], None]
+        self, cache: TypeCache, namespaces: frozenset[str] | None, wake: Callable[[], None]
     ) -> None:
         self.type = cache.type
         self.names: set[str] = set()
@@ -41,6 +41,8 @@ class Subscription(ABC):
         self.removals: set[str] = set()
         self.owes_answer = True
         """The client has asked for something, as opposed to something having changed."""
+        self.resumed = False
+        """The client came with resources from an earlier stream."""
         self._owed: set[str] = set()  # to be answered for, whatever the client seems to hold
         self._inherited: set[str] = set()  # what it has from another replica, and we do not
         self._fingerprint = 0
@@ -133,7 +135,8 @@ class Subscription(ABC):
         inherited = name in self._inherited and self._cache.lacks_backends(name)
         return inherited or self._cache.is_unknown(name)
 
-    def _inherit(self, names: Iterable[str]) -> None:
+    def _inherit(self, names: Collection[str]) -> None:
+        self.resumed = bool(names)
         self._inherited = set(filter(self._cache.lacks_backends, names))
 
     def _review_all(self, _: None) -> None:
@@ -147,7 +150,7 @@ class Subscription(ABC):
     def _desired(self, name: str) -> Resource | None:
         if name not in self.names and not self.type.wildcard:
             return None  # without reading it, which would have it built
-        resource = self._cache.resources.get(name)
+        resource = self._cache.resource_for(name, self._namespaces)
         if name not in self.names:
             return resource if resource and self._wildcard_covers(resource) else None
         if not resource and self.type.emptied and self._stands_in_for(name):
@@ -277,7 +280,7 @@ class Delta(Subscription):
         check_names(versions)
         self._inherit(versions)
         for name, version in versions.items():
-            present = self._cache.resources.get(name)
+            present = self._cache.resource_for(name, self._namespaces)
             same = present and present.version == version
             self._hold(name, present if same else Resource(name, 0))
         # A client that has restarted its clusters waits for their endpoints, changed or not.
