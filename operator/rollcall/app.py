@@ -57,7 +57,6 @@ async def run(settings: Settings) -> None:
         installation = await discover(kube, settings.cluster_name, settings.state_namespace)
         state = ClusterState(settings, installation.cluster_name, installation.cluster_uid)
         names = Names(state.catalog, settings.name_rules) if settings.serves_names else None
-        leader = Leader(settings, installation, region, state, names)
         specs = watch_specs(settings, state, installation.state_namespace)
         watcher = Watcher(specs, settings.watch_namespace, kube)
         await watcher.check()
@@ -65,6 +64,8 @@ async def run(settings: Settings) -> None:
         snapshots = None
         if names:
             snapshots = Snapshots(state, names, behind_cluster_ips=bool(settings.xds_listen))
+        router = snapshots.router if snapshots else None
+        leader = Leader(settings, installation, region, state, names, router)
         services = [importer, *_optional_services(leader, watcher, snapshots)]
         routes = {path: route for each in services for path, route in each.admin_routes.items()}
         if snapshots:

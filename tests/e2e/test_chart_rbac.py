@@ -63,6 +63,10 @@ def granted(objects):
             },
         ),
         (
+            "routes.enabled=true,xds.listen=:15010,xdsPlaintext.enabled=true",
+            {"routes": True, "xds_listen": ":15010"},
+        ),
+        (
             "watchNamespaces={a,b},appMesh.enabled=true",
             {"watch_namespace": ["a", "b"], "app_mesh": True},
         ),

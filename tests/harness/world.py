@@ -5,6 +5,7 @@ import itertools
 from rollcall.catalog.names import Names
 from rollcall.catalog.snapshots import Snapshots
 from rollcall.catalog.state import ClusterState
+from rollcall.model.routes.route import ROUTE_KINDS
 from rollcall.runtime.pacing import finish
 from rollcall.runtime.settings import Settings
 from rollcall.serve.xds.cache import Cache
@@ -26,7 +27,7 @@ class World:
         self.names = Names(self.catalog, self.settings.name_rules)
         self.snapshots = Snapshots(self.state, self.names, behind_cluster_ips=True)
         self.cache = Cache(served_types(self.settings))
-        self._hosts = itertools.count(1)
+        self._hosts, self._generations = itertools.count(1), itertools.count(1)
         for number, zone in ((1, "a"), (2, "b")):
             place = {"topology.kubernetes.io/region": "east", "topology.kubernetes.io/zone": zone}
             self.catalog.put_node(records.node(f"node-{number}", labels=place))
@@ -38,12 +39,19 @@ class World:
 
     def service(self, name, **options):
         options = {"selector": {"app": name}, "clusterIPs": ["10.96.0.1"], **options}
-        self.catalog.put_source(*records.service(name, uid=f"service-{name}", **options))
+        self.catalog.put_source(*records.service(name, **{"uid": f"service-{name}", **options}))
 
     def pod(self, name, app, ip=None, **options):
         self.ips[name] = ip or f"10.0.0.{next(self._hosts)}"
         self.catalog.put_pod(
             records.pod(name, {"app": app}, **{"ips": [self.ips[name]], **options})
+        )
+
+    def route(self, body, **metadata):
+        """Create or edit a route. Each edit has a generation of its own."""
+        api = ROUTE_KINDS[body["kind"].lower()]
+        self.state.routes.put(
+            api, records.served(body, generation=next(self._generations), **metadata)
         )
 
     def settle(self):

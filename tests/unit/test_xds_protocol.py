@@ -8,6 +8,7 @@ from envoy.service.discovery.v3 import discovery_pb2
 from rollcall.serve.xds import envoy, limits
 from rollcall.serve.xds.stream import Stream
 from rollcall.serve.xds.subscription import Delta, StateOfTheWorld
+from tests.harness import routes
 from tests.harness.world import World
 from tests.harness.xds import CDS, EDS, LDS, RDS, addresses, request, unpacked
 
@@ -433,3 +434,69 @@ def test_a_client_that_follows_the_protocol_ends_with_the_truth(client, world, s
         for key, entry in world.catalog.entries.items()
     }
     assert (held[CDS].keys(), dict(held[EDS].values())) == (truth.keys(), truth)
+
+
+def canary(world, **weights):
+    backends = [
+        routes.backend(name, 8080, weight, "VirtualNode") for name, weight in weights.items()
+    ]
+    world.route(routes.http_route([{"backendRefs": backends}], routes.parent("web", "VirtualNode")))
+
+
+def test_a_change_of_weights_sends_only_its_routes_and_a_pod_s_sends_none(client, world):
+    canary(world, web=100, db=0)
+    world.settle()
+    client.follow(CDS)
+    client.follow(EDS, WEB, DB)
+    client.follow(LDS, WEB, DB)
+    client.follow(RDS, WEB, DB, "outbound")
+    canary(world, web=50, db=50)
+    assert client.read() == [(RDS, ["outbound", WEB])]
+    client.ack(RDS)
+    world.pod("db-1", "db")
+    assert client.read() == [(EDS, [(DB, 2)])]
+
+
+def test_envoy_gets_a_route_only_once_it_can_use_the_cluster_and_loses_it_first(client, world):
+    client.follow(CDS)
+    client.follow(RDS, "outbound")
+    world.node("late")
+    canary(world, late=1)
+    assert [url for url, *_ in client.read()] == [CDS]
+    assert client.follow(EDS, LATE)[0][0] == EDS
+    assert client.ack(CDS) == [(RDS, ["outbound"])]
+    client.ack(RDS)
+    world.catalog.drop_source("late")
+    canary(world, db=1)
+    assert [url for url, *_ in client.read()][:3] == [EDS, RDS, CDS]
+
+
+def test_a_client_that_comes_back_also_gets_clusters_before_routes(sotw):
+    sotw.send(CDS, version_info="old")
+    assert sotw.send(RDS, "outbound", version_info="old") == []
+    assert sotw.ack(CDS) == [(RDS, ["outbound"])]
+
+
+def test_a_new_client_s_routes_wait_for_nothing(client):
+    client.send(CDS)
+    assert client.send(RDS, WEB) == [(RDS, [WEB])]
+
+
+def test_a_client_of_one_namespace_gets_its_routes_and_the_clusters_they_lead_to(sotw, world):
+    world.node("bank", namespace="bank")
+    world.settle()
+    node = {"id": "test", "metadata": {"rollcall.dev/namespaces": "shop"}}
+    sotw.follow(CDS, node=node)
+    sotw.send(RDS, "outbound")
+    hosts = [each.name for each in unpacked(sotw.last[0].resources[0]).virtual_hosts]
+    assert hosts == ["unknown", DB, WEB]
+    sotw.ack(RDS)
+    world.node("vault", namespace="bank")
+    assert sotw.read() == []
+
+    elsewhere = routes.backend("bank", 8080, 1, "VirtualNode") | {"namespace": "bank"}
+    world.route(
+        routes.http_route([{"backendRefs": [elsewhere]}], routes.parent("web", "VirtualNode"))
+    )
+    assert sotw.read() == [(CDS, ["bank.bank.vn.cluster.local:8080", DB, WEB])]
+    assert sotw.ack(CDS) == [(RDS, ["outbound"])]

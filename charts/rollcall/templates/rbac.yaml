@@ -94,6 +94,14 @@ rules:
     verbs: [patch]
   {{- end }}
   {{- end }}
+  {{- if (.Values.routes).enabled }}
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [httproutes, grpcroutes]
+    verbs: [list, watch]
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [httproutes/status, grpcroutes/status]
+    verbs: [patch]
+  {{- end }}
   {{- if .Values.endpointSlices.enabled }}
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]

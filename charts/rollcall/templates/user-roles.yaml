@@ -16,6 +16,11 @@ rules:
   - apiGroups: [rollcall.dev]
     resources: [virtualnodes, cloudmapimports]
     verbs: [get, list, watch]
+  {{- if (.Values.routes).enabled }}
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [httproutes, grpcroutes]
+    verbs: [get, list, watch]
+  {{- end }}
   {{- if .Values.appMesh.enabled }}
   - apiGroups: [appmesh.k8s.aws]
     resources: [virtualnodes]
@@ -52,6 +57,11 @@ rules:
   - apiGroups: [rollcall.dev]
     resources: [virtualnodes, cloudmapimports, localinstances]
     verbs: [get, list, watch]
+  {{- if (.Values.routes).enabled }}
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [httproutes, grpcroutes]
+    verbs: [get, list, watch]
+  {{- end }}
   # Even with App Mesh off, since `doctor` looks for what it has left behind.
   - apiGroups: [appmesh.k8s.aws]
     resources: [virtualnodes, meshes, virtualservices, virtualrouters, virtualgateways, gatewayroutes]

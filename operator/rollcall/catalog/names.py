@@ -77,6 +77,10 @@ class Names:
         claims = self._asked[key].claims if key in self._asked else ()
         return [claim for claim in claims if claim not in self._outranked]
 
+    def held_alone(self, key: SourceKey) -> list[str]:
+        """Return a source's own name and then its hostnames, but not its Cloud Map name."""
+        return [claim.name for claim in self.granted(key) if not claim.shared]
+
     def sharing(self, name: str) -> list[SourceKey]:
         """Return the sources and imports that have a Cloud Map name."""
         return [claim.key for claim in self._granted.shared_at(name)]

@@ -15,14 +15,16 @@ from rollcall.catalog.cloud_map_names import (
     published_name,
 )
 from rollcall.catalog.names import Names
+from rollcall.catalog.routes import Router
 from rollcall.catalog.state import ClusterState
 from rollcall.model.backends import Backends, listed_pod, ready_pod
 from rollcall.model.contracts import Contract
 from rollcall.model.names import CLUSTER_SET_ZONE
+from rollcall.model.routes.attachment import NO_ROUTING, Routing
 from rollcall.model.services import SERVICES, Service
 from rollcall.model.sources import IMPORT, SourceKey
 from rollcall.runtime import metrics
-from rollcall.runtime.pacing import Limiter, Rate, cooperatively
+from rollcall.runtime.pacing import Limiter, Rate, cooperatively, finish_cooperatively
 from rollcall.runtime.signals import Signal
 
 log = logging.getLogger(__name__)
@@ -41,6 +43,9 @@ class Publication(NamedTuple):
     backends: Mapping[str, Backends]
     """By name."""
     cloud_map: CloudMapName | None = None
+    routing: Routing = NO_ROUTING
+    routed_names: frozenset[str] = frozenset()
+    """Those that `routing` is for, which no other source has a say in."""
 
     def is_listing(self, name: str) -> bool:
         """Whether a name has all that a Service's slices or an import list.
@@ -90,6 +95,7 @@ class Snapshots:
         self._shards = state.shards
         self._names = names
         self._behind_cluster_ips = behind_cluster_ips
+        self.router = Router(state.routes, catalog, names)
         self._outdated: Signal[None] = Signal()
         self._published: Signal[Iterable[SourceKey]] = Signal()
         self._entries: dict[SourceKey, Publication] = {}
@@ -106,13 +112,16 @@ class Snapshots:
             state.slices.changed,
             state.shards.changed,
             names.changed,
+            self.router.routing_changed,
         ):
             signal.subscribe(self._touch)
         catalog.redefined.subscribe(self._touch_imports_beside)
+        self.router.outdated.subscribe(self._outdated.emit)
         state.shards.cluster_set.peers_synced.subscribe(self._outdated.emit)
 
     def publish(self) -> Snapshot:
         """Rebuild the entries that have changed, and return them as the next snapshot."""
+        self.router.settle()  # so that a cluster and the routes to it change in the same snapshot
         for key in list(self._dirty):
             self._rebuild(key)
         built, self._built, self._dirty = self._built, {}, set()
@@ -136,6 +145,7 @@ class Snapshots:
             self._published.subscribed(unseen.update),
         ):
             while True:
+                await finish_cooperatively(self.router.settling())
                 async for key in cooperatively(list(self._dirty)):
                     self._rebuild(key)
                 outdated.clear()
@@ -171,9 +181,14 @@ class Snapshots:
         self._dirty.remove(key)
         try:
             self._note_unknown_names(key)
-            self._built[key] = self._build(key)
+            self._built[key] = self._with_routing(key, self._build(key))
         except Exception:  # or one odd object would end every replica, at each start
             log.exception("%s is served as it was; please report this.", key)
+
+    def _with_routing(self, key: SourceKey, built: Publication | None) -> Publication | None:
+        if not built or (routing := self.router.routing_of(key)) == NO_ROUTING:
+            return built
+        return built._replace(routing=routing, routed_names=frozenset(self._names.held_alone(key)))
 
     def _build(self, key: SourceKey) -> Publication | None:
         if key.is_external:

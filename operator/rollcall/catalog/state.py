@@ -1,5 +1,6 @@
 """Everything that a replica knows."""
 
+from rollcall.catalog.routes import Routes
 from rollcall.catalog.shards import Shards
 from rollcall.catalog.slices import Slices
 from rollcall.catalog.store import Catalog
@@ -17,6 +18,7 @@ class ClusterState:
             lambda key: self.catalog.set_hand_written(key, self.slices.hand_written(key))
         )
         self.tables = Tables()
+        self.routes = Routes()
         self.shards = Shards(
             self.catalog,
             cluster_name,

@@ -106,7 +106,7 @@ async def _home_of(kube: "Kube", name: str) -> str:
 
 def _exists(found: Body) -> bool:
     in_cloud_map = any(each["exists"] for each in found["cloudMap"])
-    return bool(found["sources"] or in_cloud_map or found["published"])
+    return bool(found["sources"] or found["routes"] or in_cloud_map or found["published"])
 
 
 def _render_pod(found: Body) -> None:
@@ -141,6 +141,7 @@ def _render_name(found: Body) -> None:
             print_table(rows, indent=2)
     if not found["sources"]:
         print_text(found["name"], style="bold")
+    _section("Routes", list(map(_route_row, found["routes"])))
     for service in found["cloudMap"]:
         _render_service(service)
     places = (
@@ -178,6 +179,12 @@ def _source_rows(source: Body) -> Iterator[list[str]]:
         # The message of a state that is not True is given as advice.
         message = state["message"] if state["status"] == "True" else ""
         yield [name, _joined(state["reason"], message)]
+
+
+def _route_row(route: Body) -> list[str]:
+    rules = (", ".join(f"{b['name']} {b['share']:.0%}" for b in each) for each in route["backends"])
+    backends = "; ".join(dict.fromkeys(filter(None, rules)))
+    return [route["route"], route["reason"], _joined(f"on {route['parent']}", backends)]
 
 
 def _render_service(service: Body) -> None:

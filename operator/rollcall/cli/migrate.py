@@ -11,6 +11,7 @@ from rollcall.cli.options import AllNamespaces, Context, Namespace, chosen_names
 from rollcall.cli.session import with_cluster
 from rollcall.model.bodies import (
     APP_MESH_NODE,
+    HTTP_ROUTE,
     MESH,
     NAMESPACE,
     SERVICE,
@@ -43,22 +44,32 @@ def migrate(
     mesh: Annotated[
         str | None, typer.Option(metavar="NAME", help="The awsName of a Mesh that cannot be found.")
     ] = None,
+    routes: Annotated[
+        bool | None,
+        typer.Option(
+            "--routes/--no-routes",
+            help="Also convert VirtualServices and VirtualRouters. "
+            "Default: yes, unless the cluster that is read has no Gateway API CRDs.",
+        ),
+    ] = None,
     namespace: Namespace = None,
     everywhere: AllNamespaces = False,
     context: Context = None,
 ) -> None:
-    """Print App Mesh VirtualNodes as Rollcall's. Changes nothing.
+    """Print App Mesh's objects as Rollcall's VirtualNodes and as routes. Changes nothing.
 
     What has no equivalent is listed on standard error, as is the annotation that each placeholder
     Service needs.
     """
     if files:
         objects = [body for name in files for body in _read(name, recursive=recursive)]
+        takes_routes = True
     else:
-        objects = with_cluster(
+        objects, takes_routes = with_cluster(
             context, lambda kube: _fetch(kube, chosen_namespace(kube, namespace, everywhere))
         )
-    migration = Migration(objects, namespace, mesh, from_cluster=not files)
+    with_routes = takes_routes if routes is None else routes
+    migration = Migration(objects, namespace, mesh, not files, with_routes)
     converted = migration.convert()
     for note in dict.fromkeys(migration.notes):
         print(note, file=sys.stderr)
@@ -113,7 +124,8 @@ def _objects_in(file: BinaryIO, name: str) -> list[Body]:
     return objects
 
 
-async def _fetch(kube: "Kube", scope: str | None) -> list[Body]:
+async def _fetch(kube: "Kube", scope: str | None) -> tuple[list[Body], bool]:
+    """Return the cluster's objects, and whether routes could be applied to it."""
     from rollcall.diagnose.leftovers import objects_of
     from rollcall.diagnose.survey import in_brief, is_served
 
@@ -124,5 +136,6 @@ async def _fetch(kube: "Kube", scope: str | None) -> list[Body]:
     try:
         objects += await objects_of(kube, [VIRTUAL_SERVICE, VIRTUAL_ROUTER, SERVICE], scope)
     except RollcallError as error:
-        print(f"Placeholder Services were not looked for. {in_brief(error)}", file=sys.stderr)
-    return objects
+        missed = "Placeholder Services were not looked for, nor were routes"
+        print(f"{missed}. {in_brief(error)}", file=sys.stderr)
+    return objects, await is_served(kube, HTTP_ROUTE)

@@ -32,7 +32,7 @@ def status(
     output: OutputFormat = Format.TABLE,
     context: Context = None,
 ) -> None:
-    """Show each source, its pods and its outputs, and each import and peer."""
+    """Show each source, its pods and its outputs, and each import, route and peer."""
 
     async def show(kube: "Kube") -> None:
         from rollcall.diagnose.overview import overview, peers
@@ -78,6 +78,7 @@ def _render(scope: str | None, found: Body, *, hidden: bool) -> None:
             style="red",
         )
     _render_sources(scope, found["sources"])
+    keys: Sequence[str]
     if imports := found["imports"]:
         keys = "namespace", "name", "service", "readyInstances", "unusableInstances", "reason"
         header = ["NAMESPACE", "IMPORT", "FROM", "READY", "UNUSABLE", "STATE"]
@@ -87,6 +88,14 @@ def _render(scope: str | None, found: Body, *, hidden: bool) -> None:
             (f"{i['name']} in {i['namespace']}", i["message"])
             for i in imports
             if i["reason"] != "Synced"
+        )
+    if routes := found["routes"]:
+        keys = "namespace", "route", "parent", "reason"
+        first = _first_column(scope)
+        _render_list(routes, keys[first:], ["NAMESPACE", "ROUTE", "PARENT", "STATE"][first:])
+        troubled = (each for each in routes if each["problem"])
+        _remark(
+            dict.fromkeys((f"{r['route']} in {r['namespace']}", r["problem"]) for r in troubled)
         )
     if peers := found["peers"]:
         keys = "name", "replica", "state", "leaseSeconds", "exports", "endpoints"

@@ -15,6 +15,7 @@ def advice(found: Body, *, stopped: bool) -> list[str]:
     lines = []
     if stopped:
         lines.append("No replica is leading, so nothing is being updated. Run `rollcall doctor`.")
+    lines += (f"{r['route']}: {r['problem']}" for r in found["routes"] if r["problem"])
     for source in found["sources"]:
         lines += _on_pods(source)
         lines += _on_outputs(source)

@@ -12,6 +12,7 @@ from rollcall.diagnose.cloudmap import Inspection, cloud_map_for, compare, with_
 from rollcall.diagnose.overview import output_states
 from rollcall.diagnose.permissions import missing_permissions
 from rollcall.diagnose.pods import gate_message, gated_members
+from rollcall.diagnose.routes import describe_routes
 from rollcall.diagnose.survey import (
     Operator,
     Survey,
@@ -24,7 +25,7 @@ from rollcall.model.bodies import APP_MESH_NODE, MESH, NAMESPACE, conditions_of
 from rollcall.model.cloudmap import CLUSTER_UID
 from rollcall.model.conditions import AVAILABLE
 from rollcall.model.members import Member
-from rollcall.model.outputs import CLOUD_MAP
+from rollcall.model.outputs import CLOUD_MAP, ROUTES
 from rollcall.model.pods import APP_MESH_GATE, GATE, INJECT, Pod
 from rollcall.model.problems import RollcallError, count_of, some_of
 from rollcall.model.sources import Source
@@ -64,6 +65,8 @@ async def examine(kube: Kube, namespace: str | None) -> list[Finding]:
             await _attempt("Readiness gates", _gates(survey)),
             Finding("Waiting pods", *waiting_pods(survey.catalog, time.time())),
         ]
+        if operator.settings.routes:
+            findings.append(Finding("Routes", *_routes(survey)))
         findings.append(await _attempt("Leftover endpoints", _leftover_endpoints(survey)))
         if limits := survey.unchecked():
             findings.append(Finding("Your access", *_unknown(" ".join(map(str, limits)))))
@@ -102,7 +105,10 @@ async def _crds(kube: Kube, operator: Operator) -> CheckResult:
     apis = [kind.api for kind in operator.settings.source_kinds]
     if not operator.hidden:
         apis += [output.owns.api for output in operator.settings.outputs if output.owns]
-    for kind in (api for api in apis if api.is_ours):
+    needed = [api for api in apis if api.is_ours]
+    if operator.settings.routes:
+        needed += ROUTES.watches
+    for kind in needed:
         if not await is_served(kube, kind):
             return "failed", str(kind.not_installed())
     return "ok", "Installed."
@@ -188,6 +194,21 @@ def _fault_of(survey: Survey, source: Source) -> str | None:
         if state["status"] == "False" and state["reason"] not in PASSING_REASONS:
             return str(state["message"])
     return None
+
+
+def _routes(survey: Survey) -> CheckResult:
+    if why := next(filter(None, map(survey.forbidden.get, ROUTES.watches)), None):
+        return _unknown(why)
+    found = describe_routes(survey, survey.routes)
+    troubled = [each for each in found if each["problem"]]
+    if not troubled:
+        count = len({(each["namespace"], each["route"]) for each in found})
+        return "ok", f"{count_of(count, 'route')}, none in trouble."
+    first = min(troubled, key=lambda each: each["reason"] in PASSING_REASONS)
+    return "warning" if first["reason"] in PASSING_REASONS else "failed", (
+        f"{len(troubled)} in trouble; see `rollcall status`. "
+        f"{first['route']} in {first['namespace']}: {first['problem']}"
+    )
 
 
 async def _leftover_endpoints(survey: Survey) -> CheckResult:

@@ -17,8 +17,9 @@ from rollcall.diagnose.survey import Operator, find_operator
 from rollcall.model.bodies import LEASE, NAMESPACE, Body, Kind, conditions_of
 from rollcall.model.kinds import SOURCE_KINDS, Scope
 from rollcall.model.leases import LEASE_NAME, is_live, renewed_at, seconds_left
-from rollcall.model.outputs import CLOUD_MAP, OUTPUTS
+from rollcall.model.outputs import CLOUD_MAP, OUTPUTS, ROUTES, Output
 from rollcall.model.problems import RollcallError
+from rollcall.model.routes.status import our_entries, with_our_entries
 from rollcall.model.source_kind import SourceKind
 from rollcall.model.sources import parse_stored
 from rollcall.publish.conditions import without_our_conditions
@@ -128,6 +129,8 @@ async def plan_for_cluster(kube: Kube, operator: Operator) -> list[Removal]:
             removals += [Removal(3, verb, o.name, partial(kube.delete, o.path)) for o in found]
     for kind in SOURCE_KINDS.values():
         removals += await _plan_for_kind(kube, settings, kind)
+    for api in ROUTES.watches:
+        removals += await _plan_for_routes(kube, settings, api)
     return removals
 
 
@@ -171,14 +174,34 @@ async def _objects(kube: Kube, settings: Settings, api: Kind, **params: str) -> 
     return found
 
 
+async def _objects_of(
+    part: SourceKind | Output, kube: Kube, settings: Settings, api: Kind
+) -> list[_Object]:
+    """List a kind. Nobody should need permissions for it if the part that reads it is off."""
+    try:
+        return await _objects(kube, settings, api)
+    except KubeError as error:
+        if error.status != 403 or settings.is_on(part):
+            raise
+        return []
+
+
+async def _plan_for_routes(kube: Kube, settings: Settings, api: Kind) -> list[Removal]:
+    removals = []
+    for name, path, body in await _objects_of(ROUTES, kube, settings, api):
+        if our_entries(status := body.get("status") or {}):
+            patch = [
+                {"op": "test", "path": "/status/parents", "value": status["parents"]},
+                {"op": "replace", "path": "/status/parents", "value": with_our_entries(status, [])},
+            ]
+            clear = partial(kube.patch, f"{path}/status", patch, "json-patch")
+            removals.append(Removal(4, "clear our status on", f"{api.name.lower()}/{name}", clear))
+    return removals
+
+
 async def _plan_for_kind(kube: Kube, settings: Settings, kind: SourceKind) -> list[Removal]:
     """Plan the removal of our finalizer, and then our status, from each source of a kind."""
-    try:
-        sources = await _objects(kube, settings, kind.api)
-    except KubeError as error:
-        if error.status != 403 or settings.is_on(kind):
-            raise
-        return []  # nobody should need permissions for a kind that they do not use
+    sources = await _objects_of(kind, kube, settings, kind.api)
     handed_back = sources and kind.predecessor and await controller_is_live(kube, kind.predecessor)
     removals = []
     for name, path, body in sources:

@@ -9,6 +9,7 @@ from rollcall.diagnose.cloudmap import cloud_map_for, with_own_credentials
 from rollcall.diagnose.listings import Lister, Listing, describe_listing
 from rollcall.diagnose.overview import output_states
 from rollcall.diagnose.pods import Miss, gate_message, is_gated, near_miss, why
+from rollcall.diagnose.routes import describe_routes
 from rollcall.diagnose.served import in_names, in_slices
 from rollcall.diagnose.subjects import SourceName, did_you_mean, name_of
 from rollcall.diagnose.survey import Survey, Unchecked
@@ -19,15 +20,16 @@ from rollcall.model.imports import CloudMapImport
 from rollcall.model.kinds import kind_of
 from rollcall.model.outputs import SLICES
 from rollcall.model.problems import RollcallError, some_of
+from rollcall.model.routes.route import ROUTE_KINDS, Route, RouteKey
 from rollcall.model.sources import CLUSTER_SET, Source, SourceKey
 
-Subject = SourceKey | Target
+Subject = SourceKey | RouteKey | Target
 
 
-def find_source(survey: Survey, name: SourceName) -> SourceKey:
-    """Return the one source in the survey that has this name, even if it is gone."""
-    catalog = survey.catalog
-    known = {*catalog.entries, *survey.departed()}
+def find_source(survey: Survey, name: SourceName) -> SourceKey | RouteKey:
+    """Return the one route or source in the survey that has this name, even if it is gone."""
+    catalog, routes = survey.catalog, (route.key for route in survey.routes)
+    known: set[SourceKey | RouteKey] = {*catalog.entries, *survey.departed(), *routes}
     if name.kind == CLUSTER_SET:  # which only a peer may export
         known = {set_key(key) for key, entry in catalog.entries.items() if entry.source.exported}
         known.update(SourceKey(name.kind, each, name.name) for each in catalog.scope.namespaces)
@@ -39,7 +41,8 @@ def find_source(survey: Survey, name: SourceName) -> SourceKey:
         raise RollcallError("NotFound", f"{name} is in {homes}; choose with -n.")
     where = some_of(sorted(catalog.scope.namespaces)) or "any namespace"
     message = f"There is no {name} in {where}.{did_you_mean(str(name), map(name_of, known))}"
-    if name.kind not in catalog.scope.kinds:
+    is_route = name.kind in ROUTE_KINDS and survey.operator.settings.routes
+    if not (is_route or name.kind in catalog.scope.kinds):
         message = f"Rollcall does not serve the kind {name.kind} here."
     raise RollcallError(
         "NotFound", "\nNot checked: ".join([message, *map(str, survey.unchecked())])
@@ -70,10 +73,11 @@ async def explain(survey: Survey, subject: Subject) -> Body:
         "leader": survey.operator.leader,
         "sources": [_describe(survey, key) for key in keys if key.kind != CLUSTER_SET],
         "cloudMap": [describe_listing(each, imports, settings.import_cidr) for each in listings],
+        "routes": describe_routes(survey, _routes(survey, subject, keys)),
         "published": [each._asdict() for each in (*published, *served)],
         "unchecked": [each._asdict() for each in (*unchecked, *unasked)],
     }
-    first = [] if keys else [_unnamed(survey, subject)]
+    first = [] if keys or found["routes"] else [_unnamed(survey, subject)]
     stopped = not (survey.operator.leader or survey.operator.hidden)
     return found | {"advice": first + advice(found, stopped=stopped)}
 
@@ -101,12 +105,23 @@ def _behind(survey: Survey, subject: Subject, aliases: Set[Target]) -> list[Sour
         bound = {key for record in recorded for key in record.sources}
         keys = {key for key, entry in entries.items() if _target(entry.source) in aliases}
         found = sorted(keys | (bound & {*entries, *survey.departed()}))
+    elif isinstance(subject, RouteKey):
+        routes = _routes(survey, subject, [])
+        found = [key for route in routes for key in route.sources if key in entries]
     else:
-        found = [subject]
+        routes = [r for r in survey.routes if any(each.key == subject for each in r.parents)]
+        found = [subject, *(key for route in routes for key in route.backends if key in entries)]
     found += [b for each in _sources(survey, found) for b in each.backends if _may_exist(b, survey)]
     exporters = (each for key in found if key.kind == CLUSTER_SET for each in exporter_keys(key))
     found += [key for key in exporters if key in entries and entries[key].source.exported]
     return list(dict.fromkeys(found))
+
+
+def _routes(survey: Survey, subject: Subject, keys: list[SourceKey]) -> list[Route]:
+    """Return the route that is asked about, or those that refer to any of these sources."""
+    if isinstance(subject, RouteKey):
+        return [route for route in survey.routes if route.key == subject]
+    return [route for route in survey.routes if not set(keys).isdisjoint(route.sources)]
 
 
 def _may_exist(backend: SourceKey, survey: Survey) -> bool:
@@ -156,6 +171,8 @@ def _with_names(catalog: Catalog, keys: list[SourceKey]) -> list[SourceKey]:
 
 def _unnamed(survey: Survey, subject: Subject) -> str:
     """Say that nothing names a service, and what comes closest. Either may have the typo."""
+    if isinstance(subject, RouteKey):
+        return "Rollcall serves a route only for a parent that is a Service or a VirtualNode."
     entries, scope = survey.catalog.entries, survey.catalog.scope
     named = {str(t): key for key, entry in entries.items() if (t := _target(entry.source))}
     where = f" in {some_of(sorted(scope.namespaces))}" if scope.namespaces else ""

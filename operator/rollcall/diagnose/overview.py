@@ -1,8 +1,9 @@
-"""Each source, its pods and the state of each of its outputs; the imports; and the peers."""
+"""Each source, its pods and the state of each of its outputs; the imports, routes and peers."""
 
 from rollcall.catalog.store import Entry
 from rollcall.diagnose.pods import gate_message, gated_members, is_gated
 from rollcall.diagnose.replicas import Answer, ask_replicas
+from rollcall.diagnose.routes import describe_routes
 from rollcall.diagnose.served import count_endpoints, endpoints_in
 from rollcall.diagnose.subjects import name_of
 from rollcall.diagnose.survey import Survey
@@ -29,6 +30,7 @@ def overview(survey: Survey) -> Body:
         "imports": [
             _import(survey, e.source) for e in entries if isinstance(e.source, CloudMapImport)
         ],
+        "routes": describe_routes(survey, survey.routes),
         "deletedSources": [key._asdict() for key in sorted(survey.departed())],
         "gatedPods": [
             {

@@ -1,4 +1,4 @@
-"""What a name on the command line stands for: a pod, a source or a Cloud Map service."""
+"""What a name on the command line stands for: a pod, a source, a route or a Cloud Map service."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from rollcall.model.cloudmap import Target
 from rollcall.model.kinds import SOURCE_KINDS
+from rollcall.model.routes.route import ROUTE_KINDS, RouteKey
 from rollcall.model.sources import CLUSTER_SET, SourceKey
 
 _POD = "pod"
@@ -44,10 +45,13 @@ def _kind_named(word: str) -> str | None:
         grouped = [f"{each}.{kind.api.group}" for each in bare if kind.api.group]
         # Two kinds are called VirtualNode, and without a group the first is meant.
         names = dict.fromkeys([kind.name, *bare, *grouped], kind.name) | names
+    for name, api in ROUTE_KINDS.items():
+        for each in (name, api.plural):
+            names |= dict.fromkeys([each, f"{each}.{api.group}"], name)
     return names.get(word.lower())
 
 
-def name_of(key: SourceKey) -> str:
+def name_of(key: SourceKey | RouteKey) -> str:
     return str(SourceName(key.kind, key.name))
 
 

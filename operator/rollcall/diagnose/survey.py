@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
+from rollcall.catalog.routes import Routes
 from rollcall.catalog.slices import Slices
 from rollcall.catalog.state import ClusterState
 from rollcall.catalog.store import Catalog, Entry
@@ -22,6 +23,7 @@ from rollcall.model.conditions import CLOUD_MAP_SYNCED
 from rollcall.model.kinds import SOURCE_KINDS, kind_of
 from rollcall.model.leases import is_live, published_flags
 from rollcall.model.nodes import Node
+from rollcall.model.outputs import ROUTES
 from rollcall.model.pods import Pod
 from rollcall.model.problems import Problem, RollcallError
 from rollcall.model.sources import Source, SourceKey
@@ -70,6 +72,7 @@ class Survey:
     store: RecordStore
     slices: Slices = field(default_factory=Slices)
     """Those that Rollcall manages."""
+    routes: Routes = field(default_factory=Routes)
     forbidden: dict[Kind, str] = field(default_factory=dict)
     """The kinds that the user may not list, each with the refusal."""
     gaps: list[Unchecked] = field(default_factory=list)
@@ -157,6 +160,7 @@ async def visible_operator(kube: Kube, namespace: str | None) -> Operator:
         for kind in SOURCE_KINDS.values()
         if kind.setting
     }
+    switches["routes"] = all([await is_served(kube, api) for api in ROUTES.watches])
     return Operator(None, Settings.read(switches), Installation("", "", ""), None, hidden)
 
 
@@ -191,7 +195,8 @@ async def surveying(kube: Kube, namespace: str | None) -> AsyncIterator[Survey]:
     state = ClusterState(settings, operator.installation.cluster_name)
     specs = watch_specs(settings, state, home)
     forbidden = await _forbidden_kinds(kube, specs, settings)
-    survey = Survey(kube, operator, state.catalog, RecordStore(kube, home), state.slices, forbidden)
+    store = RecordStore(kube, home)
+    survey = Survey(kube, operator, state.catalog, store, state.slices, state.routes, forbidden)
     if not operator.hidden:
         await _read_records(survey)
     if namespace:

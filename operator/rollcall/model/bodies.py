@@ -43,6 +43,10 @@ class Kind(NamedTuple):
 
 
 _NO_APP_MESH = "Turn --app-mesh off if App Mesh's CRDs are no longer wanted."
+_NO_GATEWAY_API = (
+    "Install Gateway API's CRDs, of version 1.1 or later, or turn --routes off "
+    "(routes.enabled in the chart)."
+)
 
 APP_MESH_NODE = Kind("VirtualNode", "appmesh.k8s.aws/v1beta2", "virtualnodes", _NO_APP_MESH)
 CLOUD_MAP_IMPORT = Kind("CloudMapImport", "rollcall.dev/v1", "cloudmapimports")
@@ -50,6 +54,8 @@ CONFIG_MAP = Kind("ConfigMap", "v1", "configmaps")
 CRD = Kind("CustomResourceDefinition", "apiextensions.k8s.io/v1", "customresourcedefinitions")
 ENDPOINT_SLICE = Kind("EndpointSlice", "discovery.k8s.io/v1", "endpointslices")
 EVENT = Kind("Event", "v1", "events")
+GRPC_ROUTE = Kind("GRPCRoute", "gateway.networking.k8s.io/v1", "grpcroutes", _NO_GATEWAY_API)
+HTTP_ROUTE = Kind("HTTPRoute", "gateway.networking.k8s.io/v1", "httproutes", _NO_GATEWAY_API)
 LEASE = Kind("Lease", "coordination.k8s.io/v1", "leases")
 LOCAL_INSTANCES = Kind("LocalInstances", "rollcall.dev/v1", "localinstances")
 MESH = Kind("Mesh", "appmesh.k8s.aws/v1beta2", "meshes", _NO_APP_MESH)

@@ -80,6 +80,10 @@ class Contract:
         return hashlib.sha512(json.dumps([self.key, ports]).encode()).hexdigest()
 
 
+def xds_name(host: str, port: ContractPort) -> str:
+    return f"{host}:{port.port.port}"
+
+
 def _invalid(cause: str) -> RollcallError:
     return RollcallError("InvalidContract", f"Its ports are invalid: {cause}.")
 

@@ -1,16 +1,29 @@
-"""Turning App Mesh VirtualNodes into Rollcall's. No I/O."""
+"""Turning App Mesh's objects into Rollcall's VirtualNodes and Gateway API's routes. No I/O."""
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from rollcall.model.appmesh import cloud_map_of, find_mesh, parse_mesh
-from rollcall.model.bodies import APP_MESH_NODE, MESH, NAMESPACE, TRIGGER_TIME, VIRTUAL_NODE, Body
+from rollcall.model.bodies import (
+    APP_MESH_NODE,
+    CLOUD_MAP_IMPORT,
+    MESH,
+    NAMESPACE,
+    TRIGGER_TIME,
+    VIRTUAL_NODE,
+    VIRTUAL_ROUTER,
+    VIRTUAL_SERVICE,
+    Body,
+)
 from rollcall.model.cloudmap import INSTANCE_PORT, MESH_KEY, CloudMapSpec, is_reserved
-from rollcall.model.placeholders import find_placeholders, repointing_commands
+from rollcall.model.placeholders import find_placeholders, ref_of, repointing_commands
 from rollcall.model.problems import RollcallError
 from rollcall.model.selectors import parse_selector
+from rollcall.model.virtual_services import Converted, VirtualServices
 from rollcall.model.virtualnodes import VIRTUAL_NODES
 
 _CARRIED = {"awsName", "meshRef", "podSelector", "listeners", "serviceDiscovery"}
@@ -23,6 +36,10 @@ _TRACKING = re.compile(
 )
 _WRITTEN_BY_PROGRAMS = {"kubectl.kubernetes.io/last-applied-configuration", TRIGGER_TIME}
 _WHEN_TO_REPOINT = "Once the converted nodes are applied, and before App Mesh's are deleted"
+_RETRY_NOTE = (
+    "Only Gateway API's experimental HTTPRoute CRD has `retry`. With the standard one, give "
+    "kubectl --validate=warn, and only failed connections are retried."
+)
 _PROTOCOLS = ("http", "http2", "grpc", "tcp")
 
 
@@ -35,6 +52,7 @@ class Migration:
     """Stands in for a Mesh that is not among the objects."""
     from_cluster: bool = False
     """Then a Service that is not among the objects does not exist. Files may only lack it."""
+    with_routes: bool = True
     notes: list[str] = field(default_factory=list)
     """What has no equivalent, and what had to be assumed."""
 
@@ -43,17 +61,58 @@ class Migration:
         return self.namespace or "default"
 
     def convert(self) -> list[Body]:
+        """Return the VirtualNodes, and after them the routes and whatever else those need."""
         converted: dict[str, Body] = {}
-        for body in self.objects:
-            if not str(body["apiVersion"]).startswith("appmesh.k8s.aws/") or MESH.describes(body):
-                continue
-            name = self._describe(body)
-            if body["kind"] != APP_MESH_NODE.name:
-                self.notes.append(f"{name}: no equivalent; Rollcall does no routing.")
-            elif converted.setdefault(name, new := self._checked(body, name)) != new:
+        for name, new in (*self._nodes(), *self._routes()):
+            if converted.setdefault(self._describe(new), new) != new:
                 raise RollcallError("BadManifest", f"{name} is given twice, differently.")
         self._note_placeholders()
+        if any(
+            "retry" in rule for new in converted.values() for rule in new["spec"].get("rules", ())
+        ):
+            self.notes.append(_RETRY_NOTE)
         return list(converted.values())
+
+    def _of_app_mesh(self, kind: str | None = None) -> Iterator[tuple[str, Body]]:
+        for body in self.objects:
+            is_theirs = body["apiVersion"].startswith("appmesh.k8s.aws/")
+            if is_theirs and not MESH.describes(body) and kind in (None, body["kind"]):
+                yield self._describe(body), body
+
+    def _nodes(self) -> Iterator[tuple[str, Body]]:
+        for name, body in self._of_app_mesh():
+            if body["kind"] == APP_MESH_NODE.name:
+                with _reading(name, body):
+                    yield name, self._virtual_node(body, name)
+            elif body["kind"] not in (VIRTUAL_SERVICE.name, VIRTUAL_ROUTER.name):
+                self.notes.append(f"{name}: no equivalent; Rollcall has no gateway.")
+            elif not self.with_routes:
+                self.notes.append(f"{name}: not converted, since routes are off; see --routes.")
+
+    def _routes(self) -> Iterator[tuple[str, Body]]:
+        if not self.with_routes:
+            return
+        with _reading("A Service"):
+            services = VirtualServices(self.objects, self.default_namespace)
+        for name, body in self._of_app_mesh(VIRTUAL_SERVICE.name):
+            with _reading(f"{name}, or its router", body):
+                ref = ref_of(body["metadata"], self.default_namespace)
+                note = partial(self._note, name)
+                for each in services.convert(ref, body.get("spec") or {}, note):
+                    yield name, self._inheriting(each, body["metadata"], name)
+        for name, body in self._of_app_mesh(VIRTUAL_ROUTER.name):
+            if ref_of(body["metadata"], self.default_namespace) not in services.used_routers:
+                self._note(name, "it gets no route, since no VirtualService here has it.")
+
+    def _note(self, name: str, text: str) -> None:
+        self.notes.append(f"{name}: {text}")
+
+    def _inheriting(self, new: Converted, old: Body, name: str) -> Body:
+        """Give an object its VirtualService's metadata, unless it may serve several."""
+        inherited = {} if new.api == CLOUD_MAP_IMPORT else old
+        is_assumed = not old.get("namespace") and new.ref.namespace == self.default_namespace
+        own = {"name": new.ref.name, "namespace": None if is_assumed else new.ref.namespace}
+        return new.api.body(self._metadata({**inherited, **own}, name), spec=new.spec)
 
     def _note_placeholders(self) -> None:
         try:
@@ -78,19 +137,6 @@ class Migration:
             raise RollcallError("BadManifest", f"A {body['kind']} has no metadata.name.")
         namespace = metadata.get("namespace") or self.default_namespace
         return f"{body['kind']} {namespace}/{metadata['name']}"
-
-    def _checked(self, body: Body, name: str) -> Body:
-        try:
-            if not APP_MESH_NODE.describes(body):
-                raise ValueError(f"only {APP_MESH_NODE.api_version} can be converted")
-            return self._virtual_node(body, name)
-        except KeyError as error:
-            raise RollcallError("BadManifest", f"{name}: the field {error} is missing.") from error
-        except (TypeError, AttributeError) as error:
-            cause = f"a field has the wrong type ({error}); a value like 1 or true may need quotes"
-            raise RollcallError("BadManifest", f"{name}: {cause}.") from error
-        except (ValueError, RollcallError) as error:
-            raise RollcallError("BadManifest", f"{name}: {error}") from error
 
     def _virtual_node(self, body: Body, name: str) -> Body:
         old, spec = body["metadata"], body.get("spec") or {}
@@ -152,6 +198,22 @@ class Migration:
             f"{name}: its Mesh was not found, so {MESH_KEY} {outcome}. Give it with --mesh."
         )
         return guess
+
+
+@contextmanager
+def _reading(name: str, body: Body | None = None) -> Iterator[None]:
+    """Turn whatever a malformed object makes the block raise into an error that names it."""
+    try:
+        if body and body["apiVersion"] != APP_MESH_NODE.api_version:
+            raise ValueError(f"only {APP_MESH_NODE.api_version} can be converted")
+        yield
+    except KeyError as error:
+        raise RollcallError("BadManifest", f"{name}: the field {error} is missing.") from error
+    except (TypeError, AttributeError) as error:
+        cause = f"a field has the wrong type ({error}); a value like 1 or true may need quotes"
+        raise RollcallError("BadManifest", f"{name}: {cause}.") from error
+    except (ValueError, RollcallError) as error:
+        raise RollcallError("BadManifest", f"{name}: {error}") from error
 
 
 def _listener(mapping: Body) -> Body:

@@ -30,6 +30,8 @@ class NameClaim(NamedTuple):
     name: str
     shared: bool
     """It is a Cloud Map name, which all the sources of that service have together."""
+    is_empty: bool = False
+    """It is a hostname of a source with no pods, and so is only there for routes to attach to."""
 
     @property
     def is_optional(self) -> bool:
@@ -38,11 +40,18 @@ class NameClaim(NamedTuple):
 
     def excludes(self, other: "NameClaim") -> bool:
         if self.name == other.name:
-            return not (self.key == other.key or (self.shared and other.shared))
+            return not (self.key == other.key or self._can_share(other))
         nested = is_under(self.name, other.name) or is_under(other.name, self.name)
         # Each pod has a name under its source's, which another must not be able to answer for.
         protected = self.key.namespace != other.key.namespace or not self.extra
         return nested and protected and not (self.shared and other.shared)
+
+    def _can_share(self, other: "NameClaim") -> bool:
+        """A Cloud Map name has room for one empty hostname, of its sources' own namespace."""
+        if self.shared and other.shared:
+            return True
+        for_routes = (self.shared and other.is_empty) or (self.is_empty and other.shared)
+        return for_routes and self.key.namespace == other.key.namespace
 
 
 class NameRules(NamedTuple):
@@ -82,9 +91,11 @@ class NameRules(NamedTuple):
 
         if own := self.own_name(source.key):
             yield claim(own, extra=False)
+        is_empty = source.selector is None and not source.selector_invalid
         for hostname in source.hostnames:
             forbidden = hostname_denied_reason(self.allow, source.key.namespace, hostname)
-            yield self._zone_problem(source.key, hostname) or forbidden or claim(hostname)
+            problem = self._zone_problem(source.key, hostname) or forbidden
+            yield problem or claim(hostname)._replace(is_empty=is_empty)
         if (name := self.cloud_map_name(source)) is None:
             return
         if spec := source.cloud_map:

@@ -8,7 +8,16 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from rollcall.model import conditions, requests
-from rollcall.model.bodies import CONFIG_MAP, ENDPOINT_SLICE, LOCAL_INSTANCES, POD, SERVICE, Kind
+from rollcall.model.bodies import (
+    CONFIG_MAP,
+    ENDPOINT_SLICE,
+    GRPC_ROUTE,
+    HTTP_ROUTE,
+    LOCAL_INSTANCES,
+    POD,
+    SERVICE,
+    Kind,
+)
 from rollcall.model.permissions import Permission, may
 from rollcall.model.slices import OUR_SLICES
 from rollcall.model.sources import Source
@@ -43,7 +52,7 @@ class Output:
     """What a source that asks for it is told while it is off."""
     written_to: str | None = None
     """Where the leader writes it, as `explain` names that. None if every replica serves it."""
-    watches: Kind | None = None
+    watches: tuple[Kind, ...] = ()
     owns: Owned | None = None
     permissions: tuple[Permission, ...] = ()
     """What it needs while it is on."""
@@ -70,7 +79,7 @@ SLICES = Output(
     is_requested=lambda source: source.backends,
     off_message="Rollcall runs with --no-endpoint-slices (endpointSlices.enabled in the chart).",
     written_to="EndpointSlices",
-    watches=ENDPOINT_SLICE,
+    watches=(ENDPOINT_SLICE,),
     owns=Owned(ENDPOINT_SLICE, OUR_SLICES),
     permissions=(
         *may("list watch create update delete", ENDPOINT_SLICE),
@@ -82,7 +91,7 @@ IDENTITY = Output(
     name="identity",
     setting="identity",
     written_to="Identity",
-    watches=LOCAL_INSTANCES,
+    watches=(LOCAL_INSTANCES,),
     owns=Owned(LOCAL_INSTANCES, namespaced=False),
     permissions=(
         *may("get list watch create patch delete", LOCAL_INSTANCES, where="cluster"),
@@ -95,20 +104,41 @@ NAMES = Output(
     condition=conditions.NAMES_GRANTED,
     is_requested=lambda source: source.hostnames,
     off_message="Its hostnames are not served without --dns-listen or --xds-listen.",
-    watches=ENDPOINT_SLICE,
+    watches=(ENDPOINT_SLICE,),
     permissions=may("list watch", ENDPOINT_SLICE),
 )
 ISTIO = Output(
     name="istio", setting="xds_listen", condition=conditions.SENT_TO_ISTIO, advisory=True
 )
+ROUTES = Output(
+    name="routes",
+    setting="routes",
+    watches=(HTTP_ROUTE, GRPC_ROUTE),
+    permissions=(
+        *may("list watch", HTTP_ROUTE),
+        *may("list watch", GRPC_ROUTE),
+        *may("patch", HTTP_ROUTE, "status"),
+        *may("patch", GRPC_ROUTE, "status"),
+    ),
+)
 EXPORT = Output(
     name="export",
     setting="serves_exports",
     condition=conditions.EXPORTED,
-    watches=CONFIG_MAP,
+    watches=(CONFIG_MAP,),
     permissions=may("list watch", CONFIG_MAP, where="state namespace", name=DRAINING),
 )
 MERGED_EXPORT = Output(name="clusterSet", condition=conditions.EXPORT_MERGED)
 IMPORTED_INSTANCES = Output(name="import", condition=conditions.IMPORTED)
 
-OUTPUTS = [CLOUD_MAP, SLICES, IDENTITY, NAMES, ISTIO, EXPORT, MERGED_EXPORT, IMPORTED_INSTANCES]
+OUTPUTS = [
+    CLOUD_MAP,
+    SLICES,
+    IDENTITY,
+    NAMES,
+    ISTIO,
+    ROUTES,
+    EXPORT,
+    MERGED_EXPORT,
+    IMPORTED_INSTANCES,
+]

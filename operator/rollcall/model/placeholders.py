@@ -54,25 +54,31 @@ class Placeholder(NamedTuple):
 
 def find_placeholders(objects: Sequence[Body], default_namespace: str) -> list[Placeholder]:
     """Return the Services that need backends."""
-    by_kind = {kind: _index(objects, kind, default_namespace) for kind in KINDS}
+    by_kind = {kind: by_ref(objects, kind, default_namespace) for kind in KINDS}
     found = {}
     for ref, spec in _specs(by_kind[VIRTUAL_SERVICE]):
         hostname = spec.get("awsName") or f"{ref.name}.{ref.namespace}"
-        if (match := _SERVICE_NAME.fullmatch(hostname.lower())) is None:
+        if (named := service_named(hostname, ref.namespace)) is None:
             continue
-        name = Ref(match[2] or ref.namespace, match[1])
+        name, is_certain = named
         service = by_kind[SERVICE].get(name)
-        if _is_placeholder(service) if service else match[3]:
+        if _is_placeholder(service) if service else is_certain:
             targets = _targets(spec.get("provider") or {}, ref, by_kind[VIRTUAL_ROUTER])
             found[name] = _placeholder(name, service, targets, by_kind[APP_MESH_NODE])
     return [found[name] for name in sorted(found)]
 
 
+def service_named(hostname: str, namespace: str) -> tuple[Ref, bool] | None:
+    """Return the Service that a hostname may stand for, and whether it can be nothing else."""
+    match = _SERVICE_NAME.fullmatch(hostname.lower())
+    return (Ref(match[2] or namespace, match[1]), bool(match[3])) if match else None
+
+
 def repointing_commands(objects: Sequence[Body], default_namespace: str) -> dict[Ref, str]:
     """Return, by Service, the command that swaps its App Mesh backends for the converted ones."""
-    nodes = _index(objects, APP_MESH_NODE, default_namespace)
+    nodes = by_ref(objects, APP_MESH_NODE, default_namespace)
     commands = {}
-    for ref, service in sorted(_index(objects, SERVICE, default_namespace).items()):
+    for ref, service in sorted(by_ref(objects, SERVICE, default_namespace).items()):
         before = comma_list((service["metadata"].get("annotations") or {}).get(_BACKENDS) or "")
         after = [_converted(backend, ref.namespace, nodes) for backend in before]
         if after != before:
@@ -95,15 +101,15 @@ def _annotate(service: Ref, backends: Sequence[str]) -> str:
     )
 
 
-def _index(objects: Sequence[Body], kind: Kind, namespace: str) -> dict[Ref, Body]:
-    return {_ref(each["metadata"], namespace): each for each in objects if kind.describes(each)}
+def by_ref(objects: Sequence[Body], kind: Kind, namespace: str) -> dict[Ref, Body]:
+    return {ref_of(each["metadata"], namespace): each for each in objects if kind.describes(each)}
 
 
 def _specs(bodies: Mapping[Ref, Body]) -> Iterator[tuple[Ref, Body]]:
     return ((ref, body.get("spec") or {}) for ref, body in bodies.items())
 
 
-def _ref(raw: Body, namespace: str) -> Ref:
+def ref_of(raw: Body, namespace: str) -> Ref:
     return Ref(raw.get("namespace") or namespace, raw["name"])
 
 
@@ -116,15 +122,15 @@ def _is_placeholder(service: Body) -> bool:
 def _targets(provider: Body, owner: Ref, routers: Mapping[Ref, Body]) -> list[Ref]:
     """Return the nodes that get some of a VirtualService's traffic."""
     if node := (provider.get("virtualNode") or {}).get("virtualNodeRef"):
-        return [_ref(node, owner.namespace)]
+        return [ref_of(node, owner.namespace)]
     reference = (provider.get("virtualRouter") or {}).get("virtualRouterRef")
-    if not reference or (router := _ref(reference, owner.namespace)) not in routers:
+    if not reference or (router := ref_of(reference, owner.namespace)) not in routers:
         return []
     routes = (routers[router].get("spec") or {}).get("routes") or ()
     actions = (route[kind]["action"] for route in routes for kind in _ROUTES if route.get(kind))
     targets = (each for action in actions for each in action["weightedTargets"])
     in_use = (each for each in targets if each.get("weight") and each.get("virtualNodeRef"))
-    return list(dict.fromkeys(_ref(each["virtualNodeRef"], router.namespace) for each in in_use))
+    return list(dict.fromkeys(ref_of(each["virtualNodeRef"], router.namespace) for each in in_use))
 
 
 def _placeholder(
@@ -138,7 +144,9 @@ def _placeholder(
     for left_out, why in ((elsewhere, "is in another namespace"), (podless, "selects no pods")):
         caveats += (f"{'/'.join(ref)} {why}, and is left out." for ref in left_out)
     if len(usable) > 1:
-        caveats.append("Its router's weights and matches are lost: every pod gets an equal share.")
+        caveats.append(
+            "Only xDS clients follow routes: other callers give every pod an equal share."
+        )
     listeners = (each for ref in usable for each in specs.get(ref, {}).get("listeners") or ())
     offered = {each["portMapping"]["port"] for each in listeners}
     ports = (service.get("spec") or {}).get("ports") or () if service else ()

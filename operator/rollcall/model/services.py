@@ -113,6 +113,7 @@ SERVICES = SourceKind(
         mistake_fails_outputs=True,
     ),
     takes_trigger_time=True,
+    is_route_parent=True,
     subdomain="svc",
     identity_field="services",
 )

@@ -78,8 +78,11 @@ class SourceKind:
     """It is annotated with the trigger time of the last change that Cloud Map confirmed."""
     is_backend: bool = False
     """A Service can name it in `rollcall.dev/backends`."""
+    is_route_parent: bool = False
+    """An HTTPRoute or a GRPCRoute can shape the traffic to its names."""
     subdomain: str | None = None
-    """Gives each source the DNS and xDS name NAME.NAMESPACE.SUBDOMAIN.CLUSTER_DOMAIN."""
+    """Gives each source the DNS and xDS name NAME.NAMESPACE.SUBDOMAIN.CLUSTER_DOMAIN, by which
+    it can be a route's backend."""
     identity_field: str | None = None
     """The field of an identity table's entry that lists the sources which select the pod."""
     depends_on: tuple[Dependency, ...] = ()

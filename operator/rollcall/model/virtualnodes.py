@@ -87,6 +87,7 @@ VIRTUAL_NODES = SourceKind(
     finalizer="rollcall.dev/cloud-map",
     takes_trigger_time=True,
     is_backend=True,
+    is_route_parent=True,
     subdomain="vn",
     identity_field="virtualNodes",
 )

@@ -40,7 +40,7 @@ def with_availability(
     if old and available.synced is None:  # a new leader has no reason to contradict the last
         return _beside_others([old], {AVAILABLE}, status)
     generation = 0 if kind_of(source.key).status.shared else source.generation
-    return _beside_others(_conditions([available], generation, before, now), {AVAILABLE}, status)
+    return _beside_others(as_written([available], generation, before, now), {AVAILABLE}, status)
 
 
 def without_our_conditions(kind: SourceKind, status: Body) -> Body:
@@ -89,7 +89,7 @@ def _own_status(
     return {
         **status,
         **{name: value for report in reports for name, value in report.fields.items()},
-        "conditions": _conditions([*reports, summary], source.generation, before, now),
+        "conditions": as_written([*reports, summary], source.generation, before, now),
     }
 
 
@@ -105,7 +105,7 @@ def _shared_status(source: Source, reports: Sequence[Condition], before: Body, n
         return before
     if reports or problem:
         reports = [*reports, _summary(kind.status.summary, problem, reports)]
-    status = _beside_others(_conditions(reports, 0, before, now), kind.condition_types, before)
+    status = _beside_others(as_written(reports, 0, before, now), kind.condition_types, before)
     if reports and kind.status.observed_generation:
         return {**status, "observedGeneration": source.generation}
     return status
@@ -132,9 +132,10 @@ def _summary(kind: str, problem: Problem | None, reports: Sequence[Condition]) -
     return Condition(kind, True, reason, " ".join(r.message for r in reports) or "Resolved.")
 
 
-def _conditions(
+def as_written(
     reports: Sequence[Condition], generation: int, before: Body, now: float
 ) -> list[Body]:
+    """Return conditions as a status holds them, with the transition times of the last one."""
     old = conditions_of({"status": before})
     return [_condition(each, old.get(each.type, {}), generation, now) for each in reports]
 

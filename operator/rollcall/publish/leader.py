@@ -9,6 +9,7 @@ from functools import partial
 from typing import Protocol
 
 from rollcall.catalog.names import Names
+from rollcall.catalog.routes import Router
 from rollcall.catalog.state import ClusterState
 from rollcall.catalog.status import StatusStore
 from rollcall.catalog.store import Catalog
@@ -32,6 +33,7 @@ from rollcall.publish.records.store import RecordGuard, RecordStore
 from rollcall.publish.rehearsal import RehearsalReporter
 from rollcall.publish.reports import reporters
 from rollcall.publish.requests import RequestServer
+from rollcall.publish.routes import RouteStatusPublisher
 from rollcall.publish.slices.publisher import SlicePublisher
 from rollcall.publish.status import StatusPublisher
 from rollcall.publish.trigger_times import TriggerTimePublisher
@@ -52,6 +54,7 @@ class Leader:
     region: str | None
     state: ClusterState
     names: Names | None
+    router: Router | None = None
     is_publishing: bool = False
 
     @property
@@ -128,6 +131,8 @@ class Leader:
         yield AuditTrail(catalog, statuses, kube)
         yield RecordGuard(store, settings.cloud_map_resync)
         yield StatusPublisher(self.state, statuses, kube, settings.finalizer_timeout)
+        if self.router and settings.routes:
+            yield RouteStatusPublisher(self.router, kube)
         if settings.source_trigger_time:
             yield TriggerTimePublisher(catalog, statuses, kube)
 

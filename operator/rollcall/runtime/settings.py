@@ -350,7 +350,7 @@ class Settings:
                 )
 
     def watches(self, api: Kind) -> bool:
-        return any(output.watches == api for output in self.outputs)
+        return any(api in output.watches for output in self.outputs)
 
     @property
     def rates(self) -> Mapping[str, Rate]:

@@ -10,10 +10,12 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
+from rollcall.model.manifests import write_manifests
 from rollcall.model.problems import RollcallError
 from rollcall.runtime.shipped import crd_manifests
 from rollcall.sandbox.controlplane import ControlPlane, answers
 from rollcall.sandbox.discovery import Discovery
+from rollcall.sandbox.gateway_api import route_crds
 from rollcall.sandbox.kubelet import REGION, ZONES
 from rollcall.sandbox.processes import Processes, free_ports
 from rollcall.sandbox.programs import find_programs
@@ -65,11 +67,12 @@ class Sandbox:
     def start_operator(self) -> str:
         """Install the CRDs and run Rollcall as the cluster's administrator. Returns its URL."""
         self.kubectl("apply", "-f", "-", stdin=crd_manifests())
+        self.kubectl("apply", "-f", "-", stdin=write_manifests(route_crds()))
         self.kubectl("wait", "--for=condition=Established", "crd", "--all")
         admin = f"127.0.0.1:{free_ports(1)[0]}"
         flags = ["--cluster-name=sandbox", "--cloud-map-allow=*", f"--admin-listen={admin}"]
         flags += [f"--dns-listen=127.0.0.1:{self.dns_port}", f"--dns-zone={CLOUD_MAP_NAMESPACE}"]
-        flags.append(f"--xds-listen=127.0.0.1:{self.xds_port}")
+        flags += [f"--xds-listen=127.0.0.1:{self.xds_port}", "--routes"]
         self.processes.start("rollcall", [*ROLLCALL, "run", *flags])
         self.processes.wait_for("Rollcall", lambda: answers(f"http://{admin}/readyz"))
         return f"http://{admin}"

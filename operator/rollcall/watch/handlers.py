@@ -8,7 +8,7 @@ from rollcall.catalog.state import ClusterState
 from rollcall.model import bodies
 from rollcall.model.bodies import Body, Kind
 from rollcall.model.nodes import parse_node
-from rollcall.model.outputs import DRAINING
+from rollcall.model.outputs import DRAINING, ROUTES
 from rollcall.model.pods import parse_pod
 from rollcall.model.slices import KUBERNETES_MANAGER, MANAGED_BY, MANAGER, parse_slice
 from rollcall.model.source_kind import SourceKind
@@ -40,8 +40,8 @@ def watch_specs(settings: Settings, state: ClusterState, state_namespace: str) -
     for kind in settings.source_kinds:
         specs += _source_specs(kind, settings, state)
     available = _output_specs(settings, state, state_namespace)
-    wanted = dict.fromkeys(output.watches for output in settings.outputs)
-    return specs + [available[api] for api in wanted if api]
+    wanted = dict.fromkeys(api for output in settings.outputs for api in output.watches)
+    return specs + [available[api] for api in wanted]
 
 
 def _source_specs(kind: SourceKind, settings: Settings, state: ClusterState) -> Iterator[WatchSpec]:
@@ -81,6 +81,10 @@ def _output_specs(
             lambda body: state.tables.put(parse_table(body)),
             state.tables.drop,
             namespaced=False,
+        ),
+        *(
+            WatchSpec(api, partial(state.routes.put, api), state.routes.drop)
+            for api in ROUTES.watches
         ),
         _draining_spec(state.shards.exports, state_namespace),
     ]

@@ -225,7 +225,7 @@ class Cache:
         self, cache: TypeCache, host: Host
     ) -> Iterator[tuple[str, Resource | Builder]]:
         for name, payload in cache.type.build(host):
-            yield name, Resource.of(name, payload, host.namespaces)
+            yield name, Resource.of(name, payload, host.audience)
         for port in host.ports if cache.type.build_port else ():
             yield from self._builders(cache, host, port)
 
@@ -239,4 +239,4 @@ class Cache:
         assert cache.type.build_port
         if cache.type.reads_backends:
             self._read_ports.setdefault((cache, host.name), set()).add(port)
-        return Resource.of(name, cache.type.build_port(name, host, port), host.namespaces)
+        return Resource.of(name, cache.type.build_port(name, host, port), host.audience)

@@ -11,6 +11,7 @@ from envoy.config.endpoint.v3.endpoint_pb2 import ClusterLoadAssignment
 from envoy.extensions.upstreams.http.v3.http_protocol_options_pb2 import HttpProtocolOptions
 
 from rollcall.model.backends import Backend
+from rollcall.model.bodies import Body
 from rollcall.model.contracts import ContractPort
 from rollcall.serve.xds.defaults import FROM_ADS, NO_LIMIT
 from rollcall.serve.xds.hosts import Host, target_of
@@ -22,10 +23,12 @@ _THRESHOLDS = {
     f"max_{each}": {"value": NO_LIMIT}
     for each in ("connections", "pending_requests", "requests", "retries")
 }
-_HTTP2 = {
-    HttpProtocolOptions.DESCRIPTOR.full_name: packed(
-        HttpProtocolOptions(explicit_http_config={"http2_protocol_options": {}})
-    )
+_HTTP2: Body = {"http2_protocol_options": {}}
+_UPSTREAM_PROTOCOLS = {
+    "http2": HttpProtocolOptions(explicit_http_config=_HTTP2),
+    "the caller's": HttpProtocolOptions(
+        use_downstream_protocol_config={**_HTTP2, "http_protocol_options": {}}
+    ),
 }
 
 
@@ -55,14 +58,18 @@ class _Endpoint(NamedTuple):
 def clusters(host: Host) -> Iterator[tuple[str, Payload]]:
     for port in host.ports:
         name = host.name_of(port)
-        yield (
-            name,
-            Payload.of(Cluster(name=name), _cluster(http2=port.protocol in ("http2", "grpc"))),
-        )
+        yield name, Payload.of(Cluster(name=name), _cluster(_upstream_protocol(host, port)))
+
+
+def _upstream_protocol(host: Host, port: ContractPort) -> str:
+    if port.protocol in ("http2", "grpc"):
+        return "http2"
+    # A GRPCRoute shows that the port speaks HTTP/2, but not that it speaks nothing else.
+    return "the caller's" if port.port in host.routing.grpc_ports else "http1"
 
 
 @cache
-def _cluster(*, http2: bool) -> Encoded:
+def _cluster(protocol: str) -> Encoded:
     """Serialise a cluster, all but its name."""
     cluster = Cluster(
         type="EDS",
@@ -70,8 +77,10 @@ def _cluster(*, http2: bool) -> Encoded:
         connect_timeout={"seconds": 5},
         circuit_breakers={"thresholds": [_THRESHOLDS]},
         common_lb_config={"locality_weighted_lb_config": {}},
-        typed_extension_protocol_options=_HTTP2 if http2 else {},
     )
+    if options := _UPSTREAM_PROTOCOLS.get(protocol):
+        extensions = cluster.typed_extension_protocol_options
+        extensions[options.DESCRIPTOR.full_name].CopyFrom(packed(options))
     return Encoded(cluster.SerializeToString(deterministic=True))
 
 

@@ -6,9 +6,10 @@ from weakref import WeakValueDictionary
 
 from rollcall.catalog.snapshots import Publication
 from rollcall.model.backends import NO_BACKENDS, Backend, Backends, Ports, once_per_ports
-from rollcall.model.contracts import MAX_XDS_PORTS, ContractPort
+from rollcall.model.contracts import MAX_XDS_PORTS, ContractPort, xds_name
 from rollcall.model.names import NameRules
 from rollcall.model.pods import PortRef
+from rollcall.model.routes.attachment import NO_ROUTING, Routing
 from rollcall.model.sources import IMPORT, SourceKey
 from rollcall.runtime.multimap import MultiMap
 from rollcall.serve.xds.defaults import DEFAULT_PORT
@@ -56,14 +57,20 @@ class Host(NamedTuple):
     is_service: bool
     """It is the name that Kubernetes gives a Service."""
     pool: Pool
+    routing: Routing
+
+    @property
+    def audience(self) -> frozenset[str]:
+        """The namespaces whose clients need it, because it is theirs or their routes lead to it."""
+        return self.namespaces | self.routing.callers if self.routing.callers else self.namespaces
 
     def name_of(self, port: ContractPort) -> str:
-        return f"{self.name}:{port.port.port}"
+        return xds_name(self.name, port)
 
     def authorities(self, rules: NameRules, port: ContractPort) -> list[str]:
         """Return every way in which a caller may write this name and port."""
         forms = [self.name, f"{self.name}.", *rules.short_forms(self.name)]
-        with_port = [f"{each}:{port.port.port}" for each in forms]
+        with_port = [xds_name(each, port) for each in forms]
         return with_port + forms if port.port.port == DEFAULT_PORT else with_port
 
 
@@ -128,6 +135,7 @@ def _merged(name: str, publications: list[Publication], pool: Pool) -> Host:
             p.own_name == name and p.contract.key.kind == "service" for p in publications
         ),
         pool=pool,
+        routing=next((p.routing for p in publications if name in p.routed_names), NO_ROUTING),
     )
 
 
