@@ -1,6 +1,7 @@
-"""How long one endpoint change takes to reach 500 streams, beside a bare grpc.aio server.
+"""How long one change takes to reach 500 streams, beside a bare grpc.aio server.
 
-Each stream has a connection of its own and, as Envoy does, holds every cluster and its endpoints.
+Each of 200 Services has an HTTPRoute with two rules. Each stream has a connection of its own and,
+as Envoy does, holds every cluster, its endpoints and all the routes.
 The bare server is handed Rollcall's own response, ready-made.
 """
 
@@ -21,6 +22,7 @@ from benchmarks.figures import ROUNDS, compare, cpu_seconds, resident_mib
 from rollcall.catalog.names import Names
 from rollcall.catalog.snapshots import Snapshots
 from rollcall.catalog.state import ClusterState
+from rollcall.model.bodies import HTTP_ROUTE, Body
 from rollcall.model.names import NameRules
 from rollcall.model.nodes import parse_node
 from rollcall.model.pods import parse_pod
@@ -30,17 +32,30 @@ from rollcall.runtime.collector import tune_collector
 from rollcall.runtime.settings import Settings
 from rollcall.runtime.values import Address
 from rollcall.sandbox.processes import free_ports
+from rollcall.serve.xds.defaults import OUTBOUND
 from rollcall.serve.xds.server import XdsServer
-from rollcall.serve.xds.types import CLUSTERS, ENDPOINTS
+from rollcall.serve.xds.types import CLUSTERS, ENDPOINTS, ROUTES
 from rollcall.wire.peering import ADS
 
 STREAMS, SERVICES, CHANGES = 500, 200, 20
 METHOD = "StreamAggregatedResources"
 NAMES = [f"s{number}.default.svc.cluster.local:80" for number in range(SERVICES)]
+HELD = {CLUSTERS: [], ENDPOINTS: NAMES, ROUTES: [OUTBOUND]}
+CHANGED = {"An endpoint": ENDPOINTS, "A weight": ROUTES}
+
+
+def route(number: int, weight: int) -> Body:
+    old, new = ({"name": f"s{each % SERVICES}", "port": 80} for each in (number, number + 1))
+    canary = {"backendRefs": [old | {"weight": 100 - weight}, new | {"weight": weight}]}
+    asked = {"matches": [{"headers": [{"name": "x-canary", "value": "yes"}]}], "backendRefs": [new]}
+    parents = [{"group": "", "kind": "Service", "name": old["name"]}]
+    metadata = {"name": f"r{number}", "namespace": "default", "generation": weight}
+    spec = {"parentRefs": parents, "rules": [canary, asked]}
+    return workload.as_stored(HTTP_ROUTE.body(metadata, spec=spec))
 
 
 async def orders() -> AsyncIterator[bytes]:
-    """A server's standard input: a line for each change."""
+    """A server's standard input: for each change, a line with the type that is to change."""
     reader = asyncio.StreamReader()
     protocol = asyncio.StreamReaderProtocol(reader)
     await asyncio.get_running_loop().connect_read_pipe(lambda: protocol, sys.stdin)
@@ -64,13 +79,18 @@ async def serve_rollcall(port: int) -> None:
         body = workload.as_stored(workload.service(f"s{number}"))
         body["spec"]["ipFamilies"] = ["IPv4"]
         catalog.put_source(parse_service(body), parse_stored(body))
+        state.routes.put(HTTP_ROUTE, route(number, 1))
     for number in range(SERVICES * workload.PODS_PER_SERVICE):
         put_pod(number, ready=True)
     snapshots = Snapshots(state, names, behind_cluster_ips=True)
     server = XdsServer(snapshots, Settings(xds_listen=Address("127.0.0.1", port)))
-    serving, ready = asyncio.create_task(server.run(lambda: asyncio.sleep(0))), True
-    async for _ in orders():
-        put_pod(0, ready=(ready := not ready))
+    serving, count = asyncio.create_task(server.run(lambda: asyncio.sleep(0))), 0
+    async for url in orders():
+        count += 1
+        if url.decode().strip() == ROUTES:
+            state.routes.put(HTTP_ROUTE, route(0, 1 + count))
+        else:
+            put_pod(0, ready=count % 2 == 0)
     serving.cancel()
 
 
@@ -99,7 +119,7 @@ async def serve_bare(port: int, response: bytes) -> None:
 
 
 def request(url: str, after: bytes = b"") -> bytes:
-    names, nonce = NAMES if url == ENDPOINTS else [], DiscoveryResponse.FromString(after).nonce
+    names, nonce = HELD[url], DiscoveryResponse.FromString(after).nonce
     asked = DiscoveryRequest(
         node={"id": "x"}, type_url=url, resource_names=names, response_nonce=nonce
     )
@@ -108,7 +128,7 @@ def request(url: str, after: bytes = b"") -> bytes:
 
 async def subscribe(channel: grpc.aio.Channel, *, answered: bool) -> Any:
     call: Any = channel.stream_stream(f"/{ADS}/{METHOD}")(wait_for_ready=True)
-    for url in (CLUSTERS, ENDPOINTS):
+    for url in HELD:
         await call.write(request(url))
         await call.write(request(url, await call.read() if answered else b""))
     return call
@@ -121,20 +141,15 @@ class Run(NamedTuple):
     response: bytes
 
 
-async def measure(response: bytes | None) -> Run:
+async def measure(url: str, response: bytes | None) -> Run:
     """Given a response, of the bare server."""
     [port], own = free_ports(1), [("grpc.use_local_subchannel_pool", 1)]
-    command = (
-        sys.executable,
-        "-m",
-        __spec__.name,
-        str(port),
-        *([response.hex()] if response else []),
-    )
+    command = sys.executable, "-m", __spec__.name, str(port), str(len(response or b""))
     pipe = asyncio.subprocess.PIPE
     server = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe)
     assert server.stdin
     assert server.stdout
+    server.stdin.write(response or b"")
     await server.stdout.readline()
     async with contextlib.AsyncExitStack() as stack:
         calls, times, costs, empty = [], [], [], resident_mib(server.pid)
@@ -147,29 +162,30 @@ async def measure(response: bytes | None) -> Run:
             reading = asyncio.gather(*(call.read() for call in calls))
             await asyncio.sleep(0.3)  # for the last answers to be taken in
             cpu, began = cpu_seconds(server.pid), time.perf_counter()
-            server.stdin.write(b"\n")
+            server.stdin.write(f"{url}\n".encode())
             responses = await reading
             times.append(time.perf_counter() - began)
             costs.append(cpu_seconds(server.pid) - cpu)
             for call, each in zip(calls, responses, strict=True):
                 assert len(DiscoveryResponse.FromString(each).resources) == 1
-                await call.write(request(ENDPOINTS, each))
+                await call.write(request(url, each))
         memory = (resident_mib(server.pid) - empty) * 1024 / STREAMS
     server.kill()
     await server.wait()
     return Run(median(times) * 1000, median(costs) * 1000, memory, responses[0])
 
 
-async def main() -> None:
+async def compare_change(what: str, url: str) -> None:
     runs: dict[str, list[Run]] = {"Rollcall": [], "bare grpc.aio": []}
     for _ in range(ROUNDS):
-        runs["Rollcall"].append(ours := await measure(None))
-        runs["bare grpc.aio"].append(await measure(ours.response))
+        runs["Rollcall"].append(ours := await measure(url, None))
+        runs["bare grpc.aio"].append(await measure(url, ours.response))
 
     def figures(field: str) -> dict[str, list[float]]:
         return {name: [getattr(run, field) for run in each] for name, each in runs.items()}
 
-    compare(f"One change to {STREAMS} streams", "ms", figures("milliseconds"), "at most 1.5x")
+    title = f"{what} changes: {len(runs['Rollcall'][0].response)} bytes to {STREAMS} streams"
+    compare(title, "ms", figures("milliseconds"), "at most 1.3x")
     compare("The server's CPU meanwhile", "ms", figures("cpu_milliseconds"))
     compare("Memory for each stream", "KiB", figures("kib_per_stream"))
 
@@ -177,9 +193,10 @@ async def main() -> None:
 if __name__ == "__main__":
     tune_collector()
     match sys.argv[1:]:
-        case [port]:
+        case [port, "0"]:
             uvloop.run(serve_rollcall(int(port)))
-        case [port, response]:
-            uvloop.run(serve_bare(int(port), bytes.fromhex(response)))
+        case [port, size]:
+            uvloop.run(serve_bare(int(port), sys.stdin.buffer.read(int(size))))
         case _:
-            uvloop.run(main())
+            for change in CHANGED.items():
+                uvloop.run(compare_change(*change))

@@ -1,6 +1,7 @@
 """HTTPRoutes and GRPCRoutes, with real Envoy and real grpcio in front of real backends."""
 
 import collections
+import itertools
 import json
 import re
 import subprocess
@@ -90,6 +91,8 @@ class Scene:
         for name in ("web", "blue", "green"):
             space.service({}, name, selector={"app": name}, ports=SERVICE_PORTS)
             self.pods[name] = start_pod(name, name)
+        space.service({}, "mark", selector=None)
+        self._marks = itertools.count()
         self.envoy = own(Envoy(space.cluster, "envoy"))
         self.proxyless = own(GrpcChannel(space.cluster, "grpc"))
         for name in self.pods:
@@ -102,10 +105,12 @@ class Scene:
         return found
 
     def wait_for_clients(self):
-        """A new Service reaches Envoy's routes after every change that came before it."""
-        self.space.service({}, name := f"mark-{len(self.envoy.clusters())}", selector=None)
-        mark = partial(self.envoy.request, f"{name}.{self.space.name}")
-        eventually(lambda: mark().text, "no healthy upstream")
+        """A change to one more route reaches Envoy with every change that came before it."""
+        mark = f"mark-{next(self._marks)}"
+        redirect = {"filters": [filtered("RequestRedirect", hostname=mark)]}
+        applied(self.space, http_route([redirect], parent("mark"), name="mark"))
+        ask = partial(self.envoy.request, f"mark.{self.space.name}")
+        eventually(lambda: ask().headers.get("location"), f"http://{mark}/")
 
     def ask(self, where="/", **options):
         return self.envoy.call(self.http, where, **options)
@@ -187,7 +192,7 @@ def test_matches_choose_the_backend_by_precedence(scene):
 
 
 def test_filters_change_headers_and_urls(scene):
-    texts = ["100%", "%REQ(authorization)%", "%%", '%UPSTREAM_METADATA(["a","b"])%']
+    texts = ["100%", "%REQ(authorization)%", "%%", "%START_TIME(%s)% %"]
     values = [{"name": f"x-{n}", "value": text} for n, text in enumerate(texts)]
     more = [{"name": "X-More", "value": "b"}]
     changes = [

@@ -88,7 +88,7 @@ def test_envoy_and_grpc_lose_no_request_in_a_rolling_replacement(
     assert server.metric("rollcall_xds_nacks_total") == 0
     assert all(f".{space.name}." in name for name in clients[1].clusters())
     assert "kubernetes.default.svc.cluster.local:443" in clients[0].clusters()
-    assert clients[0].call("rollcall") == "HTTP 404"
+    assert clients[0].call("rollcall") == "HTTP 503"
     listed = cluster.rollcall("xds", "clients").stdout
     assert re.search(r"envoy-delta +\S+ +delta +2 CDS, 2 EDS", listed)
     assert re.search(r"grpc +\S+ +sotw +1 CDS, 1 EDS, 1 LDS, 1 RDS", listed)

@@ -53,8 +53,8 @@ def as_the_release_printed_it(text):
     bootstrap = json.loads(text)
     [chain] = bootstrap["static_resources"]["listeners"][0]["filter_chains"]
     new = chain["filters"][0]["typed_config"]
-    routes = new["route_config"]["virtual_hosts"][0]["routes"]
-    routes[1] = {"match": {"prefix": "/"}, "route": {"cluster_header": ":authority"}}
+    route = {"match": {"prefix": "/"}, "route": {"cluster_header": ":authority"}}
+    new["route_config"]["virtual_hosts"] = [{"name": "all", "domains": ["*"], "routes": [route]}]
     kept = {key: new[key] for key in ("@type", "stat_prefix", "route_config")}
     chain["filters"][0]["typed_config"] = kept | {"http_filters": new["http_filters"][1:]}
     return json.dumps(bootstrap)

@@ -180,6 +180,7 @@ def regex(value):
         ({"matches": [{"headers": [{"name": "a"}]}]}, "'value' is missing"),
         (header("Request", set=[{"name": "Host", "value": "a"}]), "only URLRewrite"),
         (header("Response", add=[{"name": "a", "value": "b\r\nc: d"}]), "control character"),
+        (header("Request", set=[{"name": "a", "value": "%PER_REQUEST_STATE(a)%"}]), "as it is"),
         (header("Request", remove=[":authority"]), "not a valid name"),
         (header("Response", remove=[""]), "not a valid name"),
         ({"filters": [filtered("RequestMirror")]}, "RequestMirror is not supported"),

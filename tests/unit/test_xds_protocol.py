@@ -455,6 +455,8 @@ def test_a_change_of_weights_sends_only_its_routes_and_a_pod_s_sends_none(client
     client.ack(RDS)
     world.pod("db-1", "db")
     assert client.read() == [(EDS, [(DB, 2)])]
+    world.node("late")
+    assert [url for url, *_ in client.read() + client.ack(CDS)] == [CDS]
 
 
 def test_envoy_gets_a_route_only_once_it_can_use_the_cluster_and_loses_it_first(client, world):
@@ -488,10 +490,9 @@ def test_a_client_of_one_namespace_gets_its_routes_and_the_clusters_they_lead_to
     node = {"id": "test", "metadata": {"rollcall.dev/namespaces": "shop"}}
     sotw.follow(CDS, node=node)
     sotw.send(RDS, "outbound")
-    hosts = [each.name for each in unpacked(sotw.last[0].resources[0]).virtual_hosts]
-    assert hosts == ["unknown", DB, WEB]
     sotw.ack(RDS)
-    world.node("vault", namespace="bank")
+    theirs = routes.http_route([], routes.parent("bank", "VirtualNode"), name="bank")
+    world.route(theirs, namespace="bank")
     assert sotw.read() == []
 
     elsewhere = routes.backend("bank", 8080, 1, "VirtualNode") | {"namespace": "bank"}
@@ -500,3 +501,4 @@ def test_a_client_of_one_namespace_gets_its_routes_and_the_clusters_they_lead_to
     )
     assert sotw.read() == [(CDS, ["bank.bank.vn.cluster.local:8080", DB, WEB])]
     assert sotw.ack(CDS) == [(RDS, ["outbound"])]
+    assert [each.name for each in unpacked(sotw.last[0].resources[0]).virtual_hosts] == ["all", WEB]

@@ -7,7 +7,7 @@ from rollcall.model.slices import parse_slice
 from rollcall.publish.reports import reporters
 from rollcall.wire.istio_mcp_pb2 import Resource
 from rollcall.wire.istio_networking_pb2 import ServiceEntry
-from tests.harness import records
+from tests.harness import records, routes
 from tests.harness.records import served
 from tests.harness.work import lines_run
 from tests.harness.world import World
@@ -245,5 +245,9 @@ def test_a_name_can_be_written_as_the_search_path_allows_unless_a_zone_has_that_
     assert {name: each.name for name, each in messages(world, LDS).items()} == {
         name: name for name in expected
     }
+    for name in ("web", "db"):
+        home = {"namespace": "local"} if name == "db" else {}
+        parents = routes.parent(name), routes.parent(name, "VirtualNode")
+        world.route(routes.http_route([], *parents, name=name), **home)
     domains = [d for host in messages(world, RDS)["outbound"].virtual_hosts for d in host.domains]
     assert sorted(domains) == sorted({"*", *expected})

@@ -25,6 +25,8 @@ _GUARDS = "ExtensionRef", "ExternalAuth"
 _MILLISECONDS = {"h": 3_600_000, "m": 60_000, "s": 1000, "ms": 1}
 _DURATION_PART = r"([0-9]{1,5})(h|ms|m|s)"
 _HEADER_VALUE = re.compile(r"[^\x00-\x08\x0a-\x1f\x7f]{1,4096}")
+# Envoy brings these old commands of its own up to date before it looks for escapes.
+_ALTERED_BY_ENVOY = re.compile(r"%(UPSTREAM_METADATA|DYNAMIC_METADATA|PER_REQUEST_STATE)\(")
 _HOSTNAME = re.compile(r"[a-z0-9][-a-z0-9.]{0,252}")
 
 
@@ -152,10 +154,8 @@ def _header_changes(raw: Body) -> HeaderChanges:
     def pairs(field: str) -> tuple[tuple[str, str], ...]:
         first: dict[str, str] = {}
         for each in raw.get(field) or ():
-            if not _HEADER_VALUE.fullmatch(each["value"]):
-                cause = "is empty, too long, or has a control character"
-                raise ValueError(f"the value of the header {token(each['name'])} {cause}")
-            first.setdefault(_changeable(each["name"]), each["value"])
+            name = _changeable(each["name"])
+            first.setdefault(name, _header_value(name, each["value"]))
         return tuple(first.items())
 
     removed = tuple(map(_changeable, raw.get("remove") or ()))
@@ -166,6 +166,14 @@ def _changeable(header: str) -> str:
     if token(header).lower() == "host":
         raise ValueError("only URLRewrite can change the Host header")
     return header.lower()
+
+
+def _header_value(name: str, value: str) -> str:
+    if not _HEADER_VALUE.fullmatch(value):
+        raise ValueError(f"the header {name} is empty, too long, or has a control character")
+    if found := _ALTERED_BY_ENVOY.search(value):
+        raise ValueError(f"the header {name} has {found[0]}, which Envoy cannot send as it is")
+    return value
 
 
 def _url_change(raw: Body, matches: tuple[Match, ...]) -> UrlChange:

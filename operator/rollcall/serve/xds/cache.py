@@ -80,8 +80,6 @@ class TypeCache:
         """Whether nothing may be said of a name, or of a wildcard, for now."""
         if name == WILDCARD:
             return self.type.wildcard and bool(self.unknown.zones)
-        if name == OUTBOUND:
-            return bool(self.aggregate and self.unknown.zones)
         return name.partition(":")[0].removesuffix(".").endswith(self.unknown.zones)
 
     def resource_for(self, name: str, namespaces: frozenset[str] | None) -> Resource | None:

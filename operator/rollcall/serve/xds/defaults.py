@@ -3,7 +3,7 @@
 from rollcall.model.bodies import Body
 
 OUTBOUND = "outbound"
-"""The route configuration that has every name, for an Envoy that takes calls to all of them."""
+"""The route configuration of an Envoy that takes calls to every name on one listener."""
 
 DEFAULT_PORT = 80
 """What a name with no port means, since HTTP clients leave this one out."""

@@ -68,7 +68,7 @@ class Resource(NamedTuple):
 
 
 class Aggregate(Protocol):
-    """Makes the resource OUTBOUND, which has a part for each host."""
+    """Makes the resource OUTBOUND, which can have a part for each host."""
 
     def put(self, name: str, host: Host | None) -> None: ...
     def whole(self) -> Resource: ...
