@@ -122,6 +122,10 @@ peers:
   # --peer-lease
   lease: 35s
 
+multicluster:
+  # --multicluster
+  enabled: false
+
 exports:
   # --export-stale-limit
   staleLimit: 10m

@@ -29,7 +29,7 @@ from rollcall.serve.dns.server import DnsServer
 from rollcall.serve.dns.zones import Config
 from rollcall.serve.names import describe_names
 from rollcall.watch.handlers import watch_specs
-from rollcall.watch.watcher import Watcher
+from rollcall.watch.watcher import Watcher, at_served_versions
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ async def run(settings: Settings) -> None:
         state = ClusterState(settings, installation.cluster_name, installation.cluster_uid)
         names = Names(state.catalog, settings.name_rules) if settings.serves_names else None
         specs = watch_specs(settings, state, installation.state_namespace)
-        watcher = Watcher(specs, settings.watch_namespace, kube)
+        watcher = Watcher(await at_served_versions(kube, specs), settings.watch_namespace, kube)
         await watcher.check()
         importer = Importer(state.shards.imports, settings, region)
         snapshots = None

@@ -46,6 +46,10 @@ def granted(objects):
         ("appMesh.enabled=true", {"app_mesh": True}),
         ("cloudMap.enabled=false", {"cloud_map": False}),
         ("sourceTriggerTime.enabled=false", {"source_trigger_time": False}),
+        (
+            "multicluster.enabled=true,endpointSlices.enabled=false,cloudMap.enabled=false",
+            {"multicluster": True, "endpoint_slices": False, "cloud_map": False},
+        ),
         ("identity.enabled=false", {"identity": False}),
         ("endpointSlices.enabled=false", {"endpoint_slices": False}),
         (

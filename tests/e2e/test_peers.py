@@ -1,7 +1,6 @@
 """Two real control planes, joined by mutual TLS."""
 
 import contextlib
-import json
 import re
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,15 +9,12 @@ import pytest
 
 from rollcall.model.bodies import SERVICE
 from rollcall.sandbox.processes import free_ports
-from rollcall.sandbox.sandbox import running_sandbox
 from rollcall.wire.peering import ADS, MAX_MESSAGE_BYTES
 from tests.harness.certificates import Authority
-from tests.harness.cluster import Cluster
 from tests.harness.dns import ask, gist
 from tests.harness.operator import STATE_NAMESPACE, Operator
+from tests.harness.peers import peered, two_sides
 from tests.harness.proxy import Proxy, refusal
-from tests.harness.relay import Relay
-from tests.harness.space import Space
 from tests.harness.traffic import Backend, Envoy
 from tests.harness.waiting import eventually
 
@@ -26,56 +22,16 @@ EXPORT = {"export": "true"}
 MERGED = {"of": SERVICE, "kind": "ExportMerged"}
 
 
-class Side:
-    """A cluster, one replica in it, and the load balancer through which the other reaches that."""
-
-    def __init__(self, cluster, name, other, authority):
-        self.cluster, self.name, self.other = cluster, name, other
-        self.xds, self.dns = free_ports(2)
-        self.tls = authority.issue(name, name)
-        self.balancer = Relay(self.xds)
-
-    def flags(self, peer, *, xds=None, tls=None):
-        return (
-            f"--cluster-name={self.name}",
-            f"--xds-listen=127.0.0.1:{xds or self.xds}",
-            *([] if xds else [f"--dns-listen=127.0.0.1:{self.dns}"]),
-            *(tls or self.tls).flags(),
-            f"--peer={peer.name}={peer.balancer.address}",
-            *(f"--peer-cidr={peer.name}={each}" for each in ("127.19.0.0/16", "198.19.0.0/16")),
-            "--peer-lease=6s",
-        )
-
-    def resolve(self, name="web"):
-        return gist(ask(self.dns, f"{name}.{self.space.name}.svc.clusterset.local"))[1]
-
-    def peer(self):
-        [found] = json.loads(self.cluster.rollcall("status", "-ojson").stdout)["peers"]
-        return found
-
-
 @pytest.fixture(scope="module")
 def sides(cluster, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("west")
-    authority = Authority(folder)
-    with running_sandbox(folder, print) as sandbox:
-        east = Side(cluster, "east", "west", authority)
-        west = Side(Cluster(sandbox), "west", "east", authority)
-        west.operator, west.authority = Operator(west.cluster, "operator"), authority
-        with contextlib.closing(east.balancer), contextlib.closing(west.balancer):
-            yield east, west
+    with two_sides(cluster, tmp_path_factory.mktemp("west")) as sides:
+        yield sides
 
 
 @pytest.fixture
 def both(sides, space, any_operator):
-    east, west = sides
-    east.operator, east.space, west.space = any_operator, space, Space(west.cluster, twin=space)
-    for side, peer in (sides, sides[::-1]):
-        side.balancer.ports, side.balancer.flowing = [side.xds], True
-        side.operator.ensure(*side.flags(peer))
-    yield sides
-    west.space.close()
-    assert "Traceback" not in west.operator.unread_log()
+    with peered(sides, space, any_operator):
+        yield sides
 
 
 def slice_addresses(space, service="front"):

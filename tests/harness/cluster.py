@@ -3,7 +3,7 @@
 import subprocess
 from pathlib import Path
 
-from rollcall.model.bodies import CONFIG_MAP, NAMESPACE, NODE, conditions_of, is_true
+from rollcall.model.bodies import CONFIG_MAP, CRD, NAMESPACE, NODE, conditions_of, is_true
 from rollcall.sandbox.kubelet import ZONES
 from rollcall.sandbox.sandbox import ROLLCALL
 from tests.harness.api import Api
@@ -33,6 +33,14 @@ class Cluster:
         self.kubectl("wait", "--for=condition=Established", "crd", "--all")
         self.operator_token = self.token()
         self.operator_kubeconfig = self.kubeconfig("operator", {"token": self.operator_token})
+
+    def add_crds(self, crds):
+        for crd in crds:
+            self.api.create(CRD.path(), crd)
+        self.kubectl("wait", "--for=condition=Established", "crd", "--all")
+
+    def remove_crds(self, crds):
+        self.kubectl("delete", "crd", *(crd["metadata"]["name"] for crd in crds))
 
     def rollcall(self, *arguments, stdin="", **environment):
         """Run a command as the administrator."""

@@ -207,7 +207,9 @@ def test_each_instance_has_an_owner_and_a_protected_one_gets_advice():
         ("otherCluster", "west"),
         ("foreign", None),
     ]
-    [line] = advice({"sources": [], "routes": [], "cloudMap": [found]}, stopped=False)
+    [line] = advice(
+        {"sources": [], "routes": [], "multicluster": [], "cloudMap": [found]}, stopped=False
+    )
     assert line.startswith("Protection keeps 1 instance in shop.internal/web.")
     assert line.endswith("rollcall release virtualnode/web -n shop")
 

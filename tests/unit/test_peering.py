@@ -528,12 +528,19 @@ def test_peers_that_cannot_be_right_are_refused_at_the_start(peers, words):
         Peers(settings, "east", World().shards.cluster_set)
 
 
-def test_nothing_is_exported_off_loopback_without_mutual_tls():
-    world = World(xds_listen=":15010", xds_plaintext=True)
+@pytest.mark.parametrize(
+    ("flags", "needed"),
+    [
+        ({"xds_listen": ":15010", "xds_plaintext": True}, "mutual TLS"),
+        ({"xds_listen": None}, "--xds-listen"),
+    ],
+)
+def test_a_cluster_that_no_peer_can_subscribe_to_still_uses_its_own_exports(flags, needed):
+    world = World(peer=["west=127.0.0.1:1"], **flags)
     world.node("web", export="true")
-    key = SourceKey("virtualnode", "shop", "web")
-    assert world.shards.exports.get(key) is None
-    assert "mutual TLS" in on_export(world.state, key).message
+    world.pod("web-0", "web")
+    assert (ips(world), world.settings.serves_exports) == (["10.0.0.1"], False)
+    assert needed in on_export(world.state, SourceKey("virtualnode", "shop", "web")).message
 
 
 async def test_a_restarted_replica_that_cannot_read_a_source_withdraws_nothing():

@@ -89,6 +89,15 @@ peers.cidrs must say which addresses the peer {{ $name }} may send, as {{ $name 
 peers.addresses: the peer {{ $name }} needs mutual TLS, so set xds.tlsSecret and keep xds.tlsCa.
 {{- end }}
 {{- end }}
+{{- $clusters := get . "cluster-name" }}
+{{- range get . "peer" }}
+{{- $clusters = append $clusters (trim . | splitList "=" | first) }}
+{{- end }}
+{{- range ternary $clusters list .multicluster }}
+{{- if or (gt (len .) 63) (not (regexMatch `^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$` .)) }}
+multicluster.enabled: the cluster name {{ . }} may have only 63 lower-case letters, digits, inner dashes and dots.
+{{- end }}
+{{- end }}
 {{- $listeners := dict }}
 {{- range $value, $flag := dict "adminListen" "admin-listen" "dns.listen" "dns-listen" "xds.listen" "xds-listen" "xdsExtra.listen" "xds-extra-listen" }}
 {{- range get $given $flag }}

@@ -87,6 +87,7 @@ Both xDS listeners as JSON, whether or not they are on. The extra one's defaults
   "dry-run" $v.dryRun.enabled
   "endpoint-slices" $v.endpointSlices.enabled
   "identity" (and $v.identity.enabled (not $v.watchNamespaces))
+  "multicluster" (($v.multicluster).enabled | default false)
   "protect-by-default" (($v.protectByDefault).enabled | default false)
   "routes" (($v.routes).enabled | default false)
   "source-trigger-time" $v.sourceTriggerTime.enabled
@@ -165,7 +166,7 @@ Both xDS listeners as JSON, whether or not they are on. The extra one's defaults
 {{- $mistakes := include "rollcall.malformed" (list (.Files.Get "files/flag-formats.json" | fromJson) $given) }}
 {{- /* What the values lack may come as an argument or a variable of the user's own. */}}
 {{- if not (or $mistakes (regexMatch "--(peer|xds)|ROLLCALL_(PEER|XDS)" (toJson (list $v.extraArgs $v.extraEnv)))) }}
-{{- $mistakes = include "rollcall.conflicts" (set $given "routes" $switches.routes) }}
+{{- $mistakes = include "rollcall.conflicts" (merge $given (pick $switches "routes" "multicluster")) }}
 {{- end }}
 {{- with $mistakes }}
 {{- fail (print "Rollcall cannot run with these values." .) }}

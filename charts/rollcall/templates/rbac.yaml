@@ -2,6 +2,7 @@
 {{- $name := include "rollcall.fullname" . }}
 {{- $state := include "rollcall.stateNamespace" . }}
 {{- $identity := and .Values.identity.enabled (not .Values.watchNamespaces) }}
+{{- $multicluster := (.Values.multicluster).enabled }}
 # What is needed of the cluster as a whole.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -44,12 +45,14 @@ rules:
   - apiGroups: [appmesh.k8s.aws]
     resources: [meshes]
     verbs: [list, watch]
-  - apiGroups: [""]
-    resources: [namespaces]
-    verbs: [list, watch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [appmesh-controller-leader-election]
+    verbs: [list, watch]
+  {{- end }}
+  {{- if or .Values.appMesh.enabled $multicluster }}
+  - apiGroups: [""]
+    resources: [namespaces]
     verbs: [list, watch]
   {{- end }}
 ---
@@ -102,7 +105,22 @@ rules:
     resources: [httproutes/status, grpcroutes/status]
     verbs: [patch]
   {{- end }}
-  {{- if .Values.endpointSlices.enabled }}
+  {{- if $multicluster }}
+  - apiGroups: [multicluster.x-k8s.io]
+    resources: [serviceexports]
+    verbs: [list, watch]
+  - apiGroups: [multicluster.x-k8s.io]
+    resources: [serviceimports]
+    verbs: [list, watch, create, patch, delete]
+  - apiGroups: [multicluster.x-k8s.io]
+    resources: [serviceexports/status, serviceimports/status]
+    verbs: [patch]
+  # For the Service that gives each import its address.
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [create, patch, delete]
+  {{- end }}
+  {{- if or .Values.endpointSlices.enabled $multicluster }}
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch, create, update, delete]

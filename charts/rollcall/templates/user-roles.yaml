@@ -21,6 +21,11 @@ rules:
     resources: [httproutes, grpcroutes]
     verbs: [get, list, watch]
   {{- end }}
+  {{- if (.Values.multicluster).enabled }}
+  - apiGroups: [multicluster.x-k8s.io]
+    resources: [serviceexports, serviceimports]
+    verbs: [get, list, watch]
+  {{- end }}
   {{- if .Values.appMesh.enabled }}
   - apiGroups: [appmesh.k8s.aws]
     resources: [virtualnodes]
@@ -39,6 +44,11 @@ rules:
   - apiGroups: [rollcall.dev]
     resources: [virtualnodes, cloudmapimports]
     verbs: [create, update, patch, delete, deletecollection]
+  {{- if (.Values.multicluster).enabled }}
+  - apiGroups: [multicluster.x-k8s.io]
+    resources: [serviceexports]
+    verbs: [create, update, patch, delete, deletecollection]
+  {{- end }}
 ---
 # For on-call engineers, with the Roles of the same name below.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -60,6 +70,11 @@ rules:
   {{- if (.Values.routes).enabled }}
   - apiGroups: [gateway.networking.k8s.io]
     resources: [httproutes, grpcroutes]
+    verbs: [get, list, watch]
+  {{- end }}
+  {{- if (.Values.multicluster).enabled }}
+  - apiGroups: [multicluster.x-k8s.io]
+    resources: [serviceexports, serviceimports]
     verbs: [get, list, watch]
   {{- end }}
   # Even with App Mesh off, since `doctor` looks for what it has left behind.

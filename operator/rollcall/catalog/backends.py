@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rollcall.catalog.store import Catalog
-from rollcall.model.backends import NO_BACKENDS, Backend, Backends, Converter, slice_ports
+from rollcall.model.backends import NO_BACKENDS, Backend, Backends, Converter, order_of, slice_ports
 from rollcall.model.contracts import Contract
 from rollcall.model.pods import Pod, canonical_ip
 from rollcall.model.slices import Endpoint, Slice
@@ -151,6 +151,17 @@ class SliceBackends:
                 del self._listings[key]
                 changes[key] = None
         self._table.update(changes)
+
+
+def listed_in_slices(contract: Contract, slices: Iterable[Slice], cluster: str) -> Backends:
+    """Return the ready endpoints in some slices as an export's: once each, on its own ports."""
+    found: dict[Hashable, Backend] = {}
+    for each in SliceBackends(contract).of(slices):
+        ports = {port: number for port, number in each.ports.items() if port in contract.ports}
+        if other := found.get(order_of(each)):
+            ports = {**ports, **other.ports}
+        found[order_of(each)] = each._replace(ports=ports, cluster=cluster)
+    return Backends([tuple(found.values())])
 
 
 def _endpoints(of: Slice | None) -> set[Endpoint]:

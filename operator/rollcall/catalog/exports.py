@@ -4,18 +4,24 @@ import math
 from collections.abc import Iterable, Mapping
 from functools import partial
 
-from rollcall.catalog.backends import PodBackends
+from rollcall.catalog.backends import PodBackends, listed_in_slices
+from rollcall.catalog.multicluster import Multicluster
+from rollcall.catalog.slices import Slices
 from rollcall.catalog.store import Catalog
+from rollcall.catalog.triggers import MemberTriggers
 from rollcall.model.backends import listed_pod
 from rollcall.model.contracts import Contract
 from rollcall.model.exports import (
     Export,
     exported_contract,
     exported_since,
+    set_key,
     was_held_back,
     was_in_conflict,
 )
+from rollcall.model.multicluster.objects import ServiceExport
 from rollcall.model.problems import Problem, RollcallError
+from rollcall.model.services import SERVICES, Service
 from rollcall.model.sources import SourceKey
 from rollcall.runtime.signals import Signal
 
@@ -23,8 +29,15 @@ from rollcall.runtime.signals import Signal
 class Exports:
     """Tracks which sources are exported, and builds each export when it is first read."""
 
-    def __init__(self, catalog: Catalog, cluster: str, disabled_reason: Problem | None) -> None:
-        """With a `disabled_reason`, nothing is exported."""
+    def __init__(
+        self,
+        catalog: Catalog,
+        slices: Slices,
+        multicluster: Multicluster,
+        cluster: str,
+        disabled_reason: Problem | None,
+    ) -> None:
+        """With a `disabled_reason` no peer can subscribe, but this cluster still uses its own."""
         self.cluster = cluster
         self.draining = False
         self.changed: Signal[SourceKey] = Signal()
@@ -32,7 +45,11 @@ class Exports:
         """`draining` has changed."""
         self._catalog = catalog
         self._disabled_reason = disabled_reason
+        self._slices = slices
+        self._service_exports = multicluster.exports
         self._marked: set[SourceKey] = set()
+        self._annotated: set[SourceKey] = set()
+        self._triggers = MemberTriggers(catalog)
         self._built: dict[SourceKey, Export] = {}
         self._contracts: dict[SourceKey, Contract | Problem] = {}
         self._pods = PodBackends(catalog, partial(listed_pod, cluster=cluster))
@@ -40,16 +57,26 @@ class Exports:
         catalog.redefined.subscribe(self._forget_contract)
         catalog.entry_changed.subscribe(self._on_entry)
         catalog.stored_changed.subscribe(self._on_entry)
+        slices.changed.subscribe(self._on_slices)
+        multicluster.exports.changed.subscribe(self._on_service_export)
 
     def marked(self) -> Iterable[SourceKey]:
+        """Return the sources that have the annotation or a ServiceExport."""
         return self._marked
 
     def is_marked(self, key: SourceKey) -> bool:
         return key in self._marked
 
+    def is_annotated(self, key: SourceKey) -> bool:
+        return key in self._annotated
+
+    def invalid_reason(self, key: SourceKey) -> Problem | None:
+        contract = self._contract(key)
+        return contract if isinstance(contract, Problem) else None
+
     def denied_reason(self, key: SourceKey) -> Problem | None:
-        """Return why a source cannot be exported, if it cannot."""
-        return self._invalid_reason(key) or self._held_back_reason(key)
+        """Return why a source is not offered to peers, if it is not."""
+        return self.invalid_reason(key) or self._disabled_reason or self._held_back_reason(key)
 
     def get(self, key: SourceKey) -> Export | None:
         export = self.candidate(key)
@@ -57,7 +84,7 @@ class Exports:
 
     def candidate(self, key: SourceKey) -> Export | None:
         """Return what a source would export if there were room for it."""
-        if key in self._marked and key not in self._built and not self._invalid_reason(key):
+        if key in self._marked and key not in self._built and not self.invalid_reason(key):
             self._built[key] = self._build(key)
         return self._built.get(key)
 
@@ -81,10 +108,6 @@ class Exports:
         # The last verdict stands in, so that a restart does not turn the condition over twice.
         return was_held_back(self._catalog.stored(self._catalog.entries[key].source).status)
 
-    def _invalid_reason(self, key: SourceKey) -> Problem | None:
-        contract = self._contract(key)
-        return self._disabled_reason or (contract if isinstance(contract, Problem) else None)
-
     def _contract(self, key: SourceKey) -> Contract | Problem:
         if key not in self._contracts:
             try:
@@ -96,28 +119,56 @@ class Exports:
     def _forget_contract(self, key: SourceKey) -> None:
         self._contracts.pop(key, None)
 
+    def _service_export(self, key: SourceKey) -> ServiceExport | None:
+        found = self._service_exports.get(set_key(key)) if key.kind == SERVICES.name else None
+        return found if found and not found.deleting else None
+
+    def _on_service_export(self, name: SourceKey) -> None:
+        self._on_entry(name._replace(kind=SERVICES.name))
+
+    def _on_slices(self, key: SourceKey) -> None:
+        if key in self._marked and self._service_export(key):
+            self._on_entry(key)
+
     def _on_entry(self, key: SourceKey) -> None:
         entry, was = self._catalog.entries.get(key), key in self._marked
         source = entry.source if entry and entry.source.is_served else None
-        marked = source is not None and source.exported
-        if source and marked is None:  # an annotation that cannot be read changes nothing
-            marked = was or math.isfinite(exported_since(self._catalog.stored(source).status))
+        annotated = source is not None and source.exported
+        if source and annotated is None:  # an annotation that cannot be read changes nothing
+            since = exported_since(self._catalog.stored(source).status)
+            annotated = key in self._annotated or math.isfinite(since)
+        marked = annotated or (source and self._service_export(key))
+        if annotated:
+            self._annotated.add(key)
+        else:
+            self._annotated.discard(key)
         if marked:
             self._marked.add(key)
         else:
             self._marked.discard(key)
+        if was and not (source and self._service_export(key)):
+            self._triggers.forget(key)
         if marked or was:
             self._built.pop(key, None)
             self.changed.emit(key)
 
     def _build(self, key: SourceKey) -> Export:
-        contract = self._contract(key)
+        contract, source = self._contract(key), self._catalog.entries[key].source
         assert isinstance(contract, Contract)
-        status = self._catalog.stored(self._catalog.entries[key].source).status
-        return Export(
+        status = self._catalog.stored(source).status
+        export = Export(
             contract,
             exported_since(status),
             self._pods.of(key, contract),
             unknown=self._catalog.members_unknown(key),
             in_conflict=was_in_conflict(status),
         )
+        if not (isinstance(source, Service) and (standard := self._service_export(key))):
+            return export
+        if not (source.selector or source.backends or source.selector_invalid):
+            listed = listed_in_slices(contract, self._slices.hand_written(key), self.cluster)
+            export = export._replace(backends=listed)
+        if key not in self._annotated:  # its age is for the peers that know only the annotation
+            export = export._replace(annotated=False, since=standard.created, in_conflict=False)
+        trigger = self._triggers.of(key, export.backends)
+        return export._replace(terms=standard.terms_for(source), trigger=trigger)

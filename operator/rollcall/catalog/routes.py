@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Iterator
 
 from rollcall.catalog.by_name import ByNameIndex
+from rollcall.catalog.clusterset import ClusterSet
 from rollcall.catalog.names import Names
 from rollcall.catalog.store import Catalog
 from rollcall.model.bodies import Body, Kind
-from rollcall.model.contracts import MAX_XDS_PORTS
+from rollcall.model.contracts import MAX_XDS_PORTS, Contract
 from rollcall.model.routes.attachment import (
     NO_ROUTING,
     Admission,
@@ -19,7 +20,7 @@ from rollcall.model.routes.attachment import (
 )
 from rollcall.model.routes.route import Route, RouteKey, parse_route
 from rollcall.model.services import Service
-from rollcall.model.sources import SourceKey, Stored, parse_stored
+from rollcall.model.sources import CLUSTER_SET, SourceKey, Stored, parse_stored
 from rollcall.runtime.multimap import MultiMap
 from rollcall.runtime.pacing import finish
 from rollcall.runtime.signals import Signal
@@ -70,13 +71,17 @@ class Router:
     namespace. A pod's change is not even noted.
     """
 
-    def __init__(self, routes: Routes, catalog: Catalog, names: Names) -> None:
+    def __init__(
+        self, routes: Routes, catalog: Catalog, names: Names, cluster_set: ClusterSet
+    ) -> None:
         self.routes = routes
         self.outdated: Signal[None] = Signal()
         self.routing_changed: Signal[SourceKey] = Signal()
         self.outcome_changed: Signal[RouteKey] = Signal()
         self._catalog = catalog
         self._names = names
+        self._cluster_set = cluster_set
+        self._import_offers: dict[SourceKey, Offer | None] = {}  # as routes were last given them
         self._dirty: dict[str, set[RouteKey]] = {}  # this and the next two are by namespace
         self._resolved: dict[str, dict[RouteKey, ResolvedRoute]] = {}
         self._admissions: dict[str, Admission] = {}
@@ -85,6 +90,7 @@ class Router:
         routes.changed.subscribe(self._touch)
         catalog.redefined.subscribe(self._touch_users)
         names.changed.subscribe(self._touch_users)
+        cluster_set.changed.subscribe(self._on_shard)
 
     def routing_of(self, key: SourceKey) -> Routing:
         routing = self._admissions.get(key.namespace, _NOTHING).routings.get(key, NO_ROUTING)
@@ -120,6 +126,12 @@ class Router:
         for key in self._users[source]:
             self._touch(key)
 
+    def _on_shard(self, name: SourceKey) -> None:
+        """Most of these are changes of endpoints, which mean nothing to a route."""
+        before = self._import_offers.pop(name, None)
+        if self._users[name] and self._offer_of(name) != before:
+            self._touch_users(name)
+
     def _resolve(self, key: RouteKey, resolved: dict[RouteKey, ResolvedRoute]) -> None:
         if old := resolved.pop(key, None):
             for source in old.route.sources:
@@ -147,6 +159,9 @@ class Router:
             self.outcome_changed.emit(key)
 
     def _offer_of(self, key: SourceKey) -> Offer | None:
+        if key.kind == CLUSTER_SET:
+            self._import_offers[key] = self._offer_of_import(key)
+            return self._import_offers[key]
         names = self._names.held_alone(key)
         if self._names.rules.own_name(key) not in names:
             return None
@@ -154,3 +169,9 @@ class Router:
         if isinstance(entry.source, Service) and entry.source.external_name is not None:
             return None
         return Offer(names, entry.contract.tcp_ports[:MAX_XDS_PORTS])
+
+    def _offer_of_import(self, key: SourceKey) -> Offer | None:
+        name, agreement = self._names.rules.own_name(key), self._cluster_set.agreement(key)
+        if not (name and agreement):
+            return None
+        return Offer([name], Contract(key, agreement.ports).tcp_ports[:MAX_XDS_PORTS])

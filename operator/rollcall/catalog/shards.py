@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from rollcall.catalog.clusterset import ClusterSet
 from rollcall.catalog.exports import Exports
 from rollcall.catalog.imports import Imports
+from rollcall.catalog.multicluster import Multicluster
+from rollcall.catalog.slices import Slices
 from rollcall.catalog.store import Catalog
 from rollcall.model.addresses import ANYWHERE, Network
 from rollcall.model.exports import Merged, exporter_keys
@@ -20,6 +22,8 @@ class Shards:
     def __init__(
         self,
         catalog: Catalog,
+        slices: Slices,
+        multicluster: Multicluster,
         cluster: str,
         peers: Iterable[str] = (),
         import_ranges: Sequence[Network] = (),
@@ -27,8 +31,8 @@ class Shards:
         cluster_uid: str = "",
     ) -> None:
         self._catalog = catalog
-        self.exports = Exports(catalog, cluster, exports_disabled_reason)
-        self.cluster_set = ClusterSet(self.exports, peers)
+        self.exports = Exports(catalog, slices, multicluster, cluster, exports_disabled_reason)
+        self.cluster_set = ClusterSet(self.exports, multicluster, peers)
         self.imports = Imports(catalog, import_ranges or ANYWHERE, cluster_uid)
         self.changed: Signal[SourceKey] = Signal()
         """With the key of an import, or of a name in the cluster set."""
@@ -71,4 +75,4 @@ class Shards:
             self.reported.emit(source)
 
     def _exporters(self, key: SourceKey) -> Iterable[SourceKey]:
-        return filter(self.exports.is_marked, exporter_keys(key))
+        return filter(self.exports.is_annotated, exporter_keys(key))

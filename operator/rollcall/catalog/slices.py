@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from operator import attrgetter
 
 from rollcall.model.services import Service
-from rollcall.model.slices import Slice
+from rollcall.model.slices import MANAGER, Slice
 from rollcall.model.sources import SourceKey
 from rollcall.runtime.multimap import MultiMap
 from rollcall.runtime.signals import Signal
@@ -22,9 +22,9 @@ class Slices:
     def services(self) -> set[SourceKey]:
         return {each.service for each in self._slices.values() if each.is_ours}
 
-    def of(self, service: SourceKey) -> Mapping[str, Slice]:
-        """Return the slices of a Service that Rollcall manages, by UID."""
-        return {each.uid: each for each in self.of_any_manager(service) if each.is_ours}
+    def of(self, service: SourceKey, manager: str = MANAGER) -> Mapping[str, Slice]:
+        """Return the slices of a Service that have one manager, by UID."""
+        return {each.uid: each for each in self.of_any_manager(service) if each.manager == manager}
 
     def of_any_manager(self, service: SourceKey) -> Iterable[Slice]:
         return (self._slices[uid] for uid in self._by_service[service])

@@ -19,6 +19,7 @@ from rollcall.catalog.routes import Router
 from rollcall.catalog.state import ClusterState
 from rollcall.model.backends import Backends, listed_pod, ready_pod
 from rollcall.model.contracts import Contract
+from rollcall.model.multicluster.terms import Agreement
 from rollcall.model.names import CLUSTER_SET_ZONE
 from rollcall.model.routes.attachment import NO_ROUTING, Routing
 from rollcall.model.services import SERVICES, Service
@@ -32,6 +33,14 @@ log = logging.getLogger(__name__)
 _RATE = Rate(50, burst=10)  # a change goes at once, and a flood is batched
 
 
+class ImportedName(NamedTuple):
+    """How DNS answers for a name that has a ServiceExport, which is by its ServiceImport."""
+
+    name: str
+    ips: tuple[str, ...] = ()
+    lists_endpoints: bool = False
+
+
 class Publication(NamedTuple):
     """All that DNS and xDS need to know of one source."""
 
@@ -43,6 +52,7 @@ class Publication(NamedTuple):
     backends: Mapping[str, Backends]
     """By name."""
     cloud_map: CloudMapName | None = None
+    imported: ImportedName | None = None
     routing: Routing = NO_ROUTING
     routed_names: frozenset[str] = frozenset()
     """Those that `routing` is for, which no other source has a say in."""
@@ -93,9 +103,10 @@ class Snapshots:
         self._catalog = catalog = state.catalog
         self._slices = state.slices
         self._shards = state.shards
+        self._multicluster = state.multicluster
         self._names = names
         self._behind_cluster_ips = behind_cluster_ips
-        self.router = Router(state.routes, catalog, names)
+        self.router = Router(state.routes, catalog, names, state.shards.cluster_set)
         self._outdated: Signal[None] = Signal()
         self._published: Signal[Iterable[SourceKey]] = Signal()
         self._entries: dict[SourceKey, Publication] = {}
@@ -188,7 +199,8 @@ class Snapshots:
     def _with_routing(self, key: SourceKey, built: Publication | None) -> Publication | None:
         if not built or (routing := self.router.routing_of(key)) == NO_ROUTING:
             return built
-        return built._replace(routing=routing, routed_names=frozenset(self._names.held_alone(key)))
+        names = [built.imported.name] if built.imported else self._names.held_alone(key)
+        return built._replace(routing=routing, routed_names=frozenset(names))
 
     def _build(self, key: SourceKey) -> Publication | None:
         if key.is_external:
@@ -230,7 +242,17 @@ class Snapshots:
             sources = {each for each in self._names.sharing(shared) if each.kind != IMPORT}
             cloud_map = imported_name(shared, map(self._catalog.entries.__getitem__, sources))
             backends[shared] = imported_backends(key, cloud_map, sources, imports)
-        return Publication(merged.contract, own, (), None, backends, cloud_map)
+        imported = self._imported_name(key, name, merged.agreement) if merged.agreement else None
+        return Publication(merged.contract, own, (), None, backends, cloud_map, imported)
+
+    def _imported_name(self, key: SourceKey, name: str, agreement: Agreement) -> ImportedName:
+        """Until the import has an address, callers of an annotated export keep their answers."""
+        ours = self._multicluster.our_import(key)
+        if ours and (ours.ips or agreement.terms.headless):
+            is_headless = agreement.terms.headless
+            return ImportedName(name, () if is_headless else ours.ips, is_headless)
+        shards = self._shards.cluster_set.shards(key)
+        return ImportedName(name, (), any(each.export.annotated for each in shards))
 
     def _note_unknown_names(self, key: SourceKey) -> None:
         names: list[str] = []

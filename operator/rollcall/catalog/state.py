@@ -1,5 +1,6 @@
 """Everything that a replica knows."""
 
+from rollcall.catalog.multicluster import Multicluster
 from rollcall.catalog.routes import Routes
 from rollcall.catalog.shards import Shards
 from rollcall.catalog.slices import Slices
@@ -19,8 +20,11 @@ class ClusterState:
         )
         self.tables = Tables()
         self.routes = Routes()
+        self.multicluster = Multicluster(is_on=settings.multicluster)
         self.shards = Shards(
             self.catalog,
+            self.slices,
+            self.multicluster,
             cluster_name,
             (peer.name for peer in settings.peer),
             settings.import_cidr,

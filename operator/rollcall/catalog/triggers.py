@@ -4,7 +4,9 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple, Self
 
+from rollcall.catalog.store import Catalog
 from rollcall.model.members import Member
+from rollcall.model.pods import Pod
 from rollcall.model.sources import SourceKey
 
 
@@ -61,3 +63,37 @@ class Change(NamedTuple):
         """Combine two changes into a batch, which is as old as the older one."""
         pairs = zip(self, other, strict=True)
         return Change(*(min((t for t in pair if t is not None), default=None) for pair in pairs))
+
+
+class MemberTriggers:
+    """Keeps the trigger time of the last change to a source's backends, once it is asked about."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._tracker = TriggerTracker()
+        self._changed: dict[SourceKey, dict[str, str]] = {}  # pods' names by UID
+        self._last: dict[SourceKey, tuple[object, float | None]] = {}
+        catalog.member_changed.subscribe(self._on_member)
+
+    def of(self, key: SourceKey, backends: object) -> float | None:
+        """`backends` are those that the source has now."""
+        members, trigger = self._catalog.entries[key].members, None
+        if (pods := self._changed.get(key)) is None:
+            self._tracker.observe(key, 0, ready_times(members.values()))
+        else:
+            present = ready_times(filter(None, map(members.get, pods)))
+            trigger = self._tracker.observe_some(key, pods.values(), present)
+        self._changed[key] = {}
+        if key not in self._last or self._last[key][0] is not backends:
+            self._last[key] = backends, trigger
+        return self._last[key][1]
+
+    def forget(self, key: SourceKey) -> None:
+        self._tracker.forget(key)
+        self._changed.pop(key, None)
+        self._last.pop(key, None)
+
+    def _on_member(self, change: tuple[SourceKey, Pod]) -> None:
+        key, pod = change
+        if key in self._changed:
+            self._changed[key][pod.uid] = pod.name

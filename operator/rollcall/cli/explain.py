@@ -106,7 +106,7 @@ async def _home_of(kube: "Kube", name: str) -> str:
 
 def _exists(found: Body) -> bool:
     in_cloud_map = any(each["exists"] for each in found["cloudMap"])
-    return bool(found["sources"] or found["routes"] or in_cloud_map or found["published"])
+    return in_cloud_map or any(found[k] for k in ("sources", "routes", "multicluster", "published"))
 
 
 def _render_pod(found: Body) -> None:
@@ -142,6 +142,9 @@ def _render_name(found: Body) -> None:
     if not found["sources"]:
         print_text(found["name"], style="bold")
     _section("Routes", list(map(_route_row, found["routes"])))
+    _section(
+        "Multicluster", [[m["object"], m["reason"], m["summary"]] for m in found["multicluster"]]
+    )
     for service in found["cloudMap"]:
         _render_service(service)
     places = (

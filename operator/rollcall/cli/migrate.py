@@ -126,8 +126,9 @@ def _objects_in(file: BinaryIO, name: str) -> list[Body]:
 
 async def _fetch(kube: "Kube", scope: str | None) -> tuple[list[Body], bool]:
     """Return the cluster's objects, and whether routes could be applied to it."""
+    from rollcall.clients.crds import is_served
     from rollcall.diagnose.leftovers import objects_of
-    from rollcall.diagnose.survey import in_brief, is_served
+    from rollcall.diagnose.survey import in_brief
 
     if not await is_served(kube, APP_MESH_NODE):
         raise APP_MESH_NODE.not_installed()

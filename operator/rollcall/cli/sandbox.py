@@ -39,23 +39,38 @@ def up(
             help=f"From {KUBERNETES_VERSIONS[0]} to {KUBERNETES_VERSIONS[-1]}, the default.",
         ),
     ] = None,
+    clusters: Annotated[
+        int,
+        typer.Option(min=1, max=2, help="With 2, they are peers, in the contexts east and west."),
+    ] = 1,
 ) -> None:
     """Run a local cluster and a Cloud Map emulator until interrupted."""
     if version is not None:
         version = parsed(version, kubernetes_version, "--kubernetes-version")
-    with contextlib.suppress(KeyboardInterrupt), open_sandbox(directory, version) as sandbox:
-        if operator:
-            say(f"Rollcall is running; its metrics are at {sandbox.start_operator()}/metrics")
-            say(
-                f"It answers DNS: dig @127.0.0.1 -p {sandbox.dns_port} web.default.vn.cluster.local"
-            )
-            say(f"It serves xDS at 127.0.0.1:{sandbox.xds_port}: rollcall xds bootstrap envoy")
-        env = sandbox.write_env()
+    with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
+        first = stack.enter_context(open_sandbox(directory, version))
+        named = {"sandbox": first}
+        if clusters == 2:
+            west = stack.enter_context(open_sandbox(directory / "west", version, first))
+            named = {"east": first, "west": west}
+        for name, sandbox in named.items() if operator else ():
+            _start_operator(name, sandbox, {n: s for n, s in named.items() if s is not sandbox})
+        env = first.write_env(named if clusters == 2 else {})
         say(f"Ready. Logs are in {directory / 'logs'}; Ctrl-C stops it all. In another terminal:")
-        say(f"\n  source {env}\n  kubectl get nodes\n")
+        say(f"\n  source {env}\n  kubectl get nodes{' --context west' if clusters == 2 else ''}\n")
         while True:
-            sandbox.processes.check()
+            for sandbox in named.values():
+                sandbox.processes.check()
             time.sleep(0.5)
+
+
+def _start_operator(name: str, sandbox: "Sandbox", peers: dict[str, "Sandbox"]) -> None:
+    url = sandbox.start_operator(name, peers)
+    where, zone = (f" in {name}", "svc.clusterset.local") if peers else ("", "vn.cluster.local")
+    say(f"Rollcall is running{where}; its metrics are at {url}/metrics")
+    say(f"It answers DNS: dig @127.0.0.1 -p {sandbox.dns_port} web.default.{zone}")
+    context = f" --context {name}" if peers else ""
+    say(f"It serves xDS at 127.0.0.1:{sandbox.xds_port}: rollcall xds bootstrap envoy{context}")
 
 
 @app.command()
@@ -85,7 +100,9 @@ def discover(
 
 
 @contextlib.contextmanager
-def open_sandbox(directory: Path, version: str | None = None) -> Iterator["Sandbox"]:
+def open_sandbox(
+    directory: Path, version: str | None = None, first: "Sandbox | None" = None
+) -> Iterator["Sandbox"]:
     if not all(map(importlib.util.find_spec, ("rattler", "cryptography", "dns"))):
         raise RollcallError(
             "NoSandbox",
@@ -94,7 +111,7 @@ def open_sandbox(directory: Path, version: str | None = None) -> Iterator["Sandb
     from rollcall.sandbox.sandbox import running_sandbox
 
     _interrupt_on_termination()
-    with running_sandbox(directory, say, version) as sandbox:
+    with running_sandbox(directory, say, version, first) as sandbox:
         yield sandbox
 
 

@@ -32,7 +32,7 @@ def status(
     output: OutputFormat = Format.TABLE,
     context: Context = None,
 ) -> None:
-    """Show each source, its pods and its outputs, and each import, route and peer."""
+    """Show each source, its pods and its outputs, and each import, route, export and peer."""
 
     async def show(kube: "Kube") -> None:
         from rollcall.diagnose.overview import overview, peers
@@ -89,14 +89,8 @@ def _render(scope: str | None, found: Body, *, hidden: bool) -> None:
             for i in imports
             if i["reason"] != "Synced"
         )
-    if routes := found["routes"]:
-        keys = "namespace", "route", "parent", "reason"
-        first = _first_column(scope)
-        _render_list(routes, keys[first:], ["NAMESPACE", "ROUTE", "PARENT", "STATE"][first:])
-        troubled = (each for each in routes if each["problem"])
-        _remark(
-            dict.fromkeys((f"{r['route']} in {r['namespace']}", r["problem"]) for r in troubled)
-        )
+    _render_objects(scope, found["routes"], {"route": "ROUTE", "parent": "PARENT"})
+    _render_objects(scope, found["multicluster"], {"object": "MULTICLUSTER", "summary": "DETAIL"})
     if peers := found["peers"]:
         keys = "name", "replica", "state", "leaseSeconds", "exports", "endpoints"
         _render_list(peers, keys, ["PEER", "SEEN BY", "STATE", "LEASE", "EXPORTS", "ENDPOINTS"])
@@ -104,6 +98,16 @@ def _render(scope: str | None, found: Body, *, hidden: bool) -> None:
     _render_deleted(found["deletedSources"])
     _render_gates(found["gatedPods"])
     print_unchecked(found["unchecked"])
+
+
+def _render_objects(scope: str | None, rows: list[Body], own: dict[str, str]) -> None:
+    """`own` has the headers of the kind's own columns, by their keys. The first names each row."""
+    if rows:
+        columns = [*{"namespace": "NAMESPACE", **own, "reason": "STATE"}.items()]
+        keys, header = zip(*columns[_first_column(scope) :], strict=True)
+        _render_list(rows, keys, list(header))
+    name, troubled = next(iter(own)), (each for each in rows if each["problem"])
+    _remark(dict.fromkeys((f"{r[name]} in {r['namespace']}", r["problem"]) for r in troubled))
 
 
 def _render_deleted(sources: list[Body]) -> None:

@@ -16,6 +16,7 @@ def advice(found: Body, *, stopped: bool) -> list[str]:
     if stopped:
         lines.append("No replica is leading, so nothing is being updated. Run `rollcall doctor`.")
     lines += (f"{r['route']}: {r['problem']}" for r in found["routes"] if r["problem"])
+    lines += (f"{m['object']}: {m['problem']}" for m in found["multicluster"] if m["problem"])
     for source in found["sources"]:
         lines += _on_pods(source)
         lines += _on_outputs(source)

@@ -6,9 +6,11 @@ from collections.abc import AsyncIterator, Awaitable
 from typing import Literal, NamedTuple
 
 from rollcall.catalog.store import Catalog
+from rollcall.clients.crds import is_served
 from rollcall.clients.kube import Kube
 from rollcall.diagnose import leftovers
 from rollcall.diagnose.cloudmap import Inspection, cloud_map_for, compare, with_own_credentials
+from rollcall.diagnose.multicluster import describe_multicluster
 from rollcall.diagnose.overview import output_states
 from rollcall.diagnose.permissions import missing_permissions
 from rollcall.diagnose.pods import gate_message, gated_members
@@ -17,11 +19,19 @@ from rollcall.diagnose.survey import (
     Operator,
     Survey,
     in_brief,
-    is_served,
+    missing_kind,
     surveying,
     visible_operator,
 )
-from rollcall.model.bodies import APP_MESH_NODE, MESH, NAMESPACE, conditions_of
+from rollcall.model.bodies import (
+    APP_MESH_NODE,
+    MESH,
+    NAMESPACE,
+    SERVICE_EXPORT,
+    SERVICE_IMPORT,
+    Body,
+    conditions_of,
+)
 from rollcall.model.cloudmap import CLUSTER_UID
 from rollcall.model.conditions import AVAILABLE
 from rollcall.model.members import Member
@@ -67,6 +77,8 @@ async def examine(kube: Kube, namespace: str | None) -> list[Finding]:
         ]
         if operator.settings.routes:
             findings.append(Finding("Routes", *_routes(survey)))
+        if operator.settings.multicluster:
+            findings.append(Finding("Multicluster", *_multicluster(survey)))
         findings.append(await _attempt("Leftover endpoints", _leftover_endpoints(survey)))
         if limits := survey.unchecked():
             findings.append(Finding("Your access", *_unknown(" ".join(map(str, limits)))))
@@ -104,13 +116,13 @@ def _operator(operator: Operator) -> CheckResult:
 async def _crds(kube: Kube, operator: Operator) -> CheckResult:
     apis = [kind.api for kind in operator.settings.source_kinds]
     if not operator.hidden:
-        apis += [output.owns.api for output in operator.settings.outputs if output.owns]
-    needed = [api for api in apis if api.is_ours]
-    if operator.settings.routes:
-        needed += ROUTES.watches
-    for kind in needed:
+        apis += [each.api for output in operator.settings.outputs for each in output.owns]
+    for kind in (api for api in apis if api.is_ours):
         if not await is_served(kube, kind):
             return "failed", str(kind.not_installed())
+    for output in operator.settings.outputs:
+        if missing := await missing_kind(kube, output):
+            return "failed", str(missing.not_installed())
     return "ok", "Installed."
 
 
@@ -197,17 +209,25 @@ def _fault_of(survey: Survey, source: Source) -> str | None:
 
 
 def _routes(survey: Survey) -> CheckResult:
-    if why := next(filter(None, map(survey.forbidden.get, ROUTES.watches)), None):
+    if why := survey.refusal_of(*ROUTES.watches):
         return _unknown(why)
-    found = describe_routes(survey, survey.routes)
-    troubled = [each for each in found if each["problem"]]
-    if not troubled:
-        count = len({(each["namespace"], each["route"]) for each in found})
-        return "ok", f"{count_of(count, 'route')}, none in trouble."
+    return _troubles(describe_routes(survey, survey.routes), "route", "route")
+
+
+def _multicluster(survey: Survey) -> CheckResult:
+    if why := survey.refusal_of(SERVICE_EXPORT, SERVICE_IMPORT):
+        return _unknown(why)
+    return _troubles(describe_multicluster(survey), "object", "export or import")
+
+
+def _troubles(rows: list[Body], name: str, noun: str) -> CheckResult:
+    """Sum up rows of `status`, in each of which the field `name` says what it is about."""
+    if not (troubled := [each for each in rows if each["problem"]]):
+        return "ok", f"No {noun} is in trouble."
     first = min(troubled, key=lambda each: each["reason"] in PASSING_REASONS)
     return "warning" if first["reason"] in PASSING_REASONS else "failed", (
         f"{len(troubled)} in trouble; see `rollcall status`. "
-        f"{first['route']} in {first['namespace']}: {first['problem']}"
+        f"{first[name]} in {first['namespace']}: {first['problem']}"
     )
 
 

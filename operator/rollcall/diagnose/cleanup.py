@@ -10,19 +10,21 @@ from functools import partial
 from typing import NamedTuple
 
 from rollcall.catalog.store import Catalog
+from rollcall.clients.crds import as_served
 from rollcall.clients.installation import find_leases, find_rival
 from rollcall.clients.kube import Kube, KubeError
 from rollcall.diagnose.leftovers import controller_is_live
 from rollcall.diagnose.survey import Operator, find_operator
-from rollcall.model.bodies import LEASE, NAMESPACE, Body, Kind, conditions_of
+from rollcall.model.bodies import LEASE, NAMESPACE, SERVICE_EXPORT, Body, Kind, conditions_of
+from rollcall.model.conditions import AVAILABLE, SERVICE_EXPORT_TYPES
 from rollcall.model.kinds import SOURCE_KINDS, Scope
 from rollcall.model.leases import LEASE_NAME, is_live, renewed_at, seconds_left
-from rollcall.model.outputs import CLOUD_MAP, OUTPUTS, ROUTES, Output
+from rollcall.model.outputs import CLOUD_MAP, MULTICLUSTER, OUTPUTS, ROUTES, Output
 from rollcall.model.problems import RollcallError
 from rollcall.model.routes.status import our_entries, with_our_entries
 from rollcall.model.source_kind import SourceKind
 from rollcall.model.sources import parse_stored
-from rollcall.publish.conditions import without_our_conditions
+from rollcall.publish.conditions import beside_others
 from rollcall.publish.last_valid import annotation_records, recall
 from rollcall.publish.records.store import RecordStore
 from rollcall.runtime.settings import Settings
@@ -123,14 +125,22 @@ async def plan_for_cluster(kube: Kube, operator: Operator) -> list[Removal]:
     settings, removals = operator.settings, []
     for output in OUTPUTS:
         # What is cluster-scoped cannot be the work of an installation for some namespaces.
-        if (owned := output.owns) and (owned.namespaced or not settings.watch_namespace):
-            found = await _objects(kube, settings, owned.api, labelSelector=owned.label_selector)
+        for owned in (
+            each for each in output.owns if each.namespaced or not settings.watch_namespace
+        ):
+            selector = owned.label_selector
+            found = await _objects_of(output, kube, settings, owned.api, labelSelector=selector)
             verb = f"delete the {owned.api.name}"
             removals += [Removal(3, verb, o.name, partial(kube.delete, o.path)) for o in found]
     for kind in SOURCE_KINDS.values():
         removals += await _plan_for_kind(kube, settings, kind)
     for api in ROUTES.watches:
         removals += await _plan_for_routes(kube, settings, api)
+    for name, path, body in await _objects_of(MULTICLUSTER, kube, settings, SERVICE_EXPORT):
+        # The standard's conditions do not say whose they are, so they are ours only if this was on.
+        if settings.multicluster and (patch := _without_conditions(SERVICE_EXPORT_TYPES, body)):
+            clear = partial(kube.patch, f"{path}/status", patch, "json-patch")
+            removals.append(Removal(4, "clear our conditions on", f"serviceexport/{name}", clear))
     return removals
 
 
@@ -163,6 +173,7 @@ class _Object(NamedTuple):
 
 async def _objects(kube: Kube, settings: Settings, api: Kind, **params: str) -> list[_Object]:
     """List a kind in the namespaces that were watched. One with no CRD has no objects."""
+    api = await as_served(kube, api)
     if await kube.get(api.path(), limit="1") is None:
         return []
     found = []
@@ -175,11 +186,11 @@ async def _objects(kube: Kube, settings: Settings, api: Kind, **params: str) -> 
 
 
 async def _objects_of(
-    part: SourceKind | Output, kube: Kube, settings: Settings, api: Kind
+    part: SourceKind | Output, kube: Kube, settings: Settings, api: Kind, **params: str
 ) -> list[_Object]:
     """List a kind. Nobody should need permissions for it if the part that reads it is off."""
     try:
-        return await _objects(kube, settings, api)
+        return await _objects(kube, settings, api, **params)
     except KubeError as error:
         if error.status != 403 or settings.is_on(part):
             raise
@@ -235,8 +246,14 @@ def _without_our_status(kind: SourceKind, body: Body) -> list[Body]:
         return [{"op": "remove", "path": "/status"}] if status else []
     if kind.condition_types.isdisjoint(conditions_of(body)):
         return []
-    at = "/status/conditions"
+    return _without_conditions(kind.condition_types | {AVAILABLE}, body)
+
+
+def _without_conditions(types: set[str], body: Body) -> list[Body]:
+    if types.isdisjoint(conditions_of(body)):
+        return []
+    at, status = "/status/conditions", body["status"]
     unchanged = {"op": "test", "path": at, "value": status["conditions"]}
-    if others := without_our_conditions(kind, status).get("conditions"):
+    if others := beside_others([], types, status).get("conditions"):
         return [unchanged, {"op": "replace", "path": at, "value": others}]
     return [unchanged, {"op": "remove", "path": at}]

@@ -4,8 +4,8 @@ import time
 from collections.abc import Iterable
 from operator import attrgetter
 
+from rollcall.clients.crds import is_served
 from rollcall.clients.kube import Kube
-from rollcall.diagnose.survey import is_served
 from rollcall.model import placeholders
 from rollcall.model.appmesh import CONTROLLER
 from rollcall.model.bodies import (

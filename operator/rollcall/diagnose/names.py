@@ -7,6 +7,7 @@ from rollcall.catalog.store import Catalog, Entry
 from rollcall.diagnose.advice import advice
 from rollcall.diagnose.cloudmap import cloud_map_for, with_own_credentials
 from rollcall.diagnose.listings import Lister, Listing, describe_listing
+from rollcall.diagnose.multicluster import describe_multicluster
 from rollcall.diagnose.overview import output_states
 from rollcall.diagnose.pods import Miss, gate_message, is_gated, near_miss, why
 from rollcall.diagnose.routes import describe_routes
@@ -18,9 +19,11 @@ from rollcall.model.cloudmap import Target
 from rollcall.model.exports import exporter_keys, set_key
 from rollcall.model.imports import CloudMapImport
 from rollcall.model.kinds import kind_of
+from rollcall.model.multicluster.objects import derived_key
 from rollcall.model.outputs import SLICES
 from rollcall.model.problems import RollcallError, some_of
 from rollcall.model.routes.route import ROUTE_KINDS, Route, RouteKey
+from rollcall.model.services import SERVICES
 from rollcall.model.sources import CLUSTER_SET, Source, SourceKey
 
 Subject = SourceKey | RouteKey | Target
@@ -32,6 +35,7 @@ def find_source(survey: Survey, name: SourceName) -> SourceKey | RouteKey:
     known: set[SourceKey | RouteKey] = {*catalog.entries, *survey.departed(), *routes}
     if name.kind == CLUSTER_SET:  # which only a peer may export
         known = {set_key(key) for key, entry in catalog.entries.items() if entry.source.exported}
+        known.update(e.key for e in (*survey.multicluster.exports, *survey.multicluster.imports))
         known.update(SourceKey(name.kind, each, name.name) for each in catalog.scope.namespaces)
     found = sorted(key for key in known if (key.kind, key.name) == name)
     if len(found) == 1:
@@ -62,11 +66,9 @@ async def explain(survey: Survey, subject: Subject) -> Body:
     except RollcallError as error:
         unchecked.append(Unchecked("The instances in Cloud Map", with_own_credentials(error)))
     published = [
-        each
-        for service in _services(survey.catalog, keys)
-        for each in await in_slices(survey, service)
+        each for service in _services(survey, keys) for each in await in_slices(survey, service)
     ]
-    served, unasked = await in_names(survey, _with_names(survey.catalog, keys))
+    served, unasked = await in_names(survey, _with_names(survey, keys))
     imports = [each for each in _sources(survey, keys) if isinstance(each, CloudMapImport)]
     found = {
         "name": str(subject),
@@ -74,6 +76,7 @@ async def explain(survey: Survey, subject: Subject) -> Body:
         "sources": [_describe(survey, key) for key in keys if key.kind != CLUSTER_SET],
         "cloudMap": [describe_listing(each, imports, settings.import_cidr) for each in listings],
         "routes": describe_routes(survey, _routes(survey, subject, keys)),
+        "multicluster": describe_multicluster(survey, _with_names(survey, keys)),
         "published": [each._asdict() for each in (*published, *served)],
         "unchecked": [each._asdict() for each in (*unchecked, *unasked)],
     }
@@ -107,13 +110,16 @@ def _behind(survey: Survey, subject: Subject, aliases: Set[Target]) -> list[Sour
         found = sorted(keys | (bound & {*entries, *survey.departed()}))
     elif isinstance(subject, RouteKey):
         routes = _routes(survey, subject, [])
-        found = [key for route in routes for key in route.sources if key in entries]
+        found = [key for route in routes for key in route.sources if _may_exist(key, survey)]
     else:
         routes = [r for r in survey.routes if any(each.key == subject for each in r.parents)]
-        found = [subject, *(key for route in routes for key in route.backends if key in entries)]
+        found = [
+            subject,
+            *(key for route in routes for key in route.backends if _may_exist(key, survey)),
+        ]
     found += [b for each in _sources(survey, found) for b in each.backends if _may_exist(b, survey)]
     exporters = (each for key in found if key.kind == CLUSTER_SET for each in exporter_keys(key))
-    found += [key for key in exporters if key in entries and entries[key].source.exported]
+    found += [key for key in exporters if _is_exported(survey, key)]
     return list(dict.fromkeys(found))
 
 
@@ -154,18 +160,25 @@ def _targets(survey: Survey, key: SourceKey) -> list[str]:
     return list(dict.fromkeys(map(str, (*named, *recorded))))
 
 
-def _services(catalog: Catalog, keys: list[SourceKey]) -> list[SourceKey]:
-    """Return the Services among the sources, and those that have one of them as a backend."""
-    present = (key for key in keys if key in catalog.entries)
+def _is_exported(survey: Survey, key: SourceKey) -> bool:
+    entry = survey.catalog.entries.get(key)
+    standard = key.kind == SERVICES.name and survey.multicluster.exports.get(set_key(key))
+    return bool(entry and (entry.source.exported or standard))
+
+
+def _services(survey: Survey, keys: list[SourceKey]) -> list[SourceKey]:
+    """Return the Services among the sources, and those that stand for one of them."""
+    catalog, derived = survey.catalog, (derived_key(k) for k in keys if k.kind == CLUSTER_SET)
+    present = (key for key in (*keys, *derived) if key in catalog.entries)
     own = [key for key in present if SLICES in kind_of(key).outputs]
     users = {service for key in keys for service in catalog.services_using(key)}
     return list(dict.fromkeys([*own, *sorted(users)]))
 
 
-def _with_names(catalog: Catalog, keys: list[SourceKey]) -> list[SourceKey]:
+def _with_names(survey: Survey, keys: list[SourceKey]) -> list[SourceKey]:
     """Return the keys under which DNS and xDS may have something, the cluster set's included."""
-    present = [key for key in keys if key in catalog.entries or key.kind == CLUSTER_SET]
-    exported = (k for k in keys if k in catalog.entries and catalog.entries[k].source.exported)
+    present = [key for key in keys if key in survey.catalog.entries or key.kind == CLUSTER_SET]
+    exported = (key for key in keys if _is_exported(survey, key))
     return list(dict.fromkeys([*present, *map(set_key, exported)]))
 
 

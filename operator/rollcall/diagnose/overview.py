@@ -1,6 +1,7 @@
 """Each source, its pods and the state of each of its outputs; the imports, routes and peers."""
 
 from rollcall.catalog.store import Entry
+from rollcall.diagnose.multicluster import describe_multicluster
 from rollcall.diagnose.pods import gate_message, gated_members, is_gated
 from rollcall.diagnose.replicas import Answer, ask_replicas
 from rollcall.diagnose.routes import describe_routes
@@ -31,6 +32,7 @@ def overview(survey: Survey) -> Body:
             _import(survey, e.source) for e in entries if isinstance(e.source, CloudMapImport)
         ],
         "routes": describe_routes(survey, survey.routes),
+        "multicluster": describe_multicluster(survey),
         "deletedSources": [key._asdict() for key in sorted(survey.departed())],
         "gatedPods": [
             {

@@ -137,6 +137,8 @@ def _served(report: Body, settings: Settings) -> Iterator[Served]:
             yield Served("DNS", name, 1, f"an alias of {report['alias']}")
         elif report["clusterIPs"]:
             yield Served("DNS", name, 1, f"the cluster IP {', '.join(report['clusterIPs'])}")
+        elif ips := report.get("clusterSetIPs"):  # which a replica of an older release lacks
+            yield Served("DNS", name, 1, f"the ClusterSetIP {', '.join(ips)}")
         else:
             yield counted("DNS", name, report["endpoints"])
     if settings.xds_listen and not report["alias"]:

@@ -4,13 +4,20 @@ import difflib
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from rollcall.model.bodies import SERVICE_EXPORT, SERVICE_IMPORT
 from rollcall.model.cloudmap import Target
 from rollcall.model.kinds import SOURCE_KINDS
 from rollcall.model.routes.route import ROUTE_KINDS, RouteKey
 from rollcall.model.sources import CLUSTER_SET, SourceKey
 
 _POD = "pod"
-_KUBECTL_NAMES = {"po": _POD, "svc": "service", "rvn": "virtualnode"}
+_KUBECTL_NAMES = {
+    "po": _POD,
+    "svc": "service",
+    "rvn": "virtualnode",
+    "svcex": CLUSTER_SET,
+    "svcim": CLUSTER_SET,
+}
 
 
 class PodName(NamedTuple):
@@ -45,8 +52,9 @@ def _kind_named(word: str) -> str | None:
         grouped = [f"{each}.{kind.api.group}" for each in bare if kind.api.group]
         # Two kinds are called VirtualNode, and without a group the first is meant.
         names = dict.fromkeys([kind.name, *bare, *grouped], kind.name) | names
-    for name, api in ROUTE_KINDS.items():
-        for each in (name, api.plural):
+    others = [*ROUTE_KINDS.items(), (CLUSTER_SET, SERVICE_EXPORT), (CLUSTER_SET, SERVICE_IMPORT)]
+    for name, api in others:
+        for each in (api.name.lower(), api.plural):
             names |= dict.fromkeys([each, f"{each}.{api.group}"], name)
     return names.get(word.lower())
 

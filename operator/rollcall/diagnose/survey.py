@@ -12,10 +12,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
+from rollcall.catalog.multicluster import Multicluster
 from rollcall.catalog.routes import Routes
 from rollcall.catalog.slices import Slices
 from rollcall.catalog.state import ClusterState
 from rollcall.catalog.store import Catalog, Entry
+from rollcall.clients.crds import as_served, is_served
 from rollcall.clients.installation import Installation, discover, find_leases
 from rollcall.clients.kube import Kube, KubeError
 from rollcall.model.bodies import NAMESPACE, NODE, POD, Body, Kind, conditions_of
@@ -23,7 +25,7 @@ from rollcall.model.conditions import CLOUD_MAP_SYNCED
 from rollcall.model.kinds import SOURCE_KINDS, kind_of
 from rollcall.model.leases import is_live, published_flags
 from rollcall.model.nodes import Node
-from rollcall.model.outputs import ROUTES
+from rollcall.model.outputs import MULTICLUSTER, ROUTES, Output
 from rollcall.model.pods import Pod
 from rollcall.model.problems import Problem, RollcallError
 from rollcall.model.sources import Source, SourceKey
@@ -33,7 +35,7 @@ from rollcall.publish.records.store import RecordStore
 from rollcall.runtime.settings import Settings
 from rollcall.watch.handlers import watch_specs
 from rollcall.watch.informer import WatchSpec
-from rollcall.watch.watcher import Watcher
+from rollcall.watch.watcher import Watcher, at_served_versions
 
 
 class Unchecked(NamedTuple):
@@ -73,6 +75,7 @@ class Survey:
     slices: Slices = field(default_factory=Slices)
     """Those that Rollcall manages."""
     routes: Routes = field(default_factory=Routes)
+    multicluster: Multicluster = field(default_factory=lambda: Multicluster(is_on=False))
     forbidden: dict[Kind, str] = field(default_factory=dict)
     """The kinds that the user may not list, each with the refusal."""
     gaps: list[Unchecked] = field(default_factory=list)
@@ -103,6 +106,11 @@ class Survey:
         """The records of the Cloud Map services. Reading them takes no AWS credentials."""
         uid, region = self.operator.installation.cluster_uid, self.operator.region
         return list(service_records(self.store, uid, region).known.values()) if region else []
+
+    def refusal_of(self, *kinds: Kind) -> str | None:
+        """Return why the user may not list one of these kinds, whatever its version."""
+        names = {(each.group, each.name) for each in kinds}
+        return next((why for k, why in self.forbidden.items() if (k.group, k.name) in names), None)
 
     def departed(self) -> set[SourceKey]:
         """Return the sources that are gone, and that a record still binds to a service."""
@@ -160,8 +168,17 @@ async def visible_operator(kube: Kube, namespace: str | None) -> Operator:
         for kind in SOURCE_KINDS.values()
         if kind.setting
     }
-    switches["routes"] = all([await is_served(kube, api) for api in ROUTES.watches])
+    for output in (ROUTES, MULTICLUSTER):
+        switches[str(output.setting)] = await missing_kind(kube, output) is None
     return Operator(None, Settings.read(switches), Installation("", "", ""), None, hidden)
+
+
+async def missing_kind(kube: Kube, output: Output) -> Kind | None:
+    """Return a kind of someone else's CRD that an output watches and the cluster does not serve."""
+    for api in (each for each in output.watches if each.group.endswith("k8s.io")):
+        if not await is_served(kube, await as_served(kube, api)):
+            return api
+    return None
 
 
 def refusal(error: KubeError) -> str:
@@ -177,12 +194,6 @@ def in_brief(error: RollcallError) -> str:
     return f"You may not {named[1]} {named[2]}." if named else str(error)
 
 
-async def is_served(kube: Kube, kind: Kind) -> bool:
-    """Ask the discovery of a kind's group, which is open to every user."""
-    served = await kube.get(f"/apis/{kind.api_version}") or {}
-    return any(each["name"] == kind.plural for each in served.get("resources", ()))
-
-
 @asynccontextmanager
 async def surveying(kube: Kube, namespace: str | None) -> AsyncIterator[Survey]:
     """Yield a survey whose catalog follows the cluster until the block ends."""
@@ -193,10 +204,19 @@ async def surveying(kube: Kube, namespace: str | None) -> AsyncIterator[Survey]:
     )
     settings = replace(settings, watch_namespace=(namespace,)) if namespace else settings
     state = ClusterState(settings, operator.installation.cluster_name)
-    specs = watch_specs(settings, state, home)
+    specs = await at_served_versions(kube, watch_specs(settings, state, home))
     forbidden = await _forbidden_kinds(kube, specs, settings)
     store = RecordStore(kube, home)
-    survey = Survey(kube, operator, state.catalog, store, state.slices, state.routes, forbidden)
+    survey = Survey(
+        kube,
+        operator,
+        state.catalog,
+        store,
+        state.slices,
+        state.routes,
+        state.multicluster,
+        forbidden,
+    )
     if not operator.hidden:
         await _read_records(survey)
     if namespace:

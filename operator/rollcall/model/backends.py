@@ -42,6 +42,8 @@ class Backend(NamedTuple):
     """That cluster is a peer."""
     namespace: str = ""
     """Of its service account."""
+    node: str = ""
+    """If that is in this cluster."""
 
 
 order_of: Callable[[Backend], tuple[tuple[str, ...], str]] = operator.attrgetter("ips", "uid")
@@ -227,4 +229,5 @@ def _backend(
         service_account=pod.service_account,
         cluster=cluster,
         namespace=pod.namespace,
+        node=pod.node or "",
     )

@@ -16,6 +16,8 @@ class Kind(NamedTuple):
     plural: str
     if_missing: str = "Install the Helm chart, or run `rollcall crds | kubectl apply -f -`."
     """The advice for a cluster that does not serve it."""
+    older_version: str | None = None
+    """One with the same fields, for a cluster that serves only that."""
 
     @property
     def group(self) -> str:
@@ -47,6 +49,11 @@ _NO_GATEWAY_API = (
     "Install Gateway API's CRDs, of version 1.1 or later, or turn --routes off "
     "(routes.enabled in the chart)."
 )
+_NO_MCS = (
+    "Install the CRDs of the Multi-Cluster Services API, at v1beta1 or v1alpha1, or turn "
+    "--multicluster off (multicluster.enabled in the chart)."
+)
+_MCS = "multicluster.x-k8s.io/v1beta1"
 
 APP_MESH_NODE = Kind("VirtualNode", "appmesh.k8s.aws/v1beta2", "virtualnodes", _NO_APP_MESH)
 CLOUD_MAP_IMPORT = Kind("CloudMapImport", "rollcall.dev/v1", "cloudmapimports")
@@ -63,6 +70,8 @@ NAMESPACE = Kind("Namespace", "v1", "namespaces")
 NODE = Kind("Node", "v1", "nodes")
 POD = Kind("Pod", "v1", "pods")
 SERVICE = Kind("Service", "v1", "services")
+SERVICE_EXPORT = Kind("ServiceExport", _MCS, "serviceexports", _NO_MCS, "v1alpha1")
+SERVICE_IMPORT = Kind("ServiceImport", _MCS, "serviceimports", _NO_MCS, "v1alpha1")
 VIRTUAL_NODE = Kind("VirtualNode", "rollcall.dev/v1", "virtualnodes")
 VIRTUAL_ROUTER = Kind("VirtualRouter", "appmesh.k8s.aws/v1beta2", "virtualrouters")
 VIRTUAL_SERVICE = Kind("VirtualService", "appmesh.k8s.aws/v1beta2", "virtualservices")
@@ -80,6 +89,12 @@ def format_time(moment: float, precision: str = "seconds") -> str:
 
 def created_at(body: Body) -> float:
     return parse_time(body["metadata"].get("creationTimestamp")) or 0.0
+
+
+def controller_of(body: Body) -> Body:
+    """Return the owner reference of whatever controls an object, which is empty if nothing does."""
+    owners = body["metadata"].get("ownerReferences") or ()
+    return next((each for each in owners if each.get("controller")), {})
 
 
 def conditions_of(body: Body) -> dict[str, Body]:

@@ -10,3 +10,7 @@ EXPORT_MERGED = "ExportMerged"
 IMPORTED = "Imported"
 AVAILABLE = "Available"
 """No output reports this, and it is no part of the summary."""
+
+VALID, READY, CONFLICT = "Valid", "Ready", "Conflict"
+METADATA_EXPORTED = "rollcall.dev/MetadataExported"
+SERVICE_EXPORT_TYPES = {VALID, READY, CONFLICT, METADATA_EXPORTED}

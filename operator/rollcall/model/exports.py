@@ -4,14 +4,16 @@ import math
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from rollcall.model.backends import Backend, Backends
+from rollcall.model.backends import Backend, Backends, Ports
 from rollcall.model.bodies import Body, changed_at, conditions_of, is_true
 from rollcall.model.conditions import EXPORT_MERGED, EXPORTED
 from rollcall.model.contracts import Contract, ContractPort, usable_contract_of
 from rollcall.model.kinds import exportable_kinds
+from rollcall.model.multicluster.terms import Agreement, Proposal, Terms, agree
 from rollcall.model.names import is_label
 from rollcall.model.problems import Problem, RollcallError, some_of
 from rollcall.model.services import Service
+from rollcall.model.slices import IMPORT_NAME, MADE_BY, MANAGER
 from rollcall.model.sources import CLUSTER_SET, Source, SourceKey
 
 MAX_PORTS = 100
@@ -25,6 +27,12 @@ class Export(NamedTuple):
     """This replica cannot tell which pods are meant, so peers should keep those that they have."""
     in_conflict: bool = False
     """It is this cluster's, and its status says that an older export has other ports."""
+    terms: Terms | None = None
+    """If a ServiceExport offers it."""
+    annotated: bool = True
+    """`rollcall.dev/export` offers it, as that may beside a ServiceExport."""
+    trigger: float | None = None
+    """With `terms`, the trigger time of the last change to its backends, if that had one."""
 
 
 class Shard(NamedTuple):
@@ -51,6 +59,8 @@ class Shard(NamedTuple):
 class Merged(NamedTuple):
     contract: Contract
     backends: Backends
+    agreement: Agreement | None = None
+    """If it is a name in the cluster set that has a ServiceExport."""
 
 
 def set_key(source: SourceKey) -> SourceKey:
@@ -73,9 +83,20 @@ def exported_contract(source: Source) -> Contract:
     check_ports(numbered)
     if not is_label(source.key.name):
         raise RollcallError("InvalidExport", "Only a name that is one DNS label can be exported.")
-    if isinstance(source, Service) and source.external_name is not None:
-        raise RollcallError("InvalidExport", "An ExternalName has no endpoints to export.")
+    if wrong_type := wrong_service_type(source):
+        raise RollcallError("InvalidExport", wrong_type)
     return Contract(source.key, numbered)
+
+
+def wrong_service_type(source: Source) -> str | None:
+    """Say why a Service is of a type that cannot be exported, if it is."""
+    if not isinstance(source, Service):
+        return None
+    if source.external_name is not None:
+        return "An ExternalName has no endpoints to export."
+    if IMPORT_NAME in source.labels and source.labels.get(MADE_BY) == MANAGER:
+        return "It stands for a ServiceImport, and what is imported is never passed on."
+    return None
 
 
 def check_ports(ports: Iterable[ContractPort]) -> None:
@@ -122,3 +143,32 @@ def merge(key: SourceKey, shards: Sequence[Shard]) -> Merged:
     agreeing = sorted((s for s in shards if s.ports == owner.ports), key=lambda s: s.seniority[1:])
     backends = Backends.joined(*(shard.export.backends for shard in agreeing))
     return Merged(Contract(key, owner.export.contract.ports), backends)
+
+
+def agreement_of(shards: Iterable[Shard]) -> Agreement | None:
+    """Return what the ServiceExports among these come to, if there are any."""
+    proposals = [
+        Proposal(cluster, export.terms, export.contract.ports)
+        for cluster, export in shards
+        if export.terms
+    ]
+    return agree(proposals) if proposals else None
+
+
+def merge_under(agreement: Agreement, key: SourceKey, shards: Sequence[Shard]) -> Merged:
+    """Combine the agreed ports with the backends of every export, annotated ones too."""
+    in_order = sorted(shards, key=lambda shard: shard.seniority[1:])
+    backends = Backends.joined(*(backends_under(agreement, shard) for shard in in_order))
+    return Merged(Contract(key, agreement.ports), backends, agreement)
+
+
+def backends_under(agreement: Agreement, shard: Shard) -> Collection[Backend]:
+    """Return a shard's backends, on the agreed ports that it has under the same name and number."""
+    if set(agreement.ports).issuperset(shard.export.contract.ports):
+        return shard.export.backends
+    agreed = {(each.name, each.port): each for each in agreement.ports}
+
+    def kept(ports: Ports) -> Ports:
+        return {agreed[p.name, p.port]: n for p, n in ports.items() if (p.name, p.port) in agreed}
+
+    return [each._replace(ports=kept(each.ports)) for each in shard.export.backends]

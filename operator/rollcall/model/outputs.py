@@ -14,12 +14,22 @@ from rollcall.model.bodies import (
     GRPC_ROUTE,
     HTTP_ROUTE,
     LOCAL_INSTANCES,
+    NAMESPACE,
     POD,
     SERVICE,
+    SERVICE_EXPORT,
+    SERVICE_IMPORT,
     Kind,
 )
 from rollcall.model.permissions import Permission, may
-from rollcall.model.slices import OUR_SLICES
+from rollcall.model.slices import (
+    IMPORT_MANAGER,
+    IMPORT_NAME,
+    MADE_BY,
+    MANAGED_BY,
+    MANAGER,
+    OUR_SLICES,
+)
 from rollcall.model.sources import Source
 
 DRAINING = "rollcall-draining"
@@ -53,10 +63,16 @@ class Output:
     written_to: str | None = None
     """Where the leader writes it, as `explain` names that. None if every replica serves it."""
     watches: tuple[Kind, ...] = ()
-    owns: Owned | None = None
+    owns: tuple[Owned, ...] = ()
     permissions: tuple[Permission, ...] = ()
     """What it needs while it is on."""
 
+
+_WRITING_SLICES = (
+    *may("list watch create update delete", ENDPOINT_SLICE),
+    # For a slice's owner reference, where OwnerReferencesPermissionEnforcement is on.
+    Permission("update", SERVICE, "finalizers", optional=True),
+)
 
 CLOUD_MAP = Output(
     name="cloudMap",
@@ -80,19 +96,15 @@ SLICES = Output(
     off_message="Rollcall runs with --no-endpoint-slices (endpointSlices.enabled in the chart).",
     written_to="EndpointSlices",
     watches=(ENDPOINT_SLICE,),
-    owns=Owned(ENDPOINT_SLICE, OUR_SLICES),
-    permissions=(
-        *may("list watch create update delete", ENDPOINT_SLICE),
-        # For a slice's owner reference, where OwnerReferencesPermissionEnforcement is on.
-        Permission("update", SERVICE, "finalizers", optional=True),
-    ),
+    owns=(Owned(ENDPOINT_SLICE, OUR_SLICES),),
+    permissions=_WRITING_SLICES,
 )
 IDENTITY = Output(
     name="identity",
     setting="identity",
     written_to="Identity",
     watches=(LOCAL_INSTANCES,),
-    owns=Owned(LOCAL_INSTANCES, namespaced=False),
+    owns=(Owned(LOCAL_INSTANCES, namespaced=False),),
     permissions=(
         *may("get list watch create patch delete", LOCAL_INSTANCES, where="cluster"),
         *may("update", LOCAL_INSTANCES, "status", where="cluster"),
@@ -129,6 +141,25 @@ EXPORT = Output(
     permissions=may("list watch", CONFIG_MAP, where="state namespace", name=DRAINING),
 )
 MERGED_EXPORT = Output(name="clusterSet", condition=conditions.EXPORT_MERGED)
+MULTICLUSTER = Output(
+    name="multicluster",
+    setting="multicluster",
+    watches=(SERVICE_EXPORT, SERVICE_IMPORT, NAMESPACE, ENDPOINT_SLICE),
+    owns=(
+        Owned(SERVICE_IMPORT, f"{MADE_BY}={MANAGER}"),
+        Owned(SERVICE, f"{MADE_BY}={MANAGER},{IMPORT_NAME}"),
+        Owned(ENDPOINT_SLICE, f"{MANAGED_BY}={IMPORT_MANAGER}"),
+    ),
+    permissions=(
+        *may("list watch", SERVICE_EXPORT),
+        *may("list watch create patch delete", SERVICE_IMPORT),
+        *may("patch", SERVICE_EXPORT, "status"),
+        *may("patch", SERVICE_IMPORT, "status"),
+        *may("create patch delete", SERVICE),
+        *may("list watch", NAMESPACE, where="cluster"),
+        *_WRITING_SLICES,
+    ),
+)
 IMPORTED_INSTANCES = Output(name="import", condition=conditions.IMPORTED)
 
 OUTPUTS = [
@@ -140,5 +171,6 @@ OUTPUTS = [
     ROUTES,
     EXPORT,
     MERGED_EXPORT,
+    MULTICLUSTER,
     IMPORTED_INSTANCES,
 ]

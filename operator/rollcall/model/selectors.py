@@ -49,6 +49,10 @@ def is_label_key(key: str) -> bool:
     return bool(_NAME.fullmatch(name) and (not slash or _PREFIX.fullmatch(prefix)))
 
 
+def is_label_value(value: str) -> bool:
+    return not value or _NAME.fullmatch(value) is not None
+
+
 def parse_selector(raw: Body) -> Selector:
     """Read a LabelSelector. An empty one matches everything; an invalid one raises."""
     equalities = [
@@ -64,7 +68,7 @@ def _parse_requirement(raw: Body) -> Requirement:
     if not is_label_key(key):
         raise _invalid(f"{key!r} is not a label key; write NAME or DNS-PREFIX/NAME")
     for value in values:
-        if value and not _NAME.fullmatch(value):
+        if not is_label_value(value):
             raise _invalid(f"{value!r} is not a label value; use up to 63 of A-Z a-z 0-9 - _ .")
     if operator in ("In", "NotIn"):
         if not values:

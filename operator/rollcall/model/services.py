@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from rollcall.model import outputs
 from rollcall.model.annotation_values import PREFIX
-from rollcall.model.bodies import SERVICE, Body, Labels
+from rollcall.model.bodies import SERVICE, Body, Labels, controller_of
 from rollcall.model.pods import Family, PortRef, canonical_ip
 from rollcall.model.selectors import Requirement, Selector
 from rollcall.model.source_kind import SourceKind, StatusShape
 from rollcall.model.sources import Source, identify
 
+_DEFAULT_AFFINITY = 10_800
 _TOPOLOGY_MODES = (
     "service.kubernetes.io/topology-aware-hints",
     "service.kubernetes.io/topology-mode",
@@ -37,6 +38,11 @@ class Service(Source):
     """The IPs or hostnames of its load balancer. None unless it is of that type."""
     publish_not_ready: bool
     traffic_distribution: str | None
+    affinity_timeout: int
+    """In seconds. 0 means that there is no session affinity."""
+    internal_traffic_policy: str
+    owner: str | None
+    """The UID of the object that controls it."""
     annotations: Mapping[str, str]
     """Ours, without their prefix, as they are written."""
     accepted: Mapping[str, str] = field(default_factory=dict)
@@ -70,6 +76,9 @@ def parse_service(body: Body) -> Service:
         ingress=_ingress(body) if spec.get("type") == "LoadBalancer" else None,
         publish_not_ready=bool(spec.get("publishNotReadyAddresses")),
         traffic_distribution=None if auto else spec.get("trafficDistribution"),
+        affinity_timeout=_affinity_timeout(spec),
+        internal_traffic_policy=spec.get("internalTrafficPolicy", "Cluster"),
+        owner=controller_of(body).get("uid"),
         annotations={
             k[len(PREFIX) :]: v for k, v in annotations.items() if k.lower().startswith(PREFIX)
         },
@@ -80,6 +89,13 @@ def _selector(spec: Body) -> Selector | None:
     # The API drops an empty selector, so unlike a VirtualNode's it cannot mean "every pod".
     pairs = sorted((spec.get("selector") or {}).items())
     return Selector(tuple(Requirement(k, frozenset({v})) for k, v in pairs)) if pairs else None
+
+
+def _affinity_timeout(spec: Body) -> int:
+    if spec.get("sessionAffinity") != "ClientIP":
+        return 0
+    by_client = (spec.get("sessionAffinityConfig") or {}).get("clientIP") or {}
+    return int(by_client.get("timeoutSeconds", _DEFAULT_AFFINITY))
 
 
 def _ingress(body: Body) -> tuple[str, ...]:

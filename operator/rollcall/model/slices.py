@@ -7,16 +7,22 @@ from sys import intern
 from types import MappingProxyType
 from typing import NamedTuple
 
-from rollcall.model.bodies import Body, Labels
+from rollcall.model.bodies import Body, Labels, controller_of
 from rollcall.model.sources import SourceKey
 
 MANAGED_BY = "endpointslice.kubernetes.io/managed-by"
 MANAGER = "rollcall.dev"
 OUR_SLICES = f"{MANAGED_BY}={MANAGER}"  # a label selector
+IMPORT_MANAGER = "multicluster.rollcall.dev"
+"""Of a ServiceImport's slices. Under MANAGER, an older release would delete them."""
 KUBERNETES_MANAGER = "endpointslice-controller.k8s.io"
 MIRRORING_MANAGER = "endpointslicemirroring-controller.k8s.io"
 SERVICE_NAME = "kubernetes.io/service-name"
 HEADLESS = "service.kubernetes.io/headless"
+IMPORT_NAME = "multicluster.kubernetes.io/service-name"
+SOURCE_CLUSTER = "multicluster.kubernetes.io/source-cluster"
+MADE_BY = "app.kubernetes.io/managed-by"
+"""With MANAGER, it marks a ServiceImport or a derived Service as ours."""
 ORIGINS = "rollcall.dev/origins"
 
 NO_TARGET = "", "", ""
@@ -107,8 +113,13 @@ class Slice(NamedTuple):
     """Metadata that is not ours to decide, and that an update must carry over."""
 
     @property
+    def manager(self) -> str | None:
+        return self.content.labels.get(MANAGED_BY)
+
+    @property
     def is_ours(self) -> bool:
-        return self.content.labels.get(MANAGED_BY) == MANAGER
+        """Whether it is one that Rollcall keeps for a Service's backends."""
+        return self.manager == MANAGER
 
     @property
     def is_from_a_selector(self) -> bool:
@@ -116,7 +127,7 @@ class Slice(NamedTuple):
 
         Endpoints that are written by hand, to add addresses on purpose, name no pod.
         """
-        managed = self.content.labels.get(MANAGED_BY) in (KUBERNETES_MANAGER, MIRRORING_MANAGER)
+        managed = self.manager in (KUBERNETES_MANAGER, MIRRORING_MANAGER)
         return managed and any(each.pod[0] == "Pod" for each in self.content.endpoints)
 
 
@@ -138,8 +149,7 @@ def origins_annotation(endpoints: Iterable[Endpoint]) -> dict[str, str]:
 def parse_slice(body: Body) -> Slice:
     metadata = body["metadata"]
     labels = metadata.get("labels") or {}
-    controllers = (ref for ref in metadata.get("ownerReferences") or () if ref.get("controller"))
-    owner: Body = next(controllers, {})
+    owner = controller_of(body)
     service = labels.get(SERVICE_NAME) or owner.get("name", "")
     ports = frozenset(
         SlicePort(p.get("name", ""), p.get("port", 0), p["protocol"], p.get("appProtocol", ""))

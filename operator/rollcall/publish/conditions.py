@@ -10,7 +10,6 @@ from rollcall.model.kinds import kind_of
 from rollcall.model.members import PodState
 from rollcall.model.outputs import OUTPUTS
 from rollcall.model.problems import Problem
-from rollcall.model.source_kind import SourceKind
 from rollcall.model.sources import Source
 
 _STATUS = {True: "True", False: "False", None: "Unknown"}
@@ -35,16 +34,12 @@ def with_availability(
     """Return a status with this as its `Available` condition, or with none."""
     if available is None:
         # Others use this name too, so it is ours to remove only where our summary was.
-        return _beside_others([], {AVAILABLE}, status) if summary_of(source, before) else status
+        return beside_others([], {AVAILABLE}, status) if summary_of(source, before) else status
     old = conditions_of({"status": before}).get(AVAILABLE)
     if old and available.synced is None:  # a new leader has no reason to contradict the last
-        return _beside_others([old], {AVAILABLE}, status)
+        return beside_others([old], {AVAILABLE}, status)
     generation = 0 if kind_of(source.key).status.shared else source.generation
-    return _beside_others(as_written([available], generation, before, now), {AVAILABLE}, status)
-
-
-def without_our_conditions(kind: SourceKind, status: Body) -> Body:
-    return _beside_others([], kind.condition_types | {AVAILABLE}, status)
+    return beside_others(as_written([available], generation, before, now), {AVAILABLE}, status)
 
 
 def summary_of(source: Source, status: Body) -> Body | None:
@@ -105,13 +100,14 @@ def _shared_status(source: Source, reports: Sequence[Condition], before: Body, n
         return before
     if reports or problem:
         reports = [*reports, _summary(kind.status.summary, problem, reports)]
-    status = _beside_others(as_written(reports, 0, before, now), kind.condition_types, before)
+    status = beside_others(as_written(reports, 0, before, now), kind.condition_types, before)
     if reports and kind.status.observed_generation:
         return {**status, "observedGeneration": source.generation}
     return status
 
 
-def _beside_others(conditions: list[Body], our_types: set[str], before: Body) -> Body:
+def beside_others(conditions: list[Body], our_types: set[str], before: Body) -> Body:
+    """Return a status with these conditions in place of those of our types."""
     ours = {each["type"]: each for each in conditions}
     merged = conditions_of({"status": before}) | ours
     kept = [each for kind, each in merged.items() if kind in ours or kind not in our_types]

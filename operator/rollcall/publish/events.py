@@ -5,9 +5,9 @@ import time
 from collections import OrderedDict
 
 from rollcall.clients.kube import Kube
-from rollcall.model.bodies import EVENT, Body, format_time
+from rollcall.model.bodies import EVENT, Body, Kind, format_time
 from rollcall.model.kinds import kind_of
-from rollcall.model.problems import RollcallError
+from rollcall.model.problems import Problem, RollcallError
 from rollcall.model.sources import Source, SourceKey
 
 log = logging.getLogger(__name__)
@@ -39,11 +39,23 @@ class Events:
         if len(self._recent) > _REMEMBERED:
             self._recent.popitem(last=False)
 
+    async def warn_of(self, api: Kind, key: SourceKey, uid: str, problem: Problem) -> None:
+        """Post a Warning on an object that is no source, and whose status is not ours to write."""
+        log.warning("%s %s/%s: %s", api.name, key.namespace, key.name, problem.message)
+        await self.post_new(key, uid, *problem, warning=True, api=api)
+
     async def post_new(
-        self, key: SourceKey, uid: str, reason: str, message: str, *, warning: bool
+        self,
+        key: SourceKey,
+        uid: str,
+        reason: str,
+        message: str,
+        *,
+        warning: bool,
+        api: Kind | None = None,
     ) -> None:
         """Post an Event that replaces no earlier one's message. The source may be gone."""
-        event = _new_event(key, uid, reason, _occurrence(message, 1), warning=warning)
+        event = _new_event(key, uid, reason, _occurrence(message, 1), warning=warning, api=api)
         try:
             await self._kube.create(EVENT.path(key.namespace), event)
         except RollcallError as error:
@@ -54,8 +66,10 @@ def _occurrence(message: str, count: int) -> Body:
     return {"message": message[:1024], "count": count, "lastTimestamp": format_time(time.time())}
 
 
-def _new_event(key: SourceKey, uid: str, reason: str, update: Body, *, warning: bool) -> Body:
-    api = kind_of(key).api
+def _new_event(
+    key: SourceKey, uid: str, reason: str, update: Body, *, warning: bool, api: Kind | None = None
+) -> Body:
+    api = api or kind_of(key).api
     return EVENT.body(
         {"generateName": f"{key.name[:50].rstrip('.')}-"},
         involvedObject={

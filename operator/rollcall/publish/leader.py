@@ -29,6 +29,7 @@ from rollcall.publish.cloudmap.record import service_records
 from rollcall.publish.gates import GatePublisher
 from rollcall.publish.identity.publisher import IdentityPublisher
 from rollcall.publish.last_valid import LastValidKeeper
+from rollcall.publish.multicluster.publisher import MulticlusterPublisher
 from rollcall.publish.records.store import RecordGuard, RecordStore
 from rollcall.publish.rehearsal import RehearsalReporter
 from rollcall.publish.reports import reporters
@@ -102,6 +103,8 @@ class Leader:
             yield from self._for_cloud_map(statuses, kube, cloud_map, store)
         if settings.endpoint_slices:
             yield SlicePublisher(self.state, statuses, kube)
+        if settings.multicluster:
+            yield MulticlusterPublisher(self.state, statuses, kube)
         if settings.identity:
             yield IdentityPublisher(catalog, self.state.tables, kube)
 

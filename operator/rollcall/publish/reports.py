@@ -11,6 +11,7 @@ from rollcall.model import conditions
 from rollcall.model.contracts import MAX_XDS_PORTS
 from rollcall.model.exports import owner_of, set_key, unexported_ports
 from rollcall.model.istio import istio_protocol
+from rollcall.model.multicluster.terms import lost_ports
 from rollcall.model.outputs import OUTPUTS, Output
 from rollcall.model.problems import Problem, count_of, some_of
 from rollcall.model.services import SERVICES
@@ -59,7 +60,7 @@ def _on_names_in_xds(names: Names, state: ClusterState, key: SourceKey) -> Condi
 
 
 def on_export(state: ClusterState, key: SourceKey) -> Condition | None:
-    if not state.shards.exports.is_marked(key):
+    if not state.shards.exports.is_annotated(key):
         return None
     if denied := state.shards.exports.denied_reason(key):
         return Condition(conditions.EXPORTED, False, *denied)
@@ -68,13 +69,20 @@ def on_export(state: ClusterState, key: SourceKey) -> Condition | None:
 
 def on_merge(state: ClusterState, key: SourceKey) -> Condition | None:
     report = partial(Condition, conditions.EXPORT_MERGED)
-    if (export := state.shards.exports.get(key)) is None:
+    if (export := state.shards.exports.get(key)) is None or not export.annotated:
         return None
     if unknown := state.shards.unknown_reason(set_key(key)):
         return report(None, *unknown)
     shards = state.shards.cluster_set.shards(set_key(key))
     own, owner = next(each for each in shards if each.export is export), owner_of(shards)
-    if own.ports != owner.ports:
+    agreement = state.shards.cluster_set.agreement(set_key(key))
+    if agreement and (lost := lost_ports(export.contract.ports, agreement.ports)):
+        message = (
+            "This name has a ServiceExport, so it has its ServiceImport's ports. Those do not "
+            f"include {some_of([f'{each.name} {each.written}'.strip() for each in lost])}."
+        )
+        return report(False, "PortConflict", message)
+    if not agreement and own.ports != owner.ports:
         message = (
             f"Its endpoints are left out: {owner.cluster} exported this name first, "
             f"with the ports [{some_of(owner.ports)}], and these are [{some_of(own.ports)}]."

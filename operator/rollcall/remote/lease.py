@@ -85,6 +85,11 @@ class PeerLease:
         self._cluster_set.set_refused(self._origin.cluster, problems)
 
     def _publish(self, state: PeerState) -> None:
+        if state != self.state:  # that, and no pod's change, is why its endpoints now come or go
+            untimed = {
+                key: each._replace(trigger=None) for key, each in self._received.exports.items()
+            }
+            self._received = self._received._replace(exports=untimed)
         old, new = self.published, {} if state == "Expired" else self._received.exports
         # A draining peer's contracts stay, or clusters would differ on who owns a name.
         if state == "Draining":
@@ -92,7 +97,9 @@ class PeerLease:
         changed = {key: new.get(key) for key in {*old, *new} if old.get(key) is not new.get(key)}
         self.published = new
         self._set_refusals({} if state in ("Expired", "Draining") else self._received.refusals)
-        self._cluster_set.update(self._origin.cluster, changed)
+        unread = {key for key in self._received.refusals if key not in self._received.exports}
+        is_lost = state == "Expired"
+        self._cluster_set.update(self._origin.cluster, changed, unread=unread, is_lost=is_lost)
         if state != self.state:
             level = logging.WARNING if state in ("Stale", "Expired") else logging.INFO
             log.log(level, "The peer %s is %s.", self._origin.cluster, state.lower())

@@ -4,7 +4,6 @@ A fault in an endpoint or an export costs only that. One in the envelope costs t
 """
 
 import math
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from sys import intern
@@ -20,14 +19,16 @@ from rollcall.model.backends import Backend
 from rollcall.model.contracts import Contract, ContractPort
 from rollcall.model.exports import MAX_PORTS, Export, check_ports
 from rollcall.model.kinds import exportable_kinds
+from rollcall.model.multicluster.terms import Terms, checked
 from rollcall.model.names import is_label
 from rollcall.model.pods import PortRef
 from rollcall.model.problems import Problem, RollcallError, count_of
+from rollcall.model.selectors import is_label_value
+from rollcall.model.services import SERVICES
 from rollcall.model.sources import SourceKey
 from rollcall.wire import peering, peering_pb2
 from rollcall.wire.peering_pb2 import Endpoints, Heartbeat, Offer
 
-_LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?)?", re.ASCII)
 # A stream starts with the whole state in one message, so no working peer comes near this.
 _MAX_HELD_BYTES = 2 * peering.MAX_MESSAGE_BYTES
 _BYTES_PER_ENTRY = 256
@@ -219,7 +220,28 @@ def _parse(key: SourceKey, offer: _Offered) -> tuple[Export, Endpoints]:
     contract = _contract(key, raw)
     if endpoints.digest != raw.digest:
         raise invalid("Its endpoints have no contract with their digest.")
-    return Export(contract, raw.since or math.inf, ()), endpoints
+    export = Export(contract, raw.since or math.inf, ())
+    if raw.HasField("terms") and key.kind == SERVICES.name:
+        terms, trigger = _terms(raw.terms), endpoints.trigger or None
+        export = export._replace(terms=terms, annotated=raw.terms.annotated, trigger=trigger)
+    return export, endpoints
+
+
+def _terms(raw: peering_pb2.Contract.Terms) -> Terms:
+    terms = Terms(
+        created=raw.created,
+        headless=raw.headless,
+        affinity_timeout=0 if raw.headless else raw.affinity_timeout,
+        internal_traffic_policy=raw.internal_traffic_policy,
+        traffic_distribution=raw.traffic_distribution,
+        families=tuple(raw.families),
+        labels=dict(raw.labels),
+        annotations=dict(raw.annotations),
+    )
+    try:
+        return checked(terms)
+    except RollcallError as error:
+        raise invalid(str(error)) from error
 
 
 def _contract(key: SourceKey, raw: peering_pb2.Contract) -> Contract:
@@ -241,7 +263,7 @@ def _contract(key: SourceKey, raw: peering_pb2.Contract) -> Contract:
 def _backend(raw: Endpoints.Endpoint, contract: Contract, origin: Origin) -> Backend:
     if len(raw.ports) != len(contract.ports) or max(raw.ports, default=0) > 65535:
         raise invalid("An endpoint has ports that are not the contract's.")
-    places = (_LABEL_VALUE.fullmatch(each) for each in (raw.region, raw.zone))
+    places = map(is_label_value, (raw.region, raw.zone))
     if not (0 < len(raw.addresses) <= 2 and is_label(raw.hostname or "none") and all(places)):
         raise invalid("An endpoint has invalid addresses, hostname or locality.")
     return Backend(

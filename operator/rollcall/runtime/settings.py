@@ -8,7 +8,7 @@ from rollcall.model.addresses import Network
 from rollcall.model.bodies import Kind
 from rollcall.model.cloudmap import HealthCheck
 from rollcall.model.kinds import SOURCE_KINDS, Scope
-from rollcall.model.names import NameRules
+from rollcall.model.names import NameRules, is_label
 from rollcall.model.outputs import OUTPUTS, Output
 from rollcall.model.problems import Problem, RollcallError
 from rollcall.model.source_kind import SourceKind
@@ -214,6 +214,10 @@ class Settings:
     peer_lease: float = flag_field(
         "How long a silent peer's endpoints stay.", "35s", "DURATION", values.lease
     )
+    multicluster: bool = flag_field(
+        "Serve ServiceExports and keep ServiceImports. Needs the Multi-Cluster Services CRDs.",
+        False,
+    )
     export_stale_limit: float = flag_field(
         "How long a replica that cannot watch this cluster goes on renewing its peers' leases.",
         "10m",
@@ -339,7 +343,7 @@ class Settings:
         return listeners
 
     def check(self) -> None:
-        """Raise RollcallError if a flag lacks another that it needs."""
+        """Raise RollcallError if the flags do not fit together."""
         for flag, is_on in (
             ("--xds-extra-listen", self.xds_extra_listen),
             ("--routes", self.routes),
@@ -347,6 +351,14 @@ class Settings:
             if is_on and not self.xds_listen:
                 raise RollcallError(
                     "XdsOff", f"{flag} needs --xds-listen (xds.listen in the chart)."
+                )
+        clusters = [self.cluster_name, *(peer.name for peer in self.peer)]
+        for name in filter(None, clusters if self.multicluster else ()):
+            if len(name) > 63 or not all(map(is_label, name.split("."))):
+                raise RollcallError(
+                    "InvalidPeer",
+                    f"--multicluster puts the cluster name {name} in labels and DNS names, so it "
+                    "may have only 63 lower-case letters, digits, inner dashes and dots.",
                 )
 
     def watches(self, api: Kind) -> bool:
@@ -371,7 +383,10 @@ class Settings:
         if self.xds_listen and (self.xds_listen.is_loopback or self.has_mutual_tls):
             return None
         needs = "mutual TLS (xds.tlsSecret" if self.xds_listen else "--xds-listen (xds.listen"
-        return Problem("Disabled", f"Exports are not served without {needs} in the chart).")
+        return Problem(
+            "Disabled",
+            f"Only this cluster can use its exports, since peers need {needs} in the chart).",
+        )
 
     @classmethod
     def read(cls, written: Mapping[str, Any]) -> Self:

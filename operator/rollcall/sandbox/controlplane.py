@@ -63,18 +63,7 @@ class ControlPlane:
         self._processes.wait_for("the API server", self._is_ready)
 
     def kubeconfig_for(self, user: Body, server: str | None = None) -> str:
-        cluster = {"server": server or self.server, "certificate-authority": str(self.certificate)}
-        context = {"cluster": "sandbox", "user": "sandbox"}
-        return json.dumps(
-            {
-                "apiVersion": "v1",
-                "kind": "Config",
-                "current-context": "rollcall-sandbox",
-                "contexts": [{"name": "rollcall-sandbox", "context": context}],
-                "clusters": [{"name": "sandbox", "cluster": cluster}],
-                "users": [{"name": "sandbox", "user": user}],
-            }
-        )
+        return _kubeconfig({"rollcall-sandbox": (self, server or self.server, user)})
 
     def _admission_policy_flags(self) -> list[str]:
         """Turn MutatingAdmissionPolicy on, in the versions that have it but leave it off."""
@@ -123,6 +112,24 @@ class ControlPlane:
 
     def _is_ready(self) -> bool:
         return answers(f"{self.server}/readyz", self.certificate, self.token)
+
+
+def joint_kubeconfig(planes: Mapping[str, ControlPlane]) -> str:
+    """Return a kubeconfig with the administrator's context for each. The first is in use."""
+    return _kubeconfig(
+        {n: (each, each.server, {"token": each.token}) for n, each in planes.items()}
+    )
+
+
+def _kubeconfig(contexts: Mapping[str, tuple[ControlPlane, str, Body]]) -> str:
+    parts: dict[str, list[Body]] = {"contexts": [], "clusters": [], "users": []}
+    for name, (plane, server, user) in contexts.items():
+        cluster = {"server": server, "certificate-authority": str(plane.certificate)}
+        parts["contexts"].append({"name": name, "context": {"cluster": name, "user": name}})
+        parts["clusters"].append({"name": name, "cluster": cluster})
+        parts["users"].append({"name": name, "user": user})
+    first = next(iter(contexts))
+    return json.dumps({"apiVersion": "v1", "kind": "Config", "current-context": first, **parts})
 
 
 def answers(url: str, authority: Path | None = None, token: str = "") -> bool:

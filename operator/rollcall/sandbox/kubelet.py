@@ -4,6 +4,7 @@ import asyncio
 import ipaddress
 import itertools
 import logging
+import sys
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -24,6 +25,7 @@ _RENEW_EVERY = 2.0
 _CAPACITY = {"cpu": "64", "memory": "256Gi", "pods": "250"}
 # Ranges set aside for benchmarks and documentation: nothing is ever sent to them.
 _POOLS = {"ipv4": "198.18.0.0", "ipv6": "2001:db8::", "loopback": "127.18.0.0"}
+POD_RANGES = "198.18.0.0/15", "2001:db8::/32", "127.0.0.0/8"
 
 
 @dataclass
@@ -36,13 +38,14 @@ class _Run:
 
 
 class Kubelet:
-    def __init__(self, kube: Kube) -> None:
+    def __init__(self, kube: Kube, cluster: int) -> None:
+        """Each `cluster`, counted from 0, has its own part of each range of addresses."""
         self._kube = kube
         self._nodes: dict[str, Body] = {}
         self._pods: dict[str, Body] = {}
         self._runs: dict[str, _Run] = {}
         self._awake: set[str] = set()
-        self._serials = itertools.count(1)
+        self._serials = itertools.count(cluster * 2**16 + 1)
         self._node_queue = WorkQueue(
             "nodes", _ignoring_conflicts(self._sync_node), min_interval=0.5
         )
@@ -198,7 +201,7 @@ def _node_status(node: Body) -> Body:
 async def _main() -> None:
     logs.configure("info", "text")
     async with Kube.connect() as kube:
-        await Kubelet(kube).run()
+        await Kubelet(kube, int(sys.argv[1])).run()
 
 
 if __name__ == "__main__":

@@ -13,12 +13,12 @@ from pathlib import Path
 from rollcall.model.manifests import write_manifests
 from rollcall.model.problems import RollcallError
 from rollcall.runtime.shipped import crd_manifests
-from rollcall.sandbox.controlplane import ControlPlane, answers
+from rollcall.sandbox.controlplane import ControlPlane, answers, joint_kubeconfig
 from rollcall.sandbox.discovery import Discovery
-from rollcall.sandbox.gateway_api import route_crds
-from rollcall.sandbox.kubelet import REGION, ZONES
+from rollcall.sandbox.kubelet import POD_RANGES, REGION, ZONES
 from rollcall.sandbox.processes import Processes, free_ports
 from rollcall.sandbox.programs import find_programs
+from rollcall.sandbox.stand_ins import multicluster_crds, route_crds
 
 CLOUD_MAP_NAMESPACE = "sandbox.internal"
 _SCRIPTS = {
@@ -30,11 +30,17 @@ ROLLCALL = (sys.executable, "-m", "rollcall")
 
 
 class Sandbox:
-    def __init__(self, directory: Path, state: Path, programs: Mapping[str, Path]) -> None:
+    def __init__(
+        self, directory: Path, state: Path, programs: Mapping[str, Path], first: "Sandbox | None"
+    ) -> None:
+        """A second cluster shares the `first` one's Cloud Map."""
+        self._is_second = first is not None
         self.directory = directory
         self.state = state
         self.programs = programs
-        self.emulator_url = f"http://127.0.0.1:{free_ports(1)[0]}"
+        self.emulator_url: str = (
+            first.emulator_url if first else f"http://127.0.0.1:{free_ports(1)[0]}"
+        )
         self.dns_port, self.xds_port = free_ports(2)
         self.exports = {
             "KUBECONFIG": str(state / "kubeconfig"),
@@ -55,30 +61,46 @@ class Sandbox:
 
     def start(self) -> None:
         listen = self.emulator_url.removeprefix("http://")
-        self.processes.start("cloudmap", [*ROLLCALL, "sandbox", "cloudmap", "--listen", listen])
+        if not self._is_second:
+            self.processes.start("cloudmap", [*ROLLCALL, "sandbox", "cloudmap", "--listen", listen])
         self.control_plane.start()
-        self.processes.start("kubelet", [sys.executable, "-m", "rollcall.sandbox.kubelet"])
-        self.processes.wait_for(
-            "the emulator", lambda: answers(f"{self.emulator_url}/_emulator/calls")
-        )
-        Discovery(self.emulator_url).create_namespace(CLOUD_MAP_NAMESPACE)
+        kubelet = [sys.executable, "-m", "rollcall.sandbox.kubelet", int(self._is_second)]
+        self.processes.start("kubelet", kubelet)
+        if not self._is_second:
+            calls = f"{self.emulator_url}/_emulator/calls"
+            self.processes.wait_for("the emulator", lambda: answers(calls))
+            Discovery(self.emulator_url).create_namespace(CLOUD_MAP_NAMESPACE)
         self.processes.wait_for("the Nodes", self._can_run_pods)
 
-    def start_operator(self) -> str:
+    def start_operator(self, name: str = "sandbox", peers: Mapping[str, "Sandbox"] = {}) -> str:
         """Install the CRDs and run Rollcall as the cluster's administrator. Returns its URL."""
+        stand_ins = [*route_crds(), *(multicluster_crds() if peers else ())]
         self.kubectl("apply", "-f", "-", stdin=crd_manifests())
-        self.kubectl("apply", "-f", "-", stdin=write_manifests(route_crds()))
+        self.kubectl("apply", "-f", "-", stdin=write_manifests(stand_ins))
         self.kubectl("wait", "--for=condition=Established", "crd", "--all")
         admin = f"127.0.0.1:{free_ports(1)[0]}"
-        flags = ["--cluster-name=sandbox", "--cloud-map-allow=*", f"--admin-listen={admin}"]
+        flags = [f"--cluster-name={name}", "--cloud-map-allow=*", f"--admin-listen={admin}"]
         flags += [f"--dns-listen=127.0.0.1:{self.dns_port}", f"--dns-zone={CLOUD_MAP_NAMESPACE}"]
         flags += [f"--xds-listen=127.0.0.1:{self.xds_port}", "--routes"]
+        for peer, sandbox in peers.items():
+            flags += ["--multicluster", f"--peer={peer}=127.0.0.1:{sandbox.xds_port}"]
+            flags += (f"--peer-cidr={peer}={each}" for each in POD_RANGES)
         self.processes.start("rollcall", [*ROLLCALL, "run", *flags])
         self.processes.wait_for("Rollcall", lambda: answers(f"http://{admin}/readyz"))
         return f"http://{admin}"
 
-    def write_env(self) -> Path:
-        """Written last and whole, so that its being there means "ready"."""
+    def write_env(self, contexts: Mapping[str, "Sandbox"] = {}) -> Path:
+        """Written last and whole, so that its being there means "ready".
+
+        With `contexts`, its kubeconfig has one for each of those clusters, and starts in the first.
+        """
+        exports = dict(self.exports)
+        if contexts:
+            exports["KUBECONFIG"] = str(path := self.state / "contexts")
+            path.write_text(
+                joint_kubeconfig({n: each.control_plane for n, each in contexts.items()})
+            )
+            path.chmod(0o600)
         tools = self.state / "bin"
         tools.mkdir()
         for name in ("kubectl", "helm"):
@@ -89,7 +111,7 @@ class Sandbox:
             )
             (tools / name).write_text(f'#!/bin/sh\nexec {command} "$@"\n')
             (tools / name).chmod(0o755)
-        lines = [f"export {name}={shlex.quote(value)}" for name, value in self.exports.items()]
+        lines = [f"export {name}={shlex.quote(value)}" for name, value in exports.items()]
         lines.append(f'export PATH={shlex.quote(str(tools))}:"$PATH"')
         lines.append("unset AWS_PROFILE AWS_SESSION_TOKEN AWS_IGNORE_CONFIGURED_ENDPOINT_URLS")
         (self.state / "env").write_text("\n".join(lines) + "\n")
@@ -115,15 +137,19 @@ class Sandbox:
 
 @contextmanager
 def running_sandbox(
-    directory: Path, say: Callable[[str], None], kubernetes_version: str | None = None
+    directory: Path,
+    say: Callable[[str], None],
+    kubernetes_version: str | None = None,
+    first: Sandbox | None = None,
 ) -> Iterator[Sandbox]:
     programs = find_programs(say, kubernetes_version)
     directory = directory.absolute()
     with ExitStack() as stack:
         state = stack.enter_context(_occupied(directory))
-        sandbox = Sandbox(directory, state, programs)
+        sandbox = Sandbox(directory, state, programs, first)
         stack.enter_context(closing(sandbox.processes))
-        say(f"Starting a control plane, {len(ZONES)} simulated Nodes and a Cloud Map emulator")
+        whole = f"a control plane, {len(ZONES)} simulated Nodes and a Cloud Map emulator"
+        say(f"Starting {'a second cluster' if first else whole}")
         sandbox.start()
         yield sandbox
 

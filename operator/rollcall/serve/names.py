@@ -50,6 +50,7 @@ def _describe(name: str, publications: Sequence[Publication]) -> Body:
     return {
         "name": name,
         "clusterIPs": owner.cluster_ips if owner else (),
+        "clusterSetIPs": next((each.imported.ips for each in publications if each.imported), ()),
         "alias": owner.alias if owner else None,
         "endpoints": len(backends),
         "clusters": Counter(backend.cluster for backend in backends if backend.cluster),

@@ -1,7 +1,8 @@
 """What each watched kind becomes in the catalog. Handlers only record: none does any I/O."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from typing import TypeVar
 
 from rollcall.catalog.exports import Exports
 from rollcall.catalog.state import ClusterState
@@ -17,6 +18,8 @@ from rollcall.model.tables import parse_table
 from rollcall.runtime.settings import Settings
 from rollcall.watch.informer import WatchSpec
 from rollcall.watch.predecessor import predecessor_spec
+
+T = TypeVar("T")
 
 
 def watch_specs(settings: Settings, state: ClusterState, state_namespace: str) -> list[WatchSpec]:
@@ -41,7 +44,25 @@ def watch_specs(settings: Settings, state: ClusterState, state_namespace: str) -
         specs += _source_specs(kind, settings, state)
     available = _output_specs(settings, state, state_namespace)
     wanted = dict.fromkeys(api for output in settings.outputs for api in output.watches)
-    return specs + [available[api] for api in wanted]
+    return _one_for_each_kind(specs + [available[api] for api in wanted])
+
+
+def _one_for_each_kind(specs: list[WatchSpec]) -> list[WatchSpec]:
+    """Have the parts that read the same objects, such as Namespaces, share one watch."""
+    shared: dict[Kind, WatchSpec] = {}
+    for spec in specs:
+        if first := shared.get(spec.kind):
+            spec = spec._replace(put=_both(first.put, spec.put), drop=_both(first.drop, spec.drop))
+        shared[spec.kind] = spec
+    return list(shared.values())
+
+
+def _both(first: Callable[[T], None], second: Callable[[T], None]) -> Callable[[T], None]:
+    def call(argument: T) -> None:
+        first(argument)
+        second(argument)
+
+    return call
 
 
 def _source_specs(kind: SourceKind, settings: Settings, state: ClusterState) -> Iterator[WatchSpec]:
@@ -67,8 +88,10 @@ def _output_specs(
 ) -> dict[Kind, WatchSpec]:
     """Return the watch of each kind that an output can ask for."""
     # Kubernetes' own slices are by far the most, and say nothing that the pods do not.
-    reads_others = settings.serves_names or settings.cloud_map
+    reads_others = settings.serves_names or settings.cloud_map or settings.multicluster
     managers = f"!={KUBERNETES_MANAGER}" if reads_others else f"={MANAGER}"
+    exports, imports = state.multicluster.exports, state.multicluster.imports
+    namespaces = state.multicluster.namespaces
     specs = [
         WatchSpec(
             bodies.ENDPOINT_SLICE,
@@ -86,6 +109,9 @@ def _output_specs(
             WatchSpec(api, partial(state.routes.put, api), state.routes.drop)
             for api in ROUTES.watches
         ),
+        WatchSpec(bodies.SERVICE_EXPORT, exports.put, exports.drop, affects_exports=True),
+        WatchSpec(bodies.SERVICE_IMPORT, imports.put, imports.drop),
+        WatchSpec(bodies.NAMESPACE, namespaces.put, namespaces.drop, namespaced=False),
         _draining_spec(state.shards.exports, state_namespace),
     ]
     return {spec.kind: spec for spec in specs}

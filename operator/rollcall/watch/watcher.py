@@ -11,6 +11,7 @@ import aiohttp
 import kopf
 from yarl import URL
 
+from rollcall.clients.crds import as_served
 from rollcall.clients.kube import (
     CACHE_AHEAD_MESSAGE,
     SHORT_WATCH_MESSAGE,
@@ -27,6 +28,10 @@ from rollcall.watch.listings import NoMemories, exact_listings, ignore_abandoned
 log = logging.getLogger(__name__)
 
 _RESUME_ATTEMPTS = 3
+
+
+async def at_served_versions(kube: Kube, specs: Iterable[WatchSpec]) -> list[WatchSpec]:
+    return [spec._replace(kind=await as_served(kube, spec.kind)) for spec in specs]
 
 
 class Watcher:

@@ -24,13 +24,17 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1brollcall/wire/peering.proto\x12\x13rollcall.peering.v1\"\xac\x01\n\x05Offer\x12\x33\n\theartbeat\x18\x01 \x01(\x0b\x32\x1e.rollcall.peering.v1.HeartbeatH\x00\x12\x31\n\x08\x63ontract\x18\x02 \x01(\x0b\x32\x1d.rollcall.peering.v1.ContractH\x00\x12\x33\n\tendpoints\x18\x03 \x01(\x0b\x32\x1e.rollcall.peering.v1.EndpointsH\x00\x42\x06\n\x04part\"\xc8\x01\n\tHeartbeat\x12\x0f\n\x07\x63luster\x18\x01 \x01(\t\x12\x13\n\x0b\x63luster_uid\x18\x02 \x01(\t\x12\x0f\n\x07session\x18\x03 \x01(\t\x12\x10\n\x08sequence\x18\x04 \x01(\x04\x12\x31\n\x04view\x18\x05 \x01(\x0e\x32#.rollcall.peering.v1.Heartbeat.View\x12\x10\n\x08\x64raining\x18\x06 \x01(\x08\"-\n\x04View\x12\x0b\n\x07\x43URRENT\x10\x00\x12\t\n\x05STALE\x10\x01\x12\r\n\tTOO_STALE\x10\x02\"\xaa\x01\n\x08\x43ontract\x12\x31\n\x05ports\x18\x01 \x03(\x0b\x32\".rollcall.peering.v1.Contract.Port\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t\x12\r\n\x05since\x18\x03 \x01(\x03\x1aL\n\x04Port\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06number\x18\x02 \x01(\r\x12\x10\n\x08protocol\x18\x03 \x01(\t\x12\x14\n\x0c\x61pp_protocol\x18\x04 \x01(\t\"\xdd\x02\n\tEndpoints\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12\x36\n\x05ready\x18\x02 \x03(\x0b\x32\'.rollcall.peering.v1.Endpoints.Endpoint\x12\x0f\n\x07unknown\x18\x03 \x01(\x08\x1a\xf6\x01\n\x08\x45ndpoint\x12\x0b\n\x03uid\x18\x01 \x01(\t\x12\x11\n\taddresses\x18\x02 \x03(\t\x12\r\n\x05ports\x18\x03 \x03(\r\x12\x10\n\x08hostname\x18\x04 \x01(\t\x12\x0e\n\x06region\x18\x05 \x01(\t\x12\x0c\n\x04zone\x18\x06 \x01(\t\x12\x43\n\x06labels\x18\x07 \x03(\x0b\x32\x33.rollcall.peering.v1.Endpoints.Endpoint.LabelsEntry\x12\x17\n\x0fservice_account\x18\x08 \x01(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1brollcall/wire/peering.proto\x12\x13rollcall.peering.v1\"\xac\x01\n\x05Offer\x12\x33\n\theartbeat\x18\x01 \x01(\x0b\x32\x1e.rollcall.peering.v1.HeartbeatH\x00\x12\x31\n\x08\x63ontract\x18\x02 \x01(\x0b\x32\x1d.rollcall.peering.v1.ContractH\x00\x12\x33\n\tendpoints\x18\x03 \x01(\x0b\x32\x1e.rollcall.peering.v1.EndpointsH\x00\x42\x06\n\x04part\"\xc8\x01\n\tHeartbeat\x12\x0f\n\x07\x63luster\x18\x01 \x01(\t\x12\x13\n\x0b\x63luster_uid\x18\x02 \x01(\t\x12\x0f\n\x07session\x18\x03 \x01(\t\x12\x10\n\x08sequence\x18\x04 \x01(\x04\x12\x31\n\x04view\x18\x05 \x01(\x0e\x32#.rollcall.peering.v1.Heartbeat.View\x12\x10\n\x08\x64raining\x18\x06 \x01(\x08\"-\n\x04View\x12\x0b\n\x07\x43URRENT\x10\x00\x12\t\n\x05STALE\x10\x01\x12\r\n\tTOO_STALE\x10\x02\"\xf8\x04\n\x08\x43ontract\x12\x31\n\x05ports\x18\x01 \x03(\x0b\x32\".rollcall.peering.v1.Contract.Port\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t\x12\r\n\x05since\x18\x03 \x01(\x03\x12\x32\n\x05terms\x18\x04 \x01(\x0b\x32#.rollcall.peering.v1.Contract.Terms\x1aL\n\x04Port\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06number\x18\x02 \x01(\r\x12\x10\n\x08protocol\x18\x03 \x01(\t\x12\x14\n\x0c\x61pp_protocol\x18\x04 \x01(\t\x1a\x97\x03\n\x05Terms\x12\x0f\n\x07\x63reated\x18\x01 \x01(\x03\x12\x10\n\x08headless\x18\x02 \x01(\x08\x12\x18\n\x10\x61\x66\x66inity_timeout\x18\x03 \x01(\r\x12\x1f\n\x17internal_traffic_policy\x18\x04 \x01(\t\x12\x1c\n\x14traffic_distribution\x18\x05 \x01(\t\x12\x10\n\x08\x66\x61milies\x18\x06 \x03(\t\x12?\n\x06labels\x18\x07 \x03(\x0b\x32/.rollcall.peering.v1.Contract.Terms.LabelsEntry\x12I\n\x0b\x61nnotations\x18\x08 \x03(\x0b\x32\x34.rollcall.peering.v1.Contract.Terms.AnnotationsEntry\x12\x11\n\tannotated\x18\t \x01(\x08\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x32\n\x10\x41nnotationsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xee\x02\n\tEndpoints\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12\x36\n\x05ready\x18\x02 \x03(\x0b\x32\'.rollcall.peering.v1.Endpoints.Endpoint\x12\x0f\n\x07unknown\x18\x03 \x01(\x08\x12\x0f\n\x07trigger\x18\x04 \x01(\x03\x1a\xf6\x01\n\x08\x45ndpoint\x12\x0b\n\x03uid\x18\x01 \x01(\t\x12\x11\n\taddresses\x18\x02 \x03(\t\x12\r\n\x05ports\x18\x03 \x03(\r\x12\x10\n\x08hostname\x18\x04 \x01(\t\x12\x0e\n\x06region\x18\x05 \x01(\t\x12\x0c\n\x04zone\x18\x06 \x01(\t\x12\x43\n\x06labels\x18\x07 \x03(\x0b\x32\x33.rollcall.peering.v1.Endpoints.Endpoint.LabelsEntry\x12\x17\n\x0fservice_account\x18\x08 \x01(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'rollcall.wire.peering_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_CONTRACT_TERMS_LABELSENTRY']._loaded_options = None
+  _globals['_CONTRACT_TERMS_LABELSENTRY']._serialized_options = b'8\001'
+  _globals['_CONTRACT_TERMS_ANNOTATIONSENTRY']._loaded_options = None
+  _globals['_CONTRACT_TERMS_ANNOTATIONSENTRY']._serialized_options = b'8\001'
   _globals['_ENDPOINTS_ENDPOINT_LABELSENTRY']._loaded_options = None
   _globals['_ENDPOINTS_ENDPOINT_LABELSENTRY']._serialized_options = b'8\001'
   _globals['_OFFER']._serialized_start=53
@@ -40,13 +44,19 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_HEARTBEAT_VIEW']._serialized_start=383
   _globals['_HEARTBEAT_VIEW']._serialized_end=428
   _globals['_CONTRACT']._serialized_start=431
-  _globals['_CONTRACT']._serialized_end=601
-  _globals['_CONTRACT_PORT']._serialized_start=525
-  _globals['_CONTRACT_PORT']._serialized_end=601
-  _globals['_ENDPOINTS']._serialized_start=604
-  _globals['_ENDPOINTS']._serialized_end=953
-  _globals['_ENDPOINTS_ENDPOINT']._serialized_start=707
-  _globals['_ENDPOINTS_ENDPOINT']._serialized_end=953
-  _globals['_ENDPOINTS_ENDPOINT_LABELSENTRY']._serialized_start=908
-  _globals['_ENDPOINTS_ENDPOINT_LABELSENTRY']._serialized_end=953
+  _globals['_CONTRACT']._serialized_end=1063
+  _globals['_CONTRACT_PORT']._serialized_start=577
+  _globals['_CONTRACT_PORT']._serialized_end=653
+  _globals['_CONTRACT_TERMS']._serialized_start=656
+  _globals['_CONTRACT_TERMS']._serialized_end=1063
+  _globals['_CONTRACT_TERMS_LABELSENTRY']._serialized_start=966
+  _globals['_CONTRACT_TERMS_LABELSENTRY']._serialized_end=1011
+  _globals['_CONTRACT_TERMS_ANNOTATIONSENTRY']._serialized_start=1013
+  _globals['_CONTRACT_TERMS_ANNOTATIONSENTRY']._serialized_end=1063
+  _globals['_ENDPOINTS']._serialized_start=1066
+  _globals['_ENDPOINTS']._serialized_end=1432
+  _globals['_ENDPOINTS_ENDPOINT']._serialized_start=1186
+  _globals['_ENDPOINTS_ENDPOINT']._serialized_end=1432
+  _globals['_ENDPOINTS_ENDPOINT_LABELSENTRY']._serialized_start=966
+  _globals['_ENDPOINTS_ENDPOINT_LABELSENTRY']._serialized_end=1011
 # @@protoc_insertion_point(module_scope)

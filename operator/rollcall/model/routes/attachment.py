@@ -11,7 +11,7 @@ from rollcall.model.problems import Problem, some_of
 from rollcall.model.routes.matches import Match
 from rollcall.model.routes.route import Parent, Route, RouteKey
 from rollcall.model.routes.rules import BackendRef, Rule
-from rollcall.model.sources import SourceKey
+from rollcall.model.sources import CLUSTER_SET, SourceKey
 
 # Every namespace's routes go to Envoy in one message, and gRPC takes no message over 4 MiB.
 MAX_ROUTE_BYTES = 512 * 2**10
@@ -148,7 +148,7 @@ def _attach(parent: Parent, offer: Offer | None) -> Attachment:
 def _destination(route: Route, backend: BackendRef, lookup: Lookup) -> Destination | Problem:
     if (key := route.source_of(backend)) is None:
         kind = f"{backend.kind}.{backend.group}".rstrip(".")
-        choices = "a Service, or with the group rollcall.dev a VirtualNode or a CloudMapImport"
+        choices = "a Service or, with its group, a ServiceImport, VirtualNode or CloudMapImport"
         return Problem("InvalidKind", f"A backend is {choices}, and not a {kind}.")
     if (offer := lookup(key)) is None:
         return Problem("BackendNotFound", _not_served(key))
@@ -161,6 +161,10 @@ def _destination(route: Route, backend: BackendRef, lookup: Lookup) -> Destinati
 
 
 def _not_served(key: SourceKey) -> str:
+    if key.kind == CLUSTER_SET:
+        return (
+            f"No cluster has a ServiceExport {key.namespace}/{key.name}, or --multicluster is off."
+        )
     return f"{key} does not exist, is an ExternalName, or is in a namespace that is not watched."
 
 

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from rollcall.model.bodies import GRPC_ROUTE, HTTP_ROUTE, Body, Kind, created_at
+from rollcall.model.bodies import GRPC_ROUTE, HTTP_ROUTE, SERVICE_IMPORT, Body, Kind, created_at
 from rollcall.model.kinds import SOURCE_KINDS
 from rollcall.model.problems import Problem
 from rollcall.model.routes.matches import REGEX, Match, parse_grpc_match, parse_http_match
 from rollcall.model.routes.rules import BackendRef, IncompatibleFiltersError, Rule, parse_rule
 from rollcall.model.source_kind import SourceKind
-from rollcall.model.sources import SourceKey
+from rollcall.model.sources import CLUSTER_SET, SourceKey
 
 ROUTE_KINDS = {api.name.lower(): api for api in (HTTP_ROUTE, GRPC_ROUTE)}
 MAX_REGEX_CHARACTERS = 16_384
@@ -57,6 +57,8 @@ class Route:
         """Return the source that a backend stands for, or None if no such kind has a name."""
         kind = _kind_of(backend.group, backend.kind)
         namespace = backend.namespace or self.key.namespace
+        if (backend.group, backend.kind) == (SERVICE_IMPORT.group, SERVICE_IMPORT.name):
+            return SourceKey(CLUSTER_SET, namespace, backend.name)
         return SourceKey(kind.name, namespace, backend.name) if kind and kind.subdomain else None
 
     @property

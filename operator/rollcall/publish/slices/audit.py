@@ -28,8 +28,16 @@ class SliceAudit:
     """
 
     def __init__(
-        self, key: SourceKey, writes: Sequence[Write], catalog: Catalog, *, drifted: bool
+        self,
+        key: SourceKey,
+        writes: Sequence[Write],
+        catalog: Catalog,
+        *,
+        drifted: bool,
+        origin: str = "",
     ) -> None:
+        """`origin` is where all of the endpoints are from, for a Service with no backends."""
+        self._origin = origin
         self._key = key
         self._catalog = catalog
         self._drifted = drifted
@@ -66,6 +74,7 @@ class SliceAudit:
     def _entry(self, operation: str, effect: Effect, endpoint: Endpoint, cause: str) -> AuditEntry:
         _, namespace, name = endpoint.pod
         pod = f"{namespace}/{name}" if name else ""
+        cause = f"{self._origin} changed" if self._origin else cause
         why = Why(DRIFT_REPAIRED if self._drifted else cause, self._key, pod)
         address = endpoint.addresses[0]
         return AuditEntry("endpoint-slices", operation, effect, self._key.name, address, why)

@@ -96,12 +96,14 @@ def desired_endpoints(
     return DesiredEndpoints(endpoints, sorted(refused))
 
 
-def plan(service: Service, desired: DesiredEndpoints, existing: Sequence[Slice]) -> list[Write]:
+def plan(
+    service: Service, desired: DesiredEndpoints, existing: Sequence[Slice], manager: str = MANAGER
+) -> list[Write]:
     """Return the writes that turn the existing slices into the desired ones.
 
     Creations come first and deletions last, so that no endpoint is missing in between.
     """
-    labels = _labels(service)
+    labels = _labels(service, manager)
     # A slice of an earlier Service with this name is never reused: it is about to be collected.
     owned = [each for each in existing if each.content.owner == service.uid]
     wanted: list[tuple[Slice | None, Content]] = []
@@ -214,9 +216,9 @@ def _recycle(spare: list[Slice], new: Content) -> Slice | None:
     return chosen
 
 
-def _labels(service: Service) -> Labels:
+def _labels(service: Service, manager: str) -> Labels:
     labels = {key: value for key, value in service.labels.items() if key != HEADLESS}
-    ours = {SERVICE_NAME: service.key.name, MANAGED_BY: MANAGER}
+    ours = {SERVICE_NAME: service.key.name, MANAGED_BY: manager}
     return labels | ours | ({HEADLESS: ""} if service.headless else {})
 
 

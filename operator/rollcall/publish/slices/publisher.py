@@ -2,21 +2,19 @@
 
 import asyncio
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rollcall.catalog.state import ClusterState
 from rollcall.catalog.status import Condition, StatusStore
 from rollcall.catalog.triggers import Change, TriggerTracker, ready_times
 from rollcall.clients.kube import Kube, KubeError
-from rollcall.model.audit import AuditEntry, Outcome
-from rollcall.model.bodies import ENDPOINT_SLICE, SERVICE, TRIGGER_TIME, Body, format_time
 from rollcall.model.conditions import SLICES_SYNCED
 from rollcall.model.exports import Merged
 from rollcall.model.members import Member
 from rollcall.model.pods import Pod
 from rollcall.model.problems import Problem, RollcallError, some_of
 from rollcall.model.services import Service
-from rollcall.model.slices import ORIGINS, Content, Slice, origins_annotation, parse_slice
+from rollcall.model.slices import Slice
 from rollcall.model.sources import SourceKey
 from rollcall.publish.latency import Latency
 from rollcall.publish.slices import problems
@@ -31,6 +29,7 @@ from rollcall.publish.slices.handover import Handover
 from rollcall.publish.slices.leftovers import LeftoverFinder
 from rollcall.publish.slices.plan import Changed, Write, amend, desired_endpoints, plan
 from rollcall.publish.slices.tracker import WATCH_TIMEOUT, SliceTracker
+from rollcall.publish.slices.writes import apply
 from rollcall.runtime.queue import WorkQueue
 
 
@@ -254,25 +253,17 @@ class SlicePublisher:
         audit = SliceAudit(key, writes, self._catalog, drifted=drifted)
         for write, entries in zip(writes, audit.entries, strict=True):
             try:
-                self._wrote(key, *await _apply(self._kube, key, write, change.trigger))
-            except RollcallError as error:
+                written = await apply(
+                    self._kube, key, write, change.trigger, entries, self._statuses
+                )
+            except RollcallError:
                 # The tracker has moved on, and would give the retry no time at all.
                 self._unpublished[key] = change.merge(self._unpublished.get(key, Change()))
-                self._audit(entries, error)
                 raise
-            self._audit(entries)
+            self._wrote(key, *written)
         if writes:
             self._latency.published(change)
         return bool(writes)
-
-    def _audit(self, entries: Iterable[AuditEntry], error: RollcallError | None = None) -> None:
-        refused = isinstance(error, KubeError) and not error.unavailable
-        for entry in entries:
-            if error is None:
-                self._statuses.written.emit(entry)
-            else:
-                outcome: Outcome = "failed" if refused else "unknown"
-                self._statuses.written.emit(entry._replace(outcome=outcome, error=str(error)))
 
     def _wrote(self, key: SourceKey, uid: str, result: Slice | None) -> None:
         self._tracker.wrote(key, uid, result)
@@ -306,46 +297,3 @@ class SlicePublisher:
             return Condition(SLICES_SYNCED, False, *problem)
         names = some_of([backend.name for backend in service.backends])
         return Condition(SLICES_SYNCED, True, "Synced", f"Its EndpointSlices follow {names}.")
-
-
-async def _apply(
-    kube: Kube, key: SourceKey, write: Write, trigger: float | None
-) -> tuple[str, Slice | None]:
-    """Make one write, and return the slice's UID and its new state.
-
-    It fails with a conflict if the old slice is out of date.
-    """
-    old, new = write
-    if old is None:
-        assert new
-        body = _slice_body(key, new, trigger, generateName=f"{key.name}-")
-        stored = parse_slice(await kube.create(ENDPOINT_SLICE.path(key.namespace), body))
-        return stored.uid, stored
-    path, version = ENDPOINT_SLICE.path(key.namespace, old.name), str(old.version)
-    if new is None:
-        await kube.delete(path, preconditions={"resourceVersion": version})
-        return old.uid, None
-    body = _slice_body(key, new, trigger, name=old.name, resourceVersion=version, **old.carried)
-    stored = parse_slice(await kube.replace(path, body))
-    return stored.uid, stored
-
-
-def _slice_body(key: SourceKey, content: Content, trigger: float | None, **metadata: Any) -> Body:
-    carried = metadata.get("annotations", {})
-    annotations = {k: v for k, v in carried.items() if k not in (TRIGGER_TIME, ORIGINS)}
-    annotations |= origins_annotation(content.endpoints)
-    if trigger is not None:
-        annotations[TRIGGER_TIME] = format_time(trigger)
-    owner = {"apiVersion": SERVICE.api_version, "kind": SERVICE.name, "name": key.name}
-    owner_flags = {"uid": content.owner, "controller": True, "blockOwnerDeletion": True}
-    return ENDPOINT_SLICE.body(
-        {
-            **metadata,
-            "labels": content.labels,
-            "annotations": annotations,
-            "ownerReferences": [{**owner, **owner_flags}],
-        },
-        addressType=content.group.family,
-        ports=[port.to_body() for port in sorted(content.group.ports)],
-        endpoints=[endpoint.to_body() for endpoint in content.endpoints],
-    )

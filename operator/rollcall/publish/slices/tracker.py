@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from rollcall.catalog.slices import Slices
 from rollcall.clients.kube import Kube
 from rollcall.model.bodies import ENDPOINT_SLICE
-from rollcall.model.slices import OUR_SLICES, SERVICE_NAME, Slice, parse_slice
+from rollcall.model.slices import MANAGED_BY, MANAGER, SERVICE_NAME, Slice, parse_slice
 from rollcall.model.sources import SourceKey
 from rollcall.runtime.pacing import now
 
@@ -29,7 +29,8 @@ class _Unobserved:
 class SliceTracker:
     """Combines the watched slices with our own writes that the watch has yet to show."""
 
-    def __init__(self, watched: Slices, kube: Kube) -> None:
+    def __init__(self, watched: Slices, kube: Kube, manager: str = MANAGER) -> None:
+        self._manager = manager
         self._watched = watched
         self._kube = kube
         self._unobserved: dict[SourceKey, _Unobserved] = {}
@@ -38,7 +39,10 @@ class SliceTracker:
         return key in self._unobserved
 
     def current(self, key: SourceKey) -> list[Slice]:
-        merged = {**self._watched.of(key), **self._unobserved.get(key, _Unobserved()).slices}
+        merged = {
+            **self._watched.of(key, self._manager),
+            **self._unobserved.get(key, _Unobserved()).slices,
+        }
         # One that is being deleted is as good as gone, to its readers too.
         return sorted((s for s in merged.values() if s and not s.deleting), key=lambda s: s.name)
 
@@ -57,7 +61,7 @@ class SliceTracker:
     def forget_observed(self, key: SourceKey) -> None:
         """Forget the writes that the watch now shows."""
         if (unobserved := self._unobserved.get(key)) and not unobserved.failed:
-            watched = self._watched.of(key)
+            watched = self._watched.of(key, self._manager)
             unobserved.slices = {
                 u: s for u, s in unobserved.slices.items() if not _shows(watched.get(u), s)
             }
@@ -72,17 +76,19 @@ class SliceTracker:
         unobserved = self._unobserved.get(key)
         if unobserved is None or now() - unobserved.since < WATCH_TIMEOUT * 0.9:
             return
-        known = {**self._watched.of(key), **{u: s for u, s in unobserved.slices.items() if s}}
+        known = {
+            **self._watched.of(key, self._manager),
+            **{u: s for u, s in unobserved.slices.items() if s},
+        }
         found: dict[str, Slice | None] = {}
+        ours = f"{MANAGED_BY}={self._manager}"
         if unobserved.failed:  # a new slice may have landed, whose name we were never told
-            found |= await self._list(key, labelSelector=f"{OUR_SLICES},{SERVICE_NAME}={key.name}")
+            found |= await self._list(key, labelSelector=f"{ours},{SERVICE_NAME}={key.name}")
         for uid, each in known.items():
             # By name, which also finds one whose Service's label has been removed.
             if uid not in found and (unobserved.failed or uid in unobserved.slices):
                 name = f"metadata.name={each.name}"
-                found |= {uid: None} | await self._list(
-                    key, labelSelector=OUR_SLICES, fieldSelector=name
-                )
+                found |= {uid: None} | await self._list(key, labelSelector=ours, fieldSelector=name)
         self._unobserved[key] = _Unobserved(found)
         self.forget_observed(key)
 

@@ -8,6 +8,8 @@ from rollcall.serve.dns import wire
 
 K = TypeVar("K", bound=Hashable)
 
+_MOST_SRV = 2000  # no answer has room for more
+
 Labels = bytes
 """The encoded labels that come before one of a set's names. Empty for that name itself."""
 
@@ -18,7 +20,8 @@ class Endpoint(NamedTuple):
     address: bytes
     host: Labels | None
     ports: str
-    """As in `_http._tcp:80 _dns._udp:53`. Text is quick to send and to compare."""
+    """As in `_http._tcp:80 _dns._udp:53`, or `:80` for SRV at the name itself. Text is quick to
+    send and to compare."""
 
 
 class _PortGroup:
@@ -32,7 +35,8 @@ class _PortGroup:
         """Such as `_tcp`, each with the length of the shortest labels below it."""
         for port in ports.split():
             text, _, number = port.partition(":")
-            self.numbers.setdefault(labels := wire.labels(text), []).append(int(number))
+            labels = wire.labels(text) if text else b""
+            self.numbers.setdefault(labels, []).append(int(number))
             for parent in parents_of(labels):
                 self.parents[parent] = min(len(labels), self.parents.get(parent, len(labels)))
 
@@ -86,11 +90,11 @@ class EndpointSet:
             yield from self._addresses.items()
         for address in self._hosts.get(labels, ()):
             yield _type_of(address), [address]
-        if not labels.startswith(b"_", 1):
+        if labels and not labels.startswith(b"_", 1):
             return
         room = wire.MAX_NAME - len(name)
         for group in self._groups.values():
-            for number in group.numbers.get(labels, ()):
+            for number in group.numbers.get(labels, [])[: 1 + _MOST_SRV // len(group.hosts)]:
                 head = wire.srv(number, b"")
                 yield wire.SRV, [head + host + name for host in group.hosts if len(host) <= room]
 

@@ -3,10 +3,10 @@
 import ipaddress
 import socket
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from rollcall.catalog.cloud_map_names import CloudMapName
-from rollcall.catalog.snapshots import Publication
+from rollcall.catalog.snapshots import ImportedName, Publication
 from rollcall.model.backends import NO_BACKENDS, Backend, Ports, once_per_ports
 from rollcall.model.contracts import ContractPort
 from rollcall.model.names import is_name
@@ -23,9 +23,10 @@ def change_between(old: Publication | None, new: Publication | None) -> Change:
         return Change(whole=True)
     if old and old.outline != new.outline:
         old = None
-    own, removed, added, sets = new.own_name, list[Record](), list[Record](), []
-    if own and not old:
-        added += _for_service(own, new)
+    own, removed, sets = new.own_name, list[Record](), []
+    added = [] if old else list(_fixed_records(new))
+    if new.imported and not new.imported.lists_endpoints:
+        return Change(whole=not old, added=added)
     for listing in (True, False):
         names = [name for name in new.backends if new.is_listing(name) == listing]
         if not names or (listing and new.cluster_ips):
@@ -39,8 +40,18 @@ def change_between(old: Publication | None, new: Publication | None) -> Change:
             removed += _as_route_53(new.cloud_map, gone, by_id=by_id)
             added += _as_route_53(new.cloud_map, come, by_id=by_id)
         if gone or come:
-            sets.append(SetChange(tuple(map(wire.name, names)), _endpoints(gone), _endpoints(come)))
+            ports_of = _with_bare_ports if new.imported else _port_list
+            changed = _endpoints(gone, ports_of), _endpoints(come, ports_of)
+            sets.append(SetChange(tuple(map(wire.name, names)), *changed))
     return Change(whole=not old, removed=removed, added=added, sets=sets)
+
+
+def _fixed_records(publication: Publication) -> Iterator[Record]:
+    """Yield those that do not depend on its backends."""
+    if publication.own_name:
+        yield from _for_service(publication.own_name, publication)
+    if publication.imported:
+        yield from _for_import(publication.imported, publication.contract.ports)
 
 
 def _for_service(name: str, service: Publication) -> Iterator[Record]:
@@ -48,12 +59,29 @@ def _for_service(name: str, service: Publication) -> Iterator[Record]:
     if service.alias and is_name(service.alias):
         yield Record(encoded, wire.CNAME, wire.name(service.alias))
     for ip in service.cluster_ips:
-        yield Record(encoded, wire.AAAA if ":" in ip else wire.A, _packed(ip))
         yield _pointer(name, ip)
     if service.cluster_ips:
-        for each in service.contract.ports:
-            if each.name and is_name(owner := f"{_port_labels(each)}.{name}"):
-                yield Record(wire.name(owner), wire.SRV, wire.srv(int(each.port.port), encoded))
+        yield from _for_addresses(name, service.cluster_ips, service.contract.ports)
+
+
+def _for_import(imported: ImportedName, ports: Sequence[ContractPort]) -> Iterator[Record]:
+    """A ClusterSetIP has no PTR record, since its derived Service has that."""
+    if imported.ips:
+        yield from _for_addresses(imported.name, imported.ips, ports)
+        encoded = wire.name(imported.name)
+        for number in sorted({int(each.port.port) for each in ports}):
+            yield Record(encoded, wire.SRV, wire.srv(number, encoded))
+
+
+def _for_addresses(
+    name: str, ips: Iterable[str], ports: Iterable[ContractPort]
+) -> Iterator[Record]:
+    encoded = wire.name(name)
+    for ip in ips:
+        yield Record(encoded, wire.AAAA if ":" in ip else wire.A, _packed(ip))
+    for each in ports:
+        if each.name and is_name(owner := f"{_port_labels(each)}.{name}"):
+            yield Record(wire.name(owner), wire.SRV, wire.srv(int(each.port.port), encoded))
 
 
 def _as_route_53(
@@ -76,12 +104,12 @@ def _as_route_53(
                 yield Record(target, wire.AAAA if ":" in ip else wire.A, _packed(ip))
 
 
-def _endpoints(backends: Iterable[Backend]) -> list[Endpoint]:
+def _endpoints(backends: Iterable[Backend], ports_of: Callable[[Ports], str]) -> list[Endpoint]:
     return [
         Endpoint(
             _packed(ip),
             wire.labels(host) if is_name(host := _host_labels(backend, ip)) else None,
-            _port_list(backend.ports),
+            ports_of(backend.ports),
         )
         for backend in backends
         for ip in backend.ips
@@ -96,6 +124,13 @@ def _port_list(ports: Ports) -> str:
         if port.name and 0 < number < 65536 and is_name(labels := _port_labels(port))
     )
     return " ".join(sorted(listed))
+
+
+@once_per_ports
+def _with_bare_ports(ports: Ports) -> str:
+    """A ServiceImport answers SRV at its own name too, once for each number."""
+    bare = (f":{number}" for number in sorted(set(ports.values())))
+    return " ".join([_port_list(ports), *bare])
 
 
 def _pointers(name: str, backends: Iterable[Backend]) -> Iterator[Record]:

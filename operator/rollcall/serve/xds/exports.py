@@ -24,7 +24,7 @@ from rollcall.wire.peering_pb2 import Contract, Endpoints, Heartbeat, Offer
 EXPORTS = ResourceType(TYPE_URL, "Export", wildcard=True, complete=True)
 
 _RATE = Rate(50, burst=10)  # a change goes at once, and a flood is batched
-_FRAMING_BYTES = 400
+_FRAMING_BYTES = 420
 """The most that an export's two resources take beside their key, ports and endpoints."""
 
 
@@ -140,6 +140,7 @@ class _Offers(Follower[Encoded]):
         """
         self.catch_up(Backends.joined(export.backends))
         fixed = _FRAMING_BYTES + 2 * len(str(self.contract.key)) + self._listed_ports.ByteSize()
+        fixed += terms.ByteSize() if (terms := _terms(export)) else 0
         return Size(
             len(self._endpoints), fixed + self._head(export).ByteSize() + self._endpoints.size
         )
@@ -155,12 +156,17 @@ class _Offers(Follower[Encoded]):
     def _contract_resource(self, name: str, export: Export) -> Resource:
         since = int(export.since) if math.isfinite(export.since) else 0
         contract = Contract(
-            ports=self._listed_ports.ports, digest=self.contract.digest, since=since
+            ports=self._listed_ports.ports,
+            digest=self.contract.digest,
+            since=since,
+            terms=_terms(export),
         )
         return Resource.of(name, Offer(contract=contract))
 
     def _endpoints_resource(self, name: str, export: Export) -> Resource:
-        endpoints = Payload.of(self._head(export), self.made_from(Backends.joined(export.backends)))
+        head = self._head(export)
+        head.trigger = int(export.trigger or 0)  # not measured, since replicas differ on it
+        endpoints = Payload.of(head, self.made_from(Backends.joined(export.backends)))
         offer = Payload.of(Offer(), endpoints.message.as_field(Offer.ENDPOINTS_FIELD_NUMBER))
         return Resource.of(name, offer)
 
@@ -186,3 +192,9 @@ class _Offers(Follower[Encoded]):
 
     def _remove(self, backend: Backend) -> None:
         self._endpoints.put(order_of(backend), b"")
+
+
+def _terms(export: Export) -> Contract.Terms | None:
+    if export.terms is None:
+        return None
+    return Contract.Terms(**export.terms._asdict(), annotated=export.annotated)

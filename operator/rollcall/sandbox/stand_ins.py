@@ -1,12 +1,21 @@
-"""Stand-ins for the CRDs of HTTPRoute and GRPCRoute, since the sandbox can download none.
+"""Stand-ins for the CRDs of Gateway API and the Multi-Cluster Services API.
 
-They have the fields that Rollcall reads, `retry` included, and check only their types. The real
-ones can be applied over them.
+The sandbox can download neither. These have the fields that Rollcall reads and writes, and check
+only their types. The real ones can be applied over them.
 """
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rollcall.model.bodies import CRD, GRPC_ROUTE, HTTP_ROUTE, Body, Kind
+from rollcall.model.bodies import (
+    CRD,
+    GRPC_ROUTE,
+    HTTP_ROUTE,
+    SERVICE_EXPORT,
+    SERVICE_IMPORT,
+    Body,
+    Kind,
+)
 
 _ANYTHING: dict[str, Any] = {}
 _REFERENCE = {"group": str, "kind": str, "namespace": str, "name": str, "port": int}
@@ -50,16 +59,31 @@ _RULES = {
 def route_crds() -> list[Body]:
     parents = [{**_REFERENCE, "sectionName": str}]
     return [
-        _crd(api, {"parentRefs": parents, "hostnames": [str], "rules": [rule]})
+        _crd(api, {"parentRefs": parents, "hostnames": [str], "rules": [rule]}, ["v1"])
         for api, rule in _RULES.items()
     ]
 
 
-def _crd(api: Kind, spec: object) -> Body:
+def multicluster_crds(versions: Sequence[str] = ("v1beta1", "v1alpha1")) -> list[Body]:
+    exported = {"exportedLabels": Mapping, "exportedAnnotations": Mapping}
+    texts = "type", "sessionAffinity", "internalTrafficPolicy", "trafficDistribution"
+    imported = {
+        **dict.fromkeys(texts, str),
+        "ips": [str],
+        "ipFamilies": [str],
+        "ports": [{"name": str, "port": int, "protocol": str, "appProtocol": str}],
+        "sessionAffinityConfig": {"clientIP": {"timeoutSeconds": int}},
+    }
+    return [
+        _crd(SERVICE_EXPORT, exported, versions, "svcex"),
+        _crd(SERVICE_IMPORT, imported, versions, "svcim"),
+    ]
+
+
+def _crd(api: Kind, spec: object, versions: Sequence[str], *short_names: str) -> Body:
+    """The first of the versions is the one that is stored."""
     version = {
-        "name": api.api_version.rpartition("/")[2],
         "served": True,
-        "storage": True,
         "subresources": {"status": {}},
         "schema": {"openAPIV3Schema": _schema({"spec": spec, "status": _ANYTHING})},
     }
@@ -70,8 +94,8 @@ def _crd(api: Kind, spec: object) -> Body:
         spec={
             "group": api.group,
             "scope": "Namespaced",
-            "names": {"kind": api.name, "plural": api.plural},
-            "versions": [version],
+            "names": {"kind": api.name, "plural": api.plural, "shortNames": list(short_names)},
+            "versions": [{"name": v, "storage": v == versions[0], **version} for v in versions],
         },
     )
 
@@ -79,6 +103,8 @@ def _crd(api: Kind, spec: object) -> Body:
 def _schema(shape: object) -> Body:
     if isinstance(shape, list):
         return {"type": "array", "items": _schema(shape[0])}
+    if shape is Mapping:
+        return {"type": "object", "additionalProperties": _schema(str)}
     if not isinstance(shape, dict):
         return {"type": "string" if shape is str else "integer"}
     if shape == _ANYTHING:

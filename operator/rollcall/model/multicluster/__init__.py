@@ -1,0 +1,1 @@
+"""The Multi-Cluster Services API: ServiceExports, ServiceImports and the rules between them."""

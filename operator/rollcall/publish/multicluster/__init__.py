@@ -1,0 +1,1 @@
+"""What the leader writes for the Multi-Cluster Services API."""

@@ -1,0 +1,192 @@
+"""Keeps the EndpointSlices of each derived Service, with one source cluster to a slice."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from rollcall.catalog.state import ClusterState
+from rollcall.catalog.status import StatusStore
+from rollcall.catalog.triggers import Change
+from rollcall.clients.kube import Kube, KubeError
+from rollcall.model.backends import Backend
+from rollcall.model.endpoints import zone_hints
+from rollcall.model.exports import Shard, agreement_of, backends_under
+from rollcall.model.multicluster.objects import derived_key
+from rollcall.model.multicluster.terms import Agreement
+from rollcall.model.pods import family_of
+from rollcall.model.problems import Problem, RollcallError
+from rollcall.model.services import Service
+from rollcall.model.slices import (
+    IMPORT_MANAGER,
+    NO_TARGET,
+    SOURCE_CLUSTER,
+    Endpoint,
+    Group,
+    Slice,
+    SlicePort,
+    origin_of,
+)
+from rollcall.model.sources import SourceKey
+from rollcall.publish.latency import Latency
+from rollcall.publish.multicluster.plan import port_names
+from rollcall.publish.multicluster.view import View
+from rollcall.publish.slices.audit import SliceAudit
+from rollcall.publish.slices.external import EndpointKey, External
+from rollcall.publish.slices.plan import Write, desired_endpoints, plan
+from rollcall.publish.slices.problems import refused_addresses
+from rollcall.publish.slices.tracker import WATCH_TIMEOUT, SliceTracker
+from rollcall.publish.slices.writes import apply
+from rollcall.runtime.queue import WorkQueue
+from rollcall.runtime.signals import Signal
+
+# Each plan reads the whole import, so a large one rests for longer, and cannot take up the loop.
+_REST, _REST_PER_ENDPOINT = 0.05, 0.0001
+
+
+class ImportSlices:
+    def __init__(self, state: ClusterState, view: View, statuses: StatusStore, kube: Kube) -> None:
+        self.problems: dict[SourceKey, Problem] = {}
+        self.reported: Signal[SourceKey] = Signal()
+        """With a name whose entry in `problems` has changed."""
+        self._state = state
+        self._view = view
+        self._statuses = statuses
+        self._kube = kube
+        self._tracker = SliceTracker(state.slices, kube, IMPORT_MANAGER)
+        self._queue = WorkQueue(
+            "import-slices", self._reconcile, workers=16, min_interval=self._rest
+        )
+        self._latency = Latency("import-slices")
+        self._news: dict[SourceKey, Change] = {}  # for each name that changed since its last plan
+
+    async def run(self) -> None:
+        for key in self._view.names():
+            self._news[key] = Change()  # what a new leader finds is not drift
+            self._queue.add_routine(key)
+        with (
+            self._view.changed.subscribed(self._on_change),
+            self._state.slices.changed.subscribed(self._on_slice),
+        ):
+            await self._queue.run()
+
+    def _on_change(self, key: SourceKey) -> None:
+        self._news.setdefault(key, Change.heard_now())
+        self._queue.add(key)
+
+    def _on_slice(self, service: SourceKey) -> None:
+        self._tracker.forget_observed(service)
+        if key := self._view.name_deriving(service):
+            self._queue.add(key)
+
+    def _rest(self, key: SourceKey) -> float:
+        slices = self._tracker.current(derived_key(key))
+        return _REST + _REST_PER_ENDPOINT * sum(len(each.content.endpoints) for each in slices)
+
+    async def _reconcile(self, key: SourceKey) -> bool:
+        service, change = derived_key(key), self._news.pop(key, None)
+        try:
+            await self._tracker.verify(service)
+            wrote = await self._converge(key, change)
+        except RollcallError as error:
+            self._tracker.invalidate(service)
+            if change:
+                self._news[key] = change
+            # A conflict says only that our view was stale, and the retry will look afresh.
+            if not (isinstance(error, KubeError) and error.status in (404, 409)):
+                self._report(key, error.problem)
+            raise
+        if self._tracker.has_unobserved(service):
+            self._queue.add_after(key, WATCH_TIMEOUT)
+        return wrote
+
+    async def _converge(self, key: SourceKey, change: Change | None) -> bool:
+        shards, derived = self._view.shards(key), self._view.derived_service(key)
+        if not (derived and (agreement := agreement_of(shards))):
+            self._report(key, None)
+            return False
+        existing = defaultdict(list)
+        for each in self._tracker.current(derived.key):
+            existing[each.content.labels.get(SOURCE_CLUSTER, "")].append(each)
+        wrote, refused = False, list[str]()
+        for cluster in sorted({*existing, *(each.cluster for each in shards)}):
+            if cluster in self._view.awaited_peers:
+                continue  # its slices may be newer than what this replica has heard
+            own = [each for each in shards if each.cluster == cluster]
+            writes, addresses = plan_cluster(derived, agreement, own, existing[cluster])
+            refused += addresses
+            if writes:
+                timed = change and change._replace(
+                    trigger=_trigger(derived, own, existing[cluster])
+                )
+                await self._publish(derived.key, origin_of(key, cluster), writes, timed)
+                wrote = True
+        self._report(key, refused_addresses(refused))
+        return wrote
+
+    async def _publish(
+        self, service: SourceKey, origin: str, writes: Sequence[Write], change: Change | None
+    ) -> None:
+        """With no `change`, these writes repair what someone else has done."""
+        audit = SliceAudit(service, writes, self._state.catalog, drifted=not change, origin=origin)
+        for write, entries in zip(writes, audit.entries, strict=True):
+            trigger = change.trigger if change else None
+            written = await apply(self._kube, service, write, trigger, entries, self._statuses)
+            self._tracker.wrote(service, *written)
+        self._latency.published(change or Change())
+
+    def _report(self, key: SourceKey, problem: Problem | None) -> None:
+        before = self.problems.pop(key, None)
+        if problem:
+            self.problems[key] = problem
+        if problem != before:
+            self.reported.emit(key)
+
+
+def plan_cluster(
+    derived: Service, agreement: Agreement, shards: Sequence[Shard], existing: Sequence[Slice]
+) -> tuple[list[Write], Sequence[str]]:
+    """Return the writes for one cluster's slices, and the addresses that no slice may hold."""
+    if not shards:
+        return [Write(each, None) for each in existing], ()
+    service = replace(
+        derived,
+        labels={**derived.labels, SOURCE_CLUSTER: shards[0].cluster},
+        traffic_distribution=agreement.terms.traffic_distribution,
+    )
+    backends = (each for shard in shards for each in backends_under(agreement, shard))
+    desired = desired_endpoints(service, (), _endpoints(service, agreement, backends))
+    return plan(service, desired, existing, IMPORT_MANAGER), desired.refused
+
+
+def _endpoints(service: Service, agreement: Agreement, backends: Iterable[Backend]) -> External:
+    names = port_names(agreement.ports)
+    found: dict[EndpointKey, Endpoint] = {}
+    for backend in (each for each in backends if each.ports or not names):
+        ports = frozenset(
+            SlicePort(names[port], number, port.port.protocol, port.app_protocol)
+            for port, number in backend.ports.items()
+        )
+        zone = backend.zone or None
+        for ip in (each for each in backend.ips if family_of(each) in service.families):
+            found[Group(family_of(ip), ports), (ip,)] = Endpoint(
+                addresses=(ip,),
+                hostname=backend.hostname,
+                pod=NO_TARGET,
+                uid="",
+                ready=True,
+                serving=True,
+                terminating=False,
+                node=backend.node or None,  # a peer's has none, so Local never chooses it
+                zone=zone,
+                for_zones=zone_hints(service, zone),
+            )
+    return found
+
+
+def _trigger(derived: Service, shards: Sequence[Shard], existing: Sequence[Slice]) -> float | None:
+    """A cluster's first slices are timed from when both its export and the Service existed."""
+    exported = [each.export.terms.created for each in shards if each.export.terms]
+    changed = min(filter(None, (each.export.trigger for each in shards)), default=None)
+    trigger = changed if existing else max([derived.created, *exported])
+    return trigger and min(max(trigger, 0), time.time())  # a peer's clock is not to be trusted
