@@ -309,14 +309,14 @@ def test_a_grpc_route_steers_both_kinds_of_client(scene):
 
 
 def test_weights_are_shares_and_an_invalid_backend_fails_its_own(scene):
-    weights = {"blue": 5, "green": 2, "web": 0, "missing": 3}
+    weights = {"blue": 499_999, "green": 500_001, "web": 0, "missing": 1_000_000}
     scene.apply(on_http(split(80, **weights)))
     scene.apply(grpc_route([split(9090, **weights)], parent(port=9090)))
     calls = {"HTTP 500": scene.ask, "UNAVAILABLE": partial(scene.proxyless.call, scene.grpc)}
     for failure, call in calls.items():
         counts = collections.Counter(call() for _ in range(400))
         # Five standard deviations, which chance exceeds once in a few hundred thousand runs.
-        assert counts == pytest.approx({"blue": 200, "green": 80, failure: 120}, abs=50)
+        assert counts == pytest.approx({"blue": 100, "green": 100, failure: 200}, abs=50)
 
 
 def test_a_canary_from_ecs_to_pods_goes_from_0_to_100_with_no_failed_request(
@@ -373,8 +373,8 @@ def test_nothing_that_is_written_makes_a_client_reject_its_routes(scene):
     longest = "99999h99999m99999s99999ms"
     odd = [
         {"matches": [path("/(?=a)", "RegularExpression")]},
-        {"matches": [path("/.{120}", "RegularExpression"), path("/a/b/c/d", "Exact")]},
-        {"matches": [header("x-a", "(?i)é+\x00", "RegularExpression")]},
+        {"matches": [path("/.{55}", "RegularExpression"), path("/a/b/c/d", "Exact")]},
+        {"matches": [header("x-a", "(?i)[^a]+\x00\\177", "RegularExpression")]},
         changing(set=[{"name": "Host", "value": "a"}]),
         changing(remove=[":path", "", "a b"]),
         changing(set=[{"name": "x-a", "value": "a\nb"}]),
@@ -384,6 +384,8 @@ def test_nothing_that_is_written_makes_a_client_reject_its_routes(scene):
         {"timeouts": {"request": "0s"}, "retry": {"backoff": "0ms"}},
         {"retry": {"attempts": 100, "backoff": longest, "codes": [400, 599]}},
         {"retry": {"attempts": 2**40}},
+        {"matches": [path(r"/[\x{4e00}-\x{9fff}]+", "RegularExpression")]},
+        {"matches": [path("/(?<id>[0-9]+)", "RegularExpression")]},
         {"backendRefs": [backend("blue", 9090, 0)]},
         {"backendRefs": [backend("blue", 9090, 1_000_000)] * 16},
     ]
@@ -394,7 +396,7 @@ def test_nothing_that_is_written_makes_a_client_reject_its_routes(scene):
 
     eventually(scene.call_both, ["blue"] * 2)
     assert re.findall(r"Dropped Rule rules\[(\d+)", found["PartiallyInvalid"]["message"]) == [
-        *("1", "4", "5", "6", "12")
+        *("1", "4", "5", "6", "12", "13", "14")
     ]
     # None of this route's matches means anything to gRPC, which must still take the whole.
     scene.apply(http_route([rule("blue", path("/a/b/c/d"), port=9090)], parent(port=9090)))

@@ -109,6 +109,8 @@ def test_retries_and_timeouts_are_carried_over(written, timeouts, retry):
         (route("a", {"headers": [{"name": "x", "match": {"range": {}}}]}), "a is LEFT OUT.*range"),
         (route("a", {"scheme": "https"}), "a is LEFT OUT.*scheme"),
         (route("a", {"path": {"regex": "(?=a)"}}), "a is LEFT OUT.*RE2 refuses"),
+        (route("a", {"path": {"exact": "/a%2Fb"}}), "a is LEFT OUT.*no such path"),
+        (route("a", {"headers": [{"name": "x", "match": {"exact": "é"}}]}), "a is LEFT OUT.*ASCII"),
         (route("a", protocol="grpc"), "a is LEFT OUT, since it suits no listener"),
         (route("a", {"prefix": "/red"}), "/redx no longer matches"),
         (route("a", {"prefix": "/red/"}), "/red itself now matches"),
@@ -128,8 +130,8 @@ def test_each_listener_gets_a_route_of_its_own_kind():
         *mesh(route("a"), route("b", call, protocol="grpc"), ports=ports)
     )
     assert [(each["kind"], each["metadata"]["name"]) for each in (http, grpc)] == [
-        ("HTTPRoute", "web-80"),
-        ("GRPCRoute", "web-90"),
+        ("HTTPRoute", "web.80"),
+        ("GRPCRoute", "web.90"),
     ]
     assert grpc["spec"]["rules"][0]["matches"] == [
         {
@@ -162,11 +164,12 @@ def test_a_node_with_no_pods_becomes_the_import_or_the_service_that_it_stood_for
         "far": {"dns": {"hostname": "example.com"}},
     }
     nodes = [node(name, podSelector=None, serviceDiscovery=how) for name, how in found.items()]
+    del nodes[1]["spec"]["listeners"]
     (imported, new), notes = converted(*mesh(route("a", weights=dict.fromkeys(found, 1))), *nodes)
     assert imported["spec"] == {**service, "listeners": listeners(8080)}
     assert new["spec"]["rules"][0]["backendRefs"][:2] == [
         backend("ecs", 8080, kind="CloudMapImport"),
-        backend("near", 8080) | {"namespace": "bank"},
+        backend("near", 80) | {"namespace": "bank"},
     ]
     assert "shop/far has no pods and is no Service" in notes
 
@@ -195,6 +198,41 @@ def test_a_large_router_is_split_within_the_crd_s_limits_and_keeps_its_order():
 def test_a_malformed_router_is_named(written, words):
     with pytest.raises(RollcallError, match=f"VirtualService shop/web, or its router: .*{words}"):
         converted(*mesh(written))
+
+
+def changed(body, spec=None, **fields):
+    return body | fields | {"spec": body["spec"] | (spec or {})}
+
+
+WEB, ROUTER, _ = mesh(route("blue"))
+TO_NODE = {"provider": {"virtualNode": {"virtualNodeRef": {"name": "elsewhere"}}}}
+
+
+@pytest.mark.parametrize(
+    ("objects", "words"),
+    [
+        ([changed(WEB, {"awsName": "pay.apps.local", **TO_NODE})], "listeners were not found"),
+        ([changed(WEB, {"awsName": "my_svc.apps.local"}), ROUTER], "cannot have the hostname"),
+        ([WEB, changed(ROUTER, {"listeners": None})], "suits no listener"),
+        ([changed(WEB, apiVersion="appmesh.k8s.aws/v1beta1")], "only .*v1beta2 is converted"),
+    ],
+)
+def test_a_virtual_service_that_cannot_be_converted_costs_nothing_else(objects, words):
+    new, notes = converted(*objects, node("blue"))
+    assert (new, bool(re.search(words, notes))) == ([], True)
+
+
+def test_virtual_services_do_not_collide_in_silence():
+    def another(name, namespace, hostname):
+        metadata = {"name": name, "namespace": namespace}
+        return changed(WEB, {"awsName": hostname, **provider}, metadata=metadata)
+
+    provider = {"provider": {"virtualRouter": {"virtualRouterRef": ROUTER["metadata"]}}}
+    others = [another("web", "team", "api.shop.svc"), another("short", "shop", "web.shop")]
+    new, notes = converted(WEB, WEB, ROUTER, *others, another("a" * 60, "shop", "a.b.c"))
+    names = [each["metadata"]["name"] for each in new]
+    assert names == ["web", "web.team", "a" * 48 + "-virtualservice", "a" * 60]
+    assert re.findall(r"(\S+): its requests WOULD CHANGE", notes) == ["shop/short"]
 
 
 def test_routes_can_be_left_out():

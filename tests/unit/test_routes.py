@@ -172,7 +172,11 @@ def regex(value):
     [
         (regex("/(?=a)"), "RE2 refuses"),
         (regex(r"/(a)\1"), "RE2 refuses"),
-        (regex("/.{200}"), "may have 1000"),
+        (regex("/.{80}"), "may have 500"),
+        (regex(r"/[\x{4e00}-\x{9fff}]+"), "more than ASCII"),
+        (regex(r"/\400"), "more than ASCII"),
+        (regex("/é"), "more than ASCII"),
+        (regex("/(?<id>[0-9]+)"), "named group"),
         (regex(r"/\C"), "not supported"),
         (regex(""), "empty value"),
         ({"matches": [path("no-slash")]}, "starts with /"),
@@ -205,8 +209,11 @@ def test_a_rule_that_cannot_be_served_is_dropped_alone(world, fault, words):
     assert goes_to(world, path="/a") == "web"
 
 
-def test_a_rule_whose_filter_may_guard_it_fails_and_does_not_give_way(world):
-    guarded = rule("green", path("/admin"), filters=[filtered("ExtensionRef", name="login")])
+@pytest.mark.parametrize("on_backend", [False, True])
+def test_a_rule_whose_filter_may_guard_it_fails_and_does_not_give_way(world, on_backend):
+    guarded = rule("green", path("/admin"))
+    holder = guarded["backendRefs"][0] if on_backend else guarded
+    holder["filters"] = [filtered("ExtensionRef", name="login")]
     world.route(http_route([rule("blue"), guarded]))
     assert [goes_to(world, path=each) for each in ("/", "/admin")] == ["blue", 500]
     assert reasons(world)["ResolvedRefs"] == "InvalidKind"
@@ -251,9 +258,10 @@ def test_routes_are_held_to_their_own_room_and_their_namespace_s(world):
     assert conditions(world, "r4")["Accepted"].holds
 
 
-def test_a_route_with_too_much_to_compile_is_refused_unread(world):
-    world.route(http_route([rule("blue") | regex(f"/{n}" + "a" * 900) for n in range(20)]))
-    assert "16384 characters" in conditions(world)["Accepted"].message
+@pytest.mark.parametrize(("count", "length"), [(129, 1), (40, 450)])
+def test_a_route_with_too_much_to_compile_is_refused_unread(world, count, length):
+    world.route(http_route([rule("blue") | regex("a" * length)] * count))
+    assert "128 regular expressions, of 16384 characters" in conditions(world)["Accepted"].message
 
 
 def test_a_pod_s_change_costs_the_same_however_many_routes_lead_to_it():

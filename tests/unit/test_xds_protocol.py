@@ -492,6 +492,7 @@ def test_a_client_of_one_namespace_gets_its_routes_and_the_clusters_they_lead_to
     sotw.send(RDS, "outbound")
     sotw.ack(RDS)
     theirs = routes.http_route([], routes.parent("bank", "VirtualNode"), name="bank")
+    bank = "bank.bank.vn.cluster.local:8080"
     world.route(theirs, namespace="bank")
     assert sotw.read() == []
 
@@ -499,6 +500,7 @@ def test_a_client_of_one_namespace_gets_its_routes_and_the_clusters_they_lead_to
     world.route(
         routes.http_route([{"backendRefs": [elsewhere]}], routes.parent("web", "VirtualNode"))
     )
-    assert sotw.read() == [(CDS, ["bank.bank.vn.cluster.local:8080", DB, WEB])]
+    assert sotw.read() == [(CDS, [bank, DB, WEB])]
     assert sotw.ack(CDS) == [(RDS, ["outbound"])]
-    assert [each.name for each in unpacked(sotw.last[0].resources[0]).virtual_hosts] == ["all", WEB]
+    hosts = unpacked(sotw.last[0].resources[0]).virtual_hosts
+    assert [each.name for each in hosts] == ["all", bank, WEB]

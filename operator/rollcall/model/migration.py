@@ -18,6 +18,7 @@ from rollcall.model.bodies import (
     VIRTUAL_ROUTER,
     VIRTUAL_SERVICE,
     Body,
+    Kind,
 )
 from rollcall.model.cloudmap import INSTANCE_PORT, MESH_KEY, CloudMapSpec, is_reserved
 from rollcall.model.placeholders import find_placeholders, ref_of, repointing_commands
@@ -73,19 +74,21 @@ class Migration:
             self.notes.append(_RETRY_NOTE)
         return list(converted.values())
 
-    def _of_app_mesh(self, kind: str | None = None) -> Iterator[tuple[str, Body]]:
-        for body in self.objects:
-            is_theirs = body["apiVersion"].startswith("appmesh.k8s.aws/")
-            if is_theirs and not MESH.describes(body) and kind in (None, body["kind"]):
-                yield self._describe(body), body
+    def _of_kind(self, kind: Kind) -> Iterator[tuple[str, Body]]:
+        return ((self._describe(body), body) for body in self.objects if kind.describes(body))
 
     def _nodes(self) -> Iterator[tuple[str, Body]]:
-        for name, body in self._of_app_mesh():
+        for body in self.objects:
+            if not body["apiVersion"].startswith("appmesh.k8s.aws/") or MESH.describes(body):
+                continue
+            name = self._describe(body)
             if body["kind"] == APP_MESH_NODE.name:
-                with _reading(name, body):
+                with _reading(name):
                     yield name, self._virtual_node(body, name)
             elif body["kind"] not in (VIRTUAL_SERVICE.name, VIRTUAL_ROUTER.name):
                 self.notes.append(f"{name}: no equivalent; Rollcall has no gateway.")
+            elif body["apiVersion"] != VIRTUAL_SERVICE.api_version:
+                self.notes.append(f"{name}: only {VIRTUAL_SERVICE.api_version} is converted.")
             elif not self.with_routes:
                 self.notes.append(f"{name}: not converted, since routes are off; see --routes.")
 
@@ -94,13 +97,13 @@ class Migration:
             return
         with _reading("A Service"):
             services = VirtualServices(self.objects, self.default_namespace)
-        for name, body in self._of_app_mesh(VIRTUAL_SERVICE.name):
-            with _reading(f"{name}, or its router", body):
+        for name, body in self._of_kind(VIRTUAL_SERVICE):
+            with _reading(f"{name}, or its router"):
                 ref = ref_of(body["metadata"], self.default_namespace)
                 note = partial(self._note, name)
                 for each in services.convert(ref, body.get("spec") or {}, note):
                     yield name, self._inheriting(each, body["metadata"], name)
-        for name, body in self._of_app_mesh(VIRTUAL_ROUTER.name):
+        for name, body in self._of_kind(VIRTUAL_ROUTER):
             if ref_of(body["metadata"], self.default_namespace) not in services.used_routers:
                 self._note(name, "it gets no route, since no VirtualService here has it.")
 
@@ -139,6 +142,8 @@ class Migration:
         return f"{body['kind']} {namespace}/{metadata['name']}"
 
     def _virtual_node(self, body: Body, name: str) -> Body:
+        if not APP_MESH_NODE.describes(body):
+            raise ValueError(f"only {APP_MESH_NODE.api_version} can be converted")
         old, spec = body["metadata"], body.get("spec") or {}
         namespace = old.get("namespace") or self.default_namespace
         new: dict[str, Any] = {}
@@ -201,11 +206,9 @@ class Migration:
 
 
 @contextmanager
-def _reading(name: str, body: Body | None = None) -> Iterator[None]:
+def _reading(name: str) -> Iterator[None]:
     """Turn whatever a malformed object makes the block raise into an error that names it."""
     try:
-        if body and body["apiVersion"] != APP_MESH_NODE.api_version:
-            raise ValueError(f"only {APP_MESH_NODE.api_version} can be converted")
         yield
     except KeyError as error:
         raise RollcallError("BadManifest", f"{name}: the field {error} is missing.") from error

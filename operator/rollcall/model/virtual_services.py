@@ -20,6 +20,7 @@ from rollcall.model.routes.app_mesh import MeshRoute, Note, convert_routes
 
 # The CRDs' limits for one route.
 _MAX_RULES, _MAX_MATCHES = 16, 128
+_LONGEST_STEM = 63 - len("-virtualservice")  # a longer name would have none in xDS
 
 
 class Converted(NamedTuple):
@@ -47,6 +48,7 @@ class VirtualServices:
 
     def __init__(self, objects: Sequence[Body], default_namespace: str) -> None:
         self.used_routers: set[Ref] = set()
+        self._routed: dict[tuple[Ref, int | None], Ref] = {}  # the VirtualService of each port
         self._nodes = by_ref(objects, APP_MESH_NODE, default_namespace)
         self._routers = by_ref(objects, VIRTUAL_ROUTER, default_namespace)
         self._services = by_ref(objects, SERVICE, default_namespace)
@@ -58,23 +60,35 @@ class VirtualServices:
             note(f"no equivalent for routing TCP, on the port {each.port}.")
         if not (listeners := [each for each in listeners if each.protocol != "tcp"]):
             return
-        parent = self._parent(
-            ref, spec.get("awsName") or f"{ref.name}.{ref.namespace}", listeners, note
-        )
+        hostname = spec.get("awsName") or f"{ref.name}.{ref.namespace}"
+        if (parent := self._parent(ref, hostname, listeners, note)) is None:
+            return
         if parent.spec:
             yield parent
+        # A route is in its parent's namespace, where another VirtualService may have this name.
+        name = ref.name if parent.ref.namespace == ref.namespace else ".".join(reversed(ref))
         for listener in listeners:
-            is_grpc, imports = listener.protocol == "grpc", list[Converted]()
-            routes = list(self._routes(listener, home, parent.ref.namespace, imports, note))
-            name = ref.name if len(listeners) == 1 else f"{ref.name}-{listener.port}"
-            parents = [_reference(parent.api, parent.ref, parent.ref.namespace, listener.port)]
-            yield from imports
-            parts = _in_parts(convert_routes(routes, note, is_grpc=is_grpc))
-            # Of two routes that are created together, ties go to the first by name.
-            for number, rules in enumerate(parts):
-                own = Ref(parent.ref.namespace, f"{name}.{number:02}" if number else name)
-                api = GRPC_ROUTE if is_grpc else HTTP_ROUTE
-                yield Converted(api, own, {"parentRefs": parents, "rules": rules})
+            if (first := self._routed.setdefault((parent.ref, listener.port), ref)) != ref:
+                note(
+                    f"its requests WOULD CHANGE to follow {'/'.join(first)}, which has its Service."
+                )
+                continue
+            own = name if len(listeners) == 1 else f"{name}.{listener.port}"
+            yield from self._for_listener(own, parent, listener, home, note)
+
+    def _for_listener(
+        self, name: str, parent: Converted, listener: _Listener, home: str, note: Note
+    ) -> Iterator[Converted]:
+        namespace, is_grpc = parent.ref.namespace, listener.protocol == "grpc"
+        imports: list[Converted] = []
+        routes = list(self._routes(listener, home, namespace, imports, note))
+        yield from imports
+        parents = [_reference(parent.api, parent.ref, namespace, listener.port)]
+        # Of two routes that are created together, ties go to the first by name.
+        for number, rules in enumerate(_in_parts(convert_routes(routes, note, is_grpc=is_grpc))):
+            own = Ref(namespace, f"{name}.part{number:02}" if number else name)
+            spec = {"parentRefs": parents, "rules": rules}
+            yield Converted(GRPC_ROUTE if is_grpc else HTTP_ROUTE, own, spec)
 
     def _listeners(self, ref: Ref, provider: Body, note: Note) -> tuple[str, list[_Listener]]:
         """Return the provider's listeners, and the namespace in which its routes name nodes."""
@@ -89,15 +103,17 @@ class VirtualServices:
             note(f"it gets no route, since its VirtualRouter {'/'.join(router)} was not found.")
             return ref.namespace, []
         self.used_routers.add(router)
-        spec = self._routers[router]["spec"]
-        mappings = (each["portMapping"] for each in spec["listeners"])
+        spec = self._routers[router].get("spec") or {}
+        mappings = (each["portMapping"] for each in spec.get("listeners") or ())
         routes = spec.get("routes") or ()
         listeners = [_Listener(each["port"], each["protocol"], routes) for each in mappings]
         for route in (r for r in routes if not any(each.part_of(r) for each in listeners)):
             note(f"the route {route['name']} is LEFT OUT, since it suits no listener.")
         return router.namespace, listeners
 
-    def _parent(self, ref: Ref, hostname: str, listeners: list[_Listener], note: Note) -> Converted:
+    def _parent(
+        self, ref: Ref, hostname: str, listeners: list[_Listener], note: Note
+    ) -> Converted | None:
         """Return the Service that has the name, or else a VirtualNode that is made to have it."""
         name, is_certain = service_named(hostname, ref.namespace) or (None, False)
         if name and (is_certain or name in self._services or name.namespace == ref.namespace):
@@ -106,11 +122,15 @@ class VirtualServices:
             self._check_ports(name, listeners, note)
             return Converted(SERVICE, name, {})
         hostname = hostname.lower().removesuffix(".")
-        if not all(map(is_label, hostname.split("."))) or not all(each.port for each in listeners):
-            raise ValueError(f"{hostname} needs to be a DNS name, and its node among the objects.")
+        if not all(map(is_label, hostname.split("."))):
+            note(f"it gets no route, since a VirtualNode cannot have the hostname {hostname}.")
+            return None
+        if not all(each.port for each in listeners):
+            note("it gets no route, since its node's listeners were not found.")
+            return None
         note(f"{hostname} is served only inside a zone that --dns-zone names.")
         mappings = [{"portMapping": {"port": e.port, "protocol": e.protocol}} for e in listeners]
-        own = ref._replace(name=f"{ref.name}-virtualservice")
+        own = ref._replace(name=f"{ref.name[:_LONGEST_STEM].rstrip('.')}-virtualservice")
         return Converted(VIRTUAL_NODE, own, {"hostnames": [hostname], "listeners": mappings})
 
     def _check_ports(self, name: Ref, listeners: list[_Listener], note: Note) -> None:
@@ -138,6 +158,8 @@ class VirtualServices:
                 if backend.spec:
                     imports.append(backend)
                 port = target.get("port") or self._only_port(node)
+                if backend.api == SERVICE:  # which cannot do without one
+                    port = port or listener.port or 80
                 reference = _reference(backend.api, backend.ref, namespace, port)
                 backends.append({**reference, "weight": weight})
             yield MeshRoute(route["name"], route.get("priority"), spec, backends)

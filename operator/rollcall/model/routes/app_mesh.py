@@ -31,6 +31,8 @@ _RETRIED_CODES = {
     "stream-error": [],
 }
 _MILLISECONDS = {"s": 1000, "ms": 1}
+_REFUSED_IN_PATHS = re.compile(r"//|%2[fF]|/\.\.?(/|$)")
+_HEADER_VALUE = re.compile(r"[!-~]+([\t ][!-~]+)*")
 
 Note = Callable[[str], None]
 
@@ -53,7 +55,9 @@ def convert_routes(routes: Sequence[MeshRoute], note: Note, *, is_grpc: bool) ->
     for route in routes:
         try:
             raw = route.spec.get("match") or {}
-            convertible.append((route, _grpc_match(raw) if is_grpc else _http_match(raw)))
+            convertible.append(
+                (route, _admitted(_grpc_match(raw) if is_grpc else _http_match(raw)))
+            )
         except (NoEquivalentError, ValueError) as error:
             note(f"the route {route.name} is LEFT OUT, so the others get its requests: {error}.")
     # Where priorities do not decide, specificity does.
@@ -100,6 +104,16 @@ def _grpc_match(raw: Body) -> Match:
     return reduce(_both, map(parse_grpc_match, parts))
 
 
+def _admitted(match: Match) -> Match:
+    """Raise NoEquivalentError for a match that the CRDs would refuse."""
+    if match.path.type != REGEX and _REFUSED_IN_PATHS.search(match.path.value):
+        raise NoEquivalentError(f"Gateway API allows no such path as {match.path.value}")
+    for name, pattern in match.headers:
+        if not _HEADER_VALUE.fullmatch(pattern.value):
+            raise NoEquivalentError(f"{name} must be printable ASCII, with single inner spaces")
+    return match
+
+
 def _both(a: Match, b: Match) -> Match:
     """App Mesh allowed several conditions on one name, and Gateway API reads only the first."""
     try:
@@ -129,7 +143,7 @@ def _regex(value: str) -> dict[str, str]:
 
 def _written(match: Match, *, is_grpc: bool) -> Body:
     def conditions(named: Named) -> list[Body]:
-        return [{"name": name, "type": kind, "value": value} for name, (kind, value) in named]
+        return [{"name": name, "type": kind, "value": value} for name, (kind, value, _) in named]
 
     written: dict[str, Any] = {}
     if is_grpc:

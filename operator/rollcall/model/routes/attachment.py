@@ -165,7 +165,7 @@ def _not_served(key: SourceKey) -> str:
         return (
             f"No cluster has a ServiceExport {key.namespace}/{key.name}, or --multicluster is off."
         )
-    return f"{key} does not exist, is an ExternalName, or is in a namespace that is not watched."
+    return f"{key} does not exist, is in a namespace that is not watched, or has no name in xDS."
 
 
 def _no_port(key: SourceKey, offer: Offer, *wanted: object) -> str:

@@ -5,7 +5,6 @@ Every parser here raises ValueError for what Envoy or gRPC would refuse, whateve
 
 import re
 from collections.abc import Iterable
-from functools import lru_cache
 from typing import NamedTuple
 
 import re2
@@ -13,7 +12,7 @@ import re2
 from rollcall.model.bodies import Body
 
 EXACT, PREFIX, REGEX = "Exact", "PathPrefix", "RegularExpression"
-MAX_PROGRAM_SIZE = 1000
+MAX_PROGRAM_SIZE = 500
 """Of a regular expression, in RE2's own measure. `.*` is 12, and a UUID is 72."""
 
 _PATH_RANKS = {PREFIX: 0, REGEX: 1, EXACT: 2}
@@ -22,15 +21,19 @@ _PATH = re.compile(r"/([-\w/.~!$&'()*+,;=:@]|%[0-9a-fA-F]{2})*", re.ASCII)
 _GRPC_NAME = re.compile(r"[\w.]*", re.ASCII)
 # Of a regular expression: a quotation, an escape, a character class, or any other character.
 _PIECE = re.compile(r"\\Q.*?(?:\\E|$)|\\.|\[\^?\]?(?:\[:\^?\w+:\]|\\.|[^\]])*+\]|.", re.DOTALL)
+# Go and Java lack \C. Envoy reads bytes and gRPC reads UTF-8, so they agree only on ASCII.
+_UNPORTABLE = re.compile(r"\\([CpP]|x[{89a-fA-F]|[2-7][0-7]{2})")
 
 _RE2 = re2.Options()
-_RE2.log_errors, _RE2.max_mem = False, 2**16
+_RE2.log_errors, _RE2.max_mem = False, 2**14
 
 
 class Pattern(NamedTuple):
     type: str
     """EXACT or REGEX, or for a path PREFIX, whose value then has no slash at its end."""
     value: str
+    size: int = 0
+    """Of a regular expression."""
 
     def matches(self, text: str) -> bool:
         if self.type == PREFIX:
@@ -96,18 +99,19 @@ def checked_path(path: str) -> str:
     return path
 
 
-@lru_cache(maxsize=1024)
-def program_size(regex: str) -> int:
+def _program_size(regex: str) -> int:
     """Return a regular expression's size in RE2. Raises ValueError if a client would refuse it."""
     problem = f"the regular expression {regex[:60]!r}"
-    # Go and Java lack \C. A Unicode class is over the size, and takes long to find that out.
-    if unwanted := {r"\C", r"\p", r"\P"}.intersection(re.findall(r"\\.", regex)):
-        raise ValueError(f"{problem} has {min(unwanted)}, which is not supported")
+    escapes = (found.start() for found in re.finditer(r"\\.", regex))
+    if not regex.isascii() or any(_UNPORTABLE.match(regex, at) for at in escapes):
+        raise ValueError(f"{problem} has \\C, \\p or more than ASCII, which is not supported")
     try:
-        size: int = re2.compile(regex, _RE2).programsize
+        compiled = re2.compile(regex, _RE2)
     except re2.error as error:
-        cause = error.args[0][:100].decode(errors="replace")
-        raise ValueError(f"RE2 refuses {problem}: {cause}") from error
+        raise ValueError(f"RE2 refuses {problem}: {error.args[0][:100].decode()}") from error
+    if compiled.groupindex:  # of which each client refuses some spelling or some repeat
+        raise ValueError(f"{problem} has a named group, which is not supported")
+    size: int = compiled.programsize
     if size > MAX_PROGRAM_SIZE:
         raise ValueError(f"{problem} has the size {size} in RE2, and may have {MAX_PROGRAM_SIZE}")
     return size
@@ -118,9 +122,7 @@ def _pattern(kind: str, value: str) -> Pattern:
         raise ValueError(f"the match type {kind[:60]!r} is not supported")
     if not value:
         raise ValueError("a match has an empty value")
-    if kind == REGEX:
-        program_size(value)
-    return Pattern(kind, value)
+    return Pattern(kind, value, _program_size(value) if kind == REGEX else 0)
 
 
 def _headers(raw: Body) -> Named:

@@ -13,8 +13,8 @@ from rollcall.model.source_kind import SourceKind
 from rollcall.model.sources import CLUSTER_SET, SourceKey
 
 ROUTE_KINDS = {api.name.lower(): api for api in (HTTP_ROUTE, GRPC_ROUTE)}
-MAX_REGEX_CHARACTERS = 16_384
-"""In one route. They are compiled on the event loop, at up to 3 ms for each thousand."""
+MAX_REGEXES, MAX_REGEX_CHARACTERS = 128, 16_384
+"""In one route, since they are compiled on the event loop."""
 
 
 class RouteKey(NamedTuple):
@@ -86,8 +86,10 @@ def parse_route(api: Kind, body: Body) -> Route:
         return route
     # An HTTPRoute with no rules has one that takes everything, and a GRPCRoute has none.
     written = spec.get("rules") or ([] if key.is_grpc else [{}])
-    if _regex_characters(written) > MAX_REGEX_CHARACTERS:
-        message = f"Its regular expressions may have {MAX_REGEX_CHARACTERS} characters in all."
+    regexes = list(_regexes(written))
+    if len(regexes) > MAX_REGEXES or sum(map(len, regexes)) > MAX_REGEX_CHARACTERS:
+        limits = f"{MAX_REGEXES} regular expressions, of {MAX_REGEX_CHARACTERS} characters in all"
+        message = f"A route may have {limits}."
         return replace(route, dropped=(Problem("UnsupportedValue", message),))
     parse_match = parse_grpc_match if key.is_grpc else parse_http_match
     parsed = [_rule(index, raw, parse_match) for index, raw in enumerate(written)]
@@ -136,11 +138,10 @@ def _rule(index: int, raw: Body, parse_match: Callable[[Body], Match]) -> Rule |
         return Problem("UnsupportedValue", f"rules[{index}]: the field {error} is missing.")
 
 
-def _regex_characters(written: object) -> int:
-    if isinstance(written, list):
-        return sum(map(_regex_characters, written))
-    if not isinstance(written, dict):
-        return 0
-    if written.get("type") == REGEX:
-        return sum(len(written.get(field, "")) for field in ("value", "service", "method"))
-    return sum(map(_regex_characters, written.values()))
+def _regexes(written: object) -> Iterator[str]:
+    """Yield the regular expressions anywhere in some rules."""
+    if isinstance(written, dict) and written.get("type") == REGEX:
+        yield from (written[each] for each in ("value", "service", "method") if each in written)
+    elif isinstance(written, dict | list):
+        for each in written.values() if isinstance(written, dict) else written:
+            yield from _regexes(each)

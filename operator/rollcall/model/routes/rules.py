@@ -92,8 +92,10 @@ def parse_rule(raw: Body, parse_match: Callable[[Body], Match]) -> Rule:
     """Raises ValueError or KeyError for a rule that cannot be served as it is written."""
     matches = tuple(map(parse_match, raw.get("matches") or [{}]))
     rule = Rule(matches, _size(raw, matches))
-    for kind in (each["type"] for each in raw.get("filters") or () if each["type"] in _GUARDS):
-        message = f"The filter {kind} is not supported, so its rule answers with an error."
+    holders = raw, *(raw.get("backendRefs") or ())
+    kinds = {each["type"] for holder in holders for each in holder.get("filters") or ()}
+    if guards := kinds.intersection(_GUARDS):
+        message = f"The filter {min(guards)} is not supported, so its rule answers with an error."
         return rule._replace(unresolved_filter=Problem("InvalidKind", message))
     if unknown := raw.keys() - _FIELDS:
         raise ValueError(f"{min(unknown)} is not supported")

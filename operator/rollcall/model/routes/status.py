@@ -68,8 +68,8 @@ def _proxyless_gaps(rule: Rule) -> Iterator[str]:
     if any(match.method or match.query for match in rule.matches):
         yield "never takes a match on the HTTP method or on a query"
     headers = (name for match in rule.matches for name, _ in match.headers)
-    if any(name == "host" or name.endswith("-bin") for name in headers):
-        yield "never takes a match on Host or on a binary header"
+    if any(name in ("host", "user-agent") or name.endswith("-bin") for name in headers):
+        yield "never takes a match on Host, User-Agent or a binary header"
     if {rule.request_headers, rule.response_headers} != {HeaderChanges()}:
         yield "changes no headers"
     if rule.rewrite:

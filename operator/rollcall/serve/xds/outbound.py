@@ -40,8 +40,8 @@ class Outbound:
         self._pieces.put(name, piece)
         self._narrowed.cache_clear()
         if host and piece:
-            self._routed[name] = host.namespaces, piece
-            for namespace in host.namespaces:
+            self._routed[name] = host.audience, piece
+            for namespace in host.audience:
                 self._names.add(namespace, name)
 
     def whole(self) -> Resource:

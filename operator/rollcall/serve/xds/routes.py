@@ -19,7 +19,6 @@ from rollcall.model.routes.matches import (
     REGEX,
     Match,
     Pattern,
-    program_size,
 )
 from rollcall.model.routes.rules import HeaderChanges, Redirect, Retry, Rule, UrlChange
 from rollcall.model.routes.status import AS_UNAVAILABLE
@@ -61,9 +60,9 @@ def _matches(match: Match) -> Iterator[RouteMatch]:
     if match.method:
         headers.append((":method", Pattern(EXACT, match.method)))
     rest = {"headers": _conditions(headers), "query_parameters": _conditions(match.query)}
-    kind, value = match.path
+    kind, value, _ = match.path
     if kind == REGEX:
-        yield RouteMatch(safe_regex=_regex(value), **rest)
+        yield RouteMatch(safe_regex=_regex(match.path), **rest)
     elif value:
         yield RouteMatch(path=value, **rest)
     if kind == PREFIX:
@@ -73,16 +72,17 @@ def _matches(match: Match) -> Iterator[RouteMatch]:
 def _conditions(named: Iterable[tuple[str, Pattern]]) -> list[Body]:
     def matcher(pattern: Pattern) -> Body:
         is_regex = pattern.type == REGEX
-        return {"safe_regex": _regex(pattern.value)} if is_regex else {"exact": pattern.value}
+        return {"safe_regex": _regex(pattern)} if is_regex else {"exact": pattern.value}
 
     return [{"name": name, "string_match": matcher(pattern)} for name, pattern in named]
 
 
-def _regex(regex: str) -> Body:
-    if program_size(regex) <= _SIZE_THAT_ALL_TAKE:
-        return {"regex": regex}
+def _regex(pattern: Pattern) -> Body:
+    if pattern.size <= _SIZE_THAT_ALL_TAKE:
+        return {"regex": pattern.value}
     # This field is deprecated, but the other way is a setting in each Envoy's own bootstrap.
-    return {"regex": regex, "google_re2": {"max_program_size": {"value": 10 * MAX_PROGRAM_SIZE}}}
+    limit = {"max_program_size": {"value": 10 * MAX_PROGRAM_SIZE}}
+    return {"regex": pattern.value, "google_re2": limit}
 
 
 def _routes(
@@ -118,12 +118,16 @@ def _weights(rule: Rule, resolved: ResolvedRoute) -> tuple[dict[str, int], float
             invalid += weight
         elif weight:
             weights[resolved.destinations[backend].cluster] += weight
-    if not invalid:
+    if not (invalid and weights):
         return weights, 0
-    # Envoy makes both choices with one random number. A small total keeps them apart.
-    common = math.gcd(*weights.values())
-    reduced = {cluster: weight // common for cluster, weight in weights.items()}
-    return reduced, invalid / (invalid + weights.total())
+    share = invalid / (invalid + weights.total())
+    # Envoy makes both choices from one random number, as its remainders by a million and by the
+    # total. Those are independent only if the two have no common factor.
+    scale = max(_MILLION // weights.total(), 1)
+    weights = Counter({cluster: weight * scale for cluster, weight in weights.items()})
+    while math.gcd(weights.total(), _MILLION) > 1:
+        weights[weights.most_common()[0][0]] += 1
+    return weights, share
 
 
 def _action(rule: Rule, weights: dict[str, int], match: RouteMatch) -> RouteAction:
