@@ -9,10 +9,10 @@ VERSION = $(shell $(BIN)/python -c "import rollcall; print(rollcall.__version__)
 unexport PYTHONDONTWRITEBYTECODE
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo sandbox envoy lint format generate unit test test-rollback test-aws simulate chaos bench release clean
+.PHONY: help install demo sandbox envoy lint format generate unit test test-kube-proxy test-rollback test-aws simulate chaos bench release clean
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-16s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
 install: .venv/.installed ## Build .venv/ with Rollcall and its sandbox
 
@@ -45,6 +45,9 @@ unit: .venv/.dev ## Run the tests that need no control plane (seconds)
 test: .venv/.dev ## Run every test
 	$(BIN)/pytest -q --durations=10 --numprocesses=3 --dist=loadfile
 
+test-kube-proxy: .venv/.dev ## Carry connections through real kube-proxy, in a network namespace
+	$(BIN)/python -m tests.namespaced
+
 test-rollback: .venv/.dev ## Upgrade from the last release's own code, and roll back to it
 	$(BIN)/pytest -v tests/rollback
 
@@ -57,11 +60,12 @@ simulate: .venv/.dev ## Simulate the Cloud Map core for 1,000 seeds, or one: mak
 chaos: .venv/.dev ## Run two replicas under churn and faults: make chaos SEEDS=7
 	$(BIN)/pytest -v --show-capture=no tests/e2e/test_chaos.py -k survives --seeds=$(or $(SEEDS),1-30)
 
-bench: .venv/.dev ## Measure Rollcall beside its baselines (needs dnsperf; takes 45 minutes)
+bench: .venv/.dev ## Measure Rollcall beside its baselines (needs dnsperf; takes 50 minutes)
 	$(BIN)/python -m benchmarks.growth
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.spread
 	$(BIN)/python -m benchmarks.xds_push
+	$(BIN)/python -m benchmarks.multicluster
 
 release: .venv/.installed ## Build and push the image and the chart: make release REGISTRY=HOST/PATH
 	@test -n "$(REGISTRY)" || { echo "Say where to push: make release REGISTRY=HOST/PATH" >&2; exit 1; }

@@ -1,3 +1,4 @@
+import contextlib
 import os
 
 import pytest
@@ -11,6 +12,13 @@ async def stub_api(tmp_path):
 
     async with StubApi(tmp_path).serving() as api:
         yield api
+
+
+@pytest.fixture
+def own():
+    """Closes what it is given when the test ends."""
+    with contextlib.ExitStack() as stack:
+        yield lambda thing: stack.enter_context(contextlib.closing(thing))
 
 
 def pytest_addoption(parser):
@@ -52,7 +60,7 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(items):
     """The quick suites first, so that a plain mistake shows in seconds. In a file, the tests that
     can share a running operator go before those that start their own."""
-    suites = ["unit", "simulation", "contract", "e2e", "rollback"]
+    suites = ["unit", "simulation", "contract", "e2e", "rollback", "namespaced"]
     items.sort(
         key=lambda i: (suites.index(i.path.parent.name), i.path, "operator" not in i.fixturenames)
     )

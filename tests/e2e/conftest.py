@@ -77,13 +77,6 @@ def proxy(cluster, any_operator):
 
 
 @pytest.fixture
-def own():
-    """Closes what it is given when the test ends."""
-    with contextlib.ExitStack() as stack:
-        yield lambda thing: stack.enter_context(contextlib.closing(thing))
-
-
-@pytest.fixture
 def start_pod(space, own):
     """Starts a pod that has a real backend on its address, and lingers when it is deleted."""
     lingering = [

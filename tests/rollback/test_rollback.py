@@ -6,11 +6,15 @@ import sys
 
 import pytest
 
+from rollcall.model.bodies import ENDPOINT_SLICE, SERVICE_EXPORT, SERVICE_IMPORT
 from rollcall.sandbox.sandbox import running_sandbox
+from rollcall.sandbox.stand_ins import multicluster_crds
 from tests.harness import bodies
 from tests.harness.appmesh import install_crds
 from tests.harness.cluster import CHART, ROOT, Cluster
 from tests.harness.operator import Operator
+from tests.harness.peers import two_sides
+from tests.harness.space import Space
 from tests.harness.waiting import eventually
 from tests.release import names, state
 from tests.release.running import COLLECTIONS, SOURCES, objects, running
@@ -143,3 +147,49 @@ def test_a_source_that_the_release_never_saw_is_cleaned_up_only_by_the_next_upgr
 
     with running(cluster):
         eventually(lambda: "api" in cluster.emulator.services("shop.internal"), False)
+
+
+def test_it_peers_with_the_release_in_both_directions(cluster, old_program, tmp_path_factory):
+    """The east is today's, with --multicluster, and the west is the release."""
+    cluster.add_crds(multicluster_crds())
+    cluster.install("--set=multicluster.enabled=true")
+    ips = ["198.19.9.1", "198.19.9.2"]
+    with two_sides(cluster, tmp_path_factory.mktemp("west")) as (east, west):
+        east.space = Space(cluster)
+        west.space = Space(west.cluster, twin=east.space)
+        east.operator, west.operator.program = Operator(cluster, "new"), old_program
+        east.operator.start(*east.flags(west), "--multicluster")
+        west.operator.start(*west.flags(east))
+        for side, ip in zip((east, west), ips, strict=True):
+            side.space.pod("web-0", sandbox={"ips": ip})
+            side.space.service({"export": "true"})
+            side.space.service({"export": "true"} if side is west else {}, "standard")
+        spec = {"exportedLabels": {"a": "b"}}
+        east.space.create(SERVICE_EXPORT, SERVICE_EXPORT.body({"name": "standard"}, spec=spec))
+
+        def imported():
+            selector = "multicluster.kubernetes.io/service-name=standard"
+            found = cluster.api.list(ENDPOINT_SLICE.path(east.space.name), labelSelector=selector)
+            return sorted(e["addresses"][0] for each in found for e in each["endpoints"] or ())
+
+        def everywhere():
+            return [east.resolve(), west.resolve(), west.resolve("standard"), imported()]
+
+        eventually(everywhere, [ips] * 4)
+        address = eventually(lambda: east.space.get(SERVICE_IMPORT, "standard")["spec"].get("ips"))
+        eventually(lambda: east.resolve("standard"), address)
+        east.space.tell("web-0", unready="true")
+        eventually(everywhere, [ips[1:]] * 4)
+        east.space.tell("web-0", unready="false")
+        west.space.tell("web-0", unready="true")
+        eventually(everywhere, [ips[:1]] * 4)
+        for side in (east, west):
+            assert side.operator.metric("rollcall_peer_refusals_total") == 0
+            assert "Traceback" not in side.operator.unread_log()
+
+        # After a rollback, the import's slices are left as they were.
+        east.operator.program = old_program
+        east.operator.restart(*east.flags(west))
+        eventually(east.resolve, ips[:1])
+        east.operator.wait_a_while(renewals=2)
+        assert imported() == ips[:1]

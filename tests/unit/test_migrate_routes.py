@@ -190,6 +190,7 @@ def test_a_large_router_is_split_within_the_crd_s_limits_and_keeps_its_order():
     ("written", "words"),
     [
         (route("a", weights={"a": "1"}), "the weight '1' is not a whole number"),
+        (route("a", priority="10"), "the priority '10' is not a whole number"),
         (route("a", retryPolicy={"maxRetries": 1}), "'perRetryTimeout' is missing"),
         (route("a", timeout={"perRequest": {"value": 1, "unit": "m"}}), "whole number of s or ms"),
         (route("a", {"headers": [{"name": "x", "match": {"exact": True}}]}), "may need quotes"),

@@ -86,7 +86,7 @@ class Migration:
                 with _reading(name):
                     yield name, self._virtual_node(body, name)
             elif body["kind"] not in (VIRTUAL_SERVICE.name, VIRTUAL_ROUTER.name):
-                self.notes.append(f"{name}: no equivalent; Rollcall has no gateway.")
+                self.notes.append(f"{name}: Rollcall has no equivalent for this kind.")
             elif body["apiVersion"] != VIRTUAL_SERVICE.api_version:
                 self.notes.append(f"{name}: only {VIRTUAL_SERVICE.api_version} is converted.")
             elif not self.with_routes:

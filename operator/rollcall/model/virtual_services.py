@@ -148,8 +148,7 @@ class VirtualServices:
                 continue
             backends: list[Body] = []
             for target in spec["action"]["weightedTargets"]:
-                if type(weight := target["weight"]) is not int or weight < 0:
-                    raise ValueError(f"the weight {weight!r} is not a whole number.")
+                weight = _whole("weight", target["weight"])
                 if "virtualNodeRef" not in target:
                     note(f"{route['name']}: a target that is named by its ARN is LEFT OUT.")
                     continue
@@ -162,7 +161,9 @@ class VirtualServices:
                     port = port or listener.port or 80
                 reference = _reference(backend.api, backend.ref, namespace, port)
                 backends.append({**reference, "weight": weight})
-            yield MeshRoute(route["name"], route.get("priority"), spec, backends)
+            yield MeshRoute(
+                route["name"], _whole("priority", route.get("priority")), spec, backends
+            )
 
     def _backend(self, node: Ref, note: Note) -> Converted:
         """Return what stands for a node. One with no pods was found through DNS or Cloud Map."""
@@ -207,8 +208,14 @@ def _reference(api: Kind, ref: Ref, namespace: str, port: int | None) -> Body:
         "kind": api.name,
         "name": ref.name,
         **({"namespace": ref.namespace} if ref.namespace != namespace else {}),
-        **({"port": port} if port else {}),
+        **({"port": _whole("port", port)} if port else {}),
     }
+
+
+def _whole(field: str, number: int | None) -> int | None:
+    if number is not None and (type(number) is not int or number < 0):
+        raise ValueError(f"the {field} {number!r} is not a whole number.")
+    return number
 
 
 def _in_parts(rules: Sequence[Body]) -> list[list[Body]]:

@@ -81,11 +81,12 @@ def _from_assets(names: Iterable[str]) -> dict[str, Path]:
 async def _download(packages: list[str], prefix: Path, say: Callable[[str], None]) -> None:
     import rattler
 
+    unwanted = _NOT_NEEDED - {each.partition("=")[0] for each in packages}
     try:
         solved = await rattler.solve(
             ["conda-forge"], packages, virtual_packages=rattler.VirtualPackage.detect()
         )
-        records = [record for record in solved if record.name.normalized not in _NOT_NEEDED]
+        records = [record for record in solved if record.name.normalized not in unwanted]
         say(f"Downloading {sum(record.size or 0 for record in records) // 2**20} MiB")
         await rattler.install(records, prefix, show_progress=sys.stderr.isatty())
     except Exception as error:  # rattler's errors share no base class
