@@ -28,8 +28,8 @@ def is_running(process):
 
 
 @pytest.fixture
-def up(tmp_path, cluster):
-    command = [*ROLLCALL, "sandbox", "up", "--dir", tmp_path]
+def up(tmp_path, cluster, request):
+    command = [*ROLLCALL, "sandbox", "up", "--dir", tmp_path, *getattr(request, "param", ())]
     with subprocess.Popen(
         command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
     ) as process:
@@ -59,6 +59,24 @@ def test_the_readme_works_in_a_sandbox_and_ctrl_c_ends_it_all(up, tmp_path):
     assert len(children) >= 7
     assert not any(map(is_running, children))
     assert not (tmp_path / "env").exists()
+
+
+@pytest.mark.parametrize("up", [["--clusters=2"]], indirect=True)
+def test_two_clusters_import_each_other_s_services(up, tmp_path):
+    eventually((tmp_path / "env").exists, timeout=120)
+
+    def run(script):
+        script = f"set -e; . {tmp_path}/env; {script}"
+        return subprocess.check_output(["sh", "-c", script], cwd=ROOT, text=True, timeout=90)
+
+    run("for each in east west; do kubectl --context $each apply -f examples/multicluster/; done")
+
+    listing = "get endpointslices -l multicluster.kubernetes.io/service-name=web"
+    addresses = "-o jsonpath={.items[*].endpoints[*].addresses[0]}"
+    for context in ("east", "west"):
+        script = f"kubectl --context {context} {listing} {addresses}"
+        eventually(lambda script=script: len(set(run(script).split())), 4)
+    assert "from east, west" in run("rollcall status --context west")
 
 
 @pytest.mark.parametrize("victim", ["itself", "etcd"])
