@@ -15,52 +15,28 @@ from rollcall.model.imports import parse_import
 from rollcall.model.problems import Problem, RollcallError
 from rollcall.model.sources import SourceKey, parse_stored
 from rollcall.publish.reports import on_export, on_import, on_merge
-from rollcall.remote.lease import PeerLease
-from rollcall.remote.messages import Origin, decode
+from rollcall.remote.messages import decode
 from rollcall.remote.peers import Peers
 from rollcall.runtime.settings import Settings
 from rollcall.serve.dns import wire
 from rollcall.serve.dns.records import change_between
-from rollcall.serve.xds.cache import Cache
-from rollcall.serve.xds.exports import ExportResources
 from rollcall.serve.xds.stream import Stream
-from rollcall.serve.xds.subscription import Delta, StateOfTheWorld
+from rollcall.serve.xds.subscription import StateOfTheWorld
 from rollcall.wire import peering
 from rollcall.wire.peering_pb2 import Offer
 from tests.harness import records
+from tests.harness.replicas import (
+    CONTRACT,
+    ENDPOINTS,
+    NAME,
+    WEB,
+    Replica,
+    edited,
+    ips,
+    lease_on,
+)
 from tests.harness.world import World
 from tests.harness.xds import CDS, EDS, addresses, request, unpacked
-
-WEB = SourceKey("clusterset", "shop", "web")
-NAME = "web.shop.svc.clusterset.local"
-ENDPOINTS, CONTRACT = (f"{part}/service/shop/web" for part in ("endpoints", "contract"))
-RANGES = [ipaddress.ip_network("10.0.0.0/8")]
-
-
-class Replica:
-    """One of an exporting cluster's, with one subscriber."""
-
-    def __init__(self, world, uid=None):
-        self.staleness = None
-        exports = world.shards.exports
-        self.offers = ExportResources(exports, uid or exports.cluster, lambda: self.staleness, 60)
-        self.reconnect()
-
-    def reconnect(self):
-        self.stream, self.nonce = Stream(Cache([], self.offers.cache), Delta, "", lambda: None), ""
-
-    def message(self):
-        self.offers.rebuild()
-        asked = {"node": {"id": "x"}, "type_url": peering.TYPE_URL, "response_nonce": self.nonce}
-        self.stream.receive(discovery_pb2.DeltaDiscoveryRequest(**asked).SerializeToString())
-        [data] = self.stream.responses()
-        self.nonce = discovery_pb2.DeltaDiscoveryResponse.FromString(data).nonce
-        return data
-
-    def tell(self, lease):
-        whole = not self.nonce
-        lease.apply(message := decode(self.message()), whole=whole)
-        return message
 
 
 def cluster(name, ip=None, *, since=1, peers=(), **options):
@@ -72,23 +48,6 @@ def cluster(name, ip=None, *, since=1, peers=(), **options):
         world.catalog.put_source(source, stored._replace(status={"conditions": [stamp]}))
         world.pod("web-0", "web", ip)
     return world
-
-
-def lease_on(name, world):
-    return PeerLease(Origin(name, RANGES), 35, world.shards.cluster_set)
-
-
-def ips(world):
-    merged = world.shards.merged(WEB)
-    return merged and sorted(ip for backend in merged.backends for ip in backend.ips)
-
-
-def edited(data, name, edit):
-    response = discovery_pb2.DeltaDiscoveryResponse.FromString(data)
-    [resource] = (each for each in response.resources if each.name == name)
-    edit(offer := Offer.FromString(resource.resource.value), resource)
-    resource.resource.value = offer.SerializeToString()
-    return response.SerializeToString()
 
 
 def joined():
