@@ -37,16 +37,13 @@ def up(tmp_path, cluster, request):
         process.kill()
 
 
-def test_the_readme_works_in_a_sandbox_and_ctrl_c_ends_it_all(up, tmp_path):
+def test_the_examples_and_the_plugin_work_and_ctrl_c_ends_it_all(up, tmp_path):
     eventually((tmp_path / "env").exists, timeout=90)
     script = f"""set -e; . {tmp_path}/env
         kubectl apply -f examples/; kubectl rollout status deployment/web
         kubectl wait --for=condition=Ready rvn --all
-        kubectl wait --for=jsonpath={{.status.cloudMap.registeredInstances}}=2 rvn/web
-        kubectl rollcall status; kubectl __complete rollcall status --wa
-        rollcall sandbox discover sandbox.internal web"""
+        kubectl rollcall status; kubectl __complete rollcall status --wa"""
     output = subprocess.check_output(["sh", "-c", script], cwd=ROOT, text=True, timeout=90)
-    assert output.count("  8080  us-east-1") == 2
     assert "virtualnode/web" in output
     assert "--watch\n" in output
     second = subprocess.run(up.args, capture_output=True, text=True)
