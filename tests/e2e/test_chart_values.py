@@ -121,6 +121,7 @@ def test_each_value_is_checked_as_its_own_flag_and_all_mistakes_are_told_at_once
         ("peers.addresses={a=b:1},xds.tlsSecret=a", "peers.cidrs must say"),
         ("peers.addresses={a=b:1},peers.cidrs={a=::/0}", "the peer a needs mutual TLS"),
         ("peers.addresses={a=b:1},clusterName=A", "two clusters are named a"),
+        ("multicluster.enabled=true,clusterName=East", "the cluster name East may have only"),
         ("xds.listen=:1,xds.tlsSecret=a,xds.tlsKey=", "needs both xds.tlsCert and xds.tlsKey"),
         ("podAnnotations.prometheus.io/port=1", "annotation prometheus must be text"),
     ],

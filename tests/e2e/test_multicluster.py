@@ -20,6 +20,7 @@ from rollcall.model.bodies import (
     TRIGGER_TIME,
     conditions_of,
 )
+from rollcall.sandbox import controlplane
 from rollcall.sandbox.stand_ins import multicluster_crds, route_crds
 from tests.harness import bodies, routes
 from tests.harness.dns import ask, gist
@@ -206,6 +207,8 @@ def test_a_headless_service_has_each_ready_pod_of_each_cluster(both):
         targets = [f"42 {host}.{each.hostname}." for host in ("198-19-9-2.west", "one.east")]
         assert each.dns(kind="SRV")[1] == each.dns("_tcp._tcp.", "SRV")[1] == targets  # 27
         assert each.dns("east.")[1] == []
+        derived = f"{each.derived()['metadata']['name']}.{each.space.name}.svc.cluster.local"
+        assert gist(ask(each.side.dns, derived))[1] == []  # nor, then, any reverse name
         eventually(lambda each=each: len(each.slices()), 2)
         hosts = {
             s["metadata"]["labels"][CLUSTER]: s["endpoints"][0].get("hostname")
@@ -284,14 +287,24 @@ def test_one_pod_s_change_is_one_timed_write_and_tampering_is_undone(both):
     operator.wait_a_while()
     assert list(map(operator.writes, kinds)) == [before[0] + 1, *before[1:]]
 
+    for each in both:
+        each.space.patch(SERVICE, "web", spec={"trafficDistribution": "PreferClose"})
+    eventually(lambda: all("hints" in each["endpoints"][0] for each in east.slices()))
+    assert not any(
+        TRIGGER_TIME in each["metadata"].get("annotations", ()) for each in east.slices()
+    )
+
     east.space.patch(ENDPOINT_SLICE, written["metadata"]["name"], endpoints=[])
     eventually(lambda: len(east.leads_to()[""]), 3)
-    old = east.derived()["metadata"]
-    east.space.delete(SERVICE, old["name"])
-    new = eventually(
-        lambda: (found := east.derived()) and found["metadata"]["uid"] != old["uid"] and found
-    )
-    assert new["spec"]["clusterIPs"] == ips
+    new = east.derived()
+    alias = {"type": "ExternalName", "externalName": "example.com"}
+    for tamper in (partial(east.space.patch, spec=alias), *[east.space.delete] * 10):
+        old = new["metadata"]
+        tamper(SERVICE, old["name"])
+        new = eventually(
+            lambda old=old: (s := east.derived()) and s["metadata"]["uid"] != old["uid"] and s
+        )
+        assert new["spec"]["clusterIPs"] == ips
     eventually(
         lambda: {s["metadata"]["ownerReferences"][0]["uid"] for s in east.slices()},
         {new["metadata"]["uid"]},
@@ -437,6 +450,13 @@ def test_only_an_unexport_or_the_peer_s_removal_ends_an_import_and_its_address(b
         assert east.dns()[1] == before[0]["spec"]["ips"]
         east.wait_for("Conflict", "PortConflict,TypeConflict")
 
+    west.space.delete(SERVICE, "web")  # as a forced replacement does
+    west.wait_for("Valid", "NoService")
+    eventually(east.leads_to, {})
+    check_unchanged()
+    west.space.service({}, ports=[TCP])
+    eventually(east.leads_to, full)
+
     draining = "-n", "rollcall-system", "configmap", "rollcall-draining"
     west.side.cluster.kubectl("create", *draining)
     eventually(east.leads_to, {})
@@ -470,6 +490,23 @@ def test_only_an_unexport_or_the_peer_s_removal_ends_an_import_and_its_address(b
     assert east.side.cluster.rollcall("cleanup", "--yes", "--keep-instances").returncode == 0
     assert (east.imported(), east.derived(), east.slices()) == (None, None, [])
     assert not conditions_of(east.space.get(east.exports, "web"))
+
+
+def test_a_cluster_with_one_ip_family_imports_what_it_can(
+    sides, space, any_operator, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(controlplane, "SERVICE_RANGES", "10.96.0.0/16")
+    with two_sides(sides[0].cluster, tmp_path) as pair:
+        pair[1].cluster.add_crds(multicluster_crds())
+        pair[1].cluster.install("--set=multicluster.enabled=true")
+        with peered(pair, space, any_operator, "--multicluster"):
+            east, west = map(Member, pair)
+            east.export(ipFamilies=["IPv6", "IPv4"], ipFamilyPolicy="RequireDualStack")
+            east.export("six", ipFamilies=["IPv6"])
+
+            assert west.ready("east")["spec"]["ipFamilies"] == ["IPv4"]
+            eventually(lambda: west.imported("six"))
+            west.space.wait_for("IPFamilyNotSupported", "six", of=west.imports)
 
 
 def test_without_the_crds_or_with_an_unfit_name_it_says_what_to_do(sides):

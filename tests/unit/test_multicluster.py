@@ -11,9 +11,11 @@ from rollcall.model.exports import agreement_of
 from rollcall.model.multicluster.objects import EXPORTS, derived_key, parse_service_import
 from rollcall.model.multicluster.terms import Proposal, Terms, admitted_metadata, agree
 from rollcall.model.pods import PortRef
+from rollcall.model.slices import MANAGED_BY, MIRRORING_MANAGER, parse_slice
 from rollcall.publish.multicluster import plan
 from rollcall.publish.multicluster.view import View
 from rollcall.remote.messages import decode
+from rollcall.wire import peering
 from tests.harness import records
 from tests.harness.replicas import CONTRACT, WEB, Replica, edited, ips, lease_on
 from tests.harness.world import World
@@ -112,7 +114,7 @@ def test_an_import_records_its_exports_in_a_fixed_format():
 
 
 @pytest.mark.parametrize("field", [None, *json.loads(STORED)[0].keys() - {"cluster", "headless"}])
-@pytest.mark.parametrize("value", [None, [None], {"a": []}, "x y", 1e999])
+@pytest.mark.parametrize("value", [None, [None], [[1, "a"]], {"a": []}, "x y", 1e999])
 def test_a_spoilt_record_is_written_again(field, value):
     text = json.dumps([json.loads(STORED)[0] | {field: value}] if field else value)
     spoilt = parse_service_import(import_of(RECORDED, text=text))
@@ -173,6 +175,79 @@ async def test_only_a_peer_s_own_word_ends_its_export():
     west.state.multicluster.exports.drop("web")
     replica.tell(lease)
     assert exporters_of(east) is None
+
+
+async def test_a_stale_replica_cannot_end_an_export_that_it_has_never_seen():
+    east, lease = importer(RECORDED)
+    lease.expire()
+    replica = Replica(World("west"))
+    replica.staleness = 1.0
+    replica.tell(lease)
+    assert (lease.state, exporters_of(east)) == ("Stale", ["west"])
+    replica.staleness = None
+    replica.tell(lease)
+    assert exporters_of(east) is None
+
+
+@pytest.mark.parametrize("cause", ["missing", "invalid", "held back"])
+@pytest.mark.parametrize("restarts", [False, True])
+async def test_a_service_export_with_nothing_to_offer_keeps_its_imports(
+    cause, restarts, monkeypatch
+):
+    (east, lease), west = importer(RECORDED), exporter()
+    west.state.multicluster.imports.put(import_of(RECORDED))
+    (replica := Replica(west)).tell(lease)
+
+    def spoil():
+        if cause == "missing":
+            west.catalog.drop_source("service-web")
+        elif cause == "invalid":
+            west.service("web", type="ExternalName", externalName="example.com")
+        else:
+            monkeypatch.setattr(peering, "MAX_ENDPOINTS", 0)
+            west.service("web", ports=[{"port": 81}])
+
+    def seen():
+        replica.tell(lease)
+        assert not lease.refusals
+        [same] = {(str(exporters_of(each)), str(ips(each))) for each in (east, west)}
+        return same
+
+    spoil()
+    if restarts:
+        replica = Replica(west)
+    assert seen() == ("['west']", "[]")
+    monkeypatch.undo()
+    west.service("web")
+    assert seen() == ("['west']", "['10.2.0.1']")
+    spoil()
+    seen()
+    west.state.multicluster.exports.drop("web")
+    assert seen() == ("None", "None")
+
+
+async def test_dormant_exports_take_only_the_room_that_is_left(monkeypatch):
+    west = exporter()
+    for number in range(50):
+        body = SERVICE_EXPORT.body({"name": f"{number:a>63}"})
+        west.state.multicluster.exports.put(records.served(body, namespace="n" * 63))
+    monkeypatch.setattr(peering, "MAX_EXPORT_BYTES", 5000)
+    message = decode(data := Replica(west).message())
+    assert (len(message.contracts), len(data) < 5000) == (1, True)
+    assert 0 < len(message.dormant) < 50
+
+
+async def test_a_service_with_no_selector_exports_what_its_slices_list():
+    west = exporter()
+    west.service("web", selector=None, ports=[{"name": "http", "port": 80}])
+    labels = {"kubernetes.io/service-name": "web", MANAGED_BY: MIRRORING_MANAGER}
+    pod = {"addresses": ["10.2.0.7"], "nodeName": "n", "targetRef": {"kind": "Pod", "name": "a"}}
+    ports = [{"name": "http", "port": 80, "protocol": "TCP"}]
+    listed = {"addressType": "IPv4", "ports": ports, "endpoints": [pod]}
+    west.slices.put(
+        parse_slice(records.served({"metadata": {"name": "a", "labels": labels}, **listed}))
+    )
+    assert [(b.ips, b.node) for b in west.shards.merged(WEB).backends] == [(("10.2.0.7",), "n")]
 
 
 async def test_a_recorded_cluster_that_is_no_longer_a_peer_has_no_export():

@@ -102,6 +102,7 @@ class _Listing(NamedTuple):
     ip: str
     hostname: str
     zone: str
+    node: str
 
 
 class SliceBackends:
@@ -145,8 +146,8 @@ class SliceBackends:
             change(listings := self._listings.setdefault(key, []), listing)
             if listings:
                 ips = tuple(sorted({each.ip for each in listings}, key=_ipv4_first))
-                _, _, hostname, zone = max(listings)
-                changes[key] = Backend(uid, ips, ports, hostname or None, zone=zone)
+                _, _, hostname, zone, node = max(listings)
+                changes[key] = Backend(uid, ips, ports, hostname or None, zone=zone, node=node)
             else:
                 del self._listings[key]
                 changes[key] = None
@@ -174,7 +175,8 @@ def _ready(within: Slice, endpoints: Iterable[Endpoint]) -> Iterator[tuple[str, 
     for each in endpoints:
         if each.ready is not False:  # the API reads a missing one as true
             ip = canonical_ip(each.addresses[0])
-            yield each.uid or ip, _Listing(within.uid, ip, each.hostname or "", each.zone or "")
+            place = each.zone or "", each.node or ""
+            yield each.uid or ip, _Listing(within.uid, ip, each.hostname or "", *place)
 
 
 def _ipv4_first(ip: str) -> tuple[bool, str]:

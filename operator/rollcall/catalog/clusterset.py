@@ -38,8 +38,8 @@ class ClusterSet:
         self._remote: dict[SourceKey, dict[tuple[str, str], Shard]] = {}
         self._refused: dict[str, Mapping[SourceKey, Problem]] = {}
         self._multicluster = multicluster
-        self._lost_peers: set[str] = set()
-        self._unread: dict[str, Set[SourceKey]] = {}
+        self._is_complete = dict.fromkeys(self.peers, False)
+        self._unusable: dict[str, Set[SourceKey]] = {}
         exports.changed.subscribe(lambda key: self.changed.emit(set_key(key)))
         multicluster.imports.changed.subscribe(self.changed.emit)
 
@@ -53,7 +53,8 @@ class ClusterSet:
         heard = (
             each for each in self._remote.get(key, {}).values() if each.cluster not in distrusted
         )
-        return [*own, *heard, *self._recorded(key, distrusted)]
+        known = [*own, *heard]
+        return [*known, *self._recorded(key, known, distrusted)]
 
     def agreement(self, key: SourceKey) -> Agreement | None:
         """Return what a name's ServiceExports come to, if it has any and they are served."""
@@ -86,19 +87,18 @@ class ClusterSet:
         peer: str,
         exports: Mapping[SourceKey, Export | None],
         *,
-        unread: Set[SourceKey] = frozenset(),
-        is_lost: bool = False,
+        unusable: Set[SourceKey] = frozenset(),
+        is_complete: bool = True,
     ) -> None:
         """Apply changes to a peer's exports, where None withdraws one.
 
-        Even with no change, the peer counts as heard from. An export that it offers but that is
-        `unread` has not been ended, nor has any while the peer `is_lost`.
+        Even with no change, the peer counts as heard from. An `unusable` export, which is dormant
+        or cannot be read, has not been ended. Nor has any, unless what the peer said `is_complete`.
         """
-        was = self._is_silent(peer), self._unread.get(peer, frozenset())
+        was = self._is_complete.get(peer), self._unusable.get(peer, frozenset())
         was_pending = peer in self.pending_peers
         self.pending_peers.discard(peer)
-        self._lost_peers = self._lost_peers | {peer} if is_lost else self._lost_peers - {peer}
-        self._unread[peer] = unread
+        self._is_complete[peer], self._unusable[peer] = is_complete, unusable
         for source, export in exports.items():
             key, origin = set_key(source), (peer, source.kind)
             shards = self._remote.pop(key, {})
@@ -109,7 +109,7 @@ class ClusterSet:
                 self._remote[key] = shards
             if old != new:
                 self.changed.emit(key)
-        if was != (is_lost, unread):
+        if was != (is_complete, unusable):
             self._announce_recorded(peer)
         self.heard.emit(peer)
         if was_pending:
@@ -117,16 +117,24 @@ class ClusterSet:
                 self._announce_conflicts()
             self.peers_synced.emit(None)
 
-    def _is_silent(self, peer: str) -> bool:
-        return peer in self.pending_peers or peer in self._lost_peers
-
-    def _recorded(self, key: SourceKey, distrusted: Set[str]) -> Iterator[Shard]:
-        """Yield the exports that an import has recorded and whose end cannot be known, as empty."""
-        ours, service = self._multicluster.our_import(key), key._replace(kind=SERVICES.name)
-        for peer, terms, ports in ours.proposals if ours else ():
-            if peer in distrusted or self._is_silent(peer) or service in self._unread.get(peer, ()):
+    def _recorded(
+        self, key: SourceKey, known: Iterable[Shard], distrusted: Set[str]
+    ) -> Iterator[Shard]:
+        """Yield, as empty, the exports that an import has recorded and that may not have ended."""
+        if not (ours := self._multicluster.our_import(key)):
+            return
+        service = key._replace(kind=SERVICES.name)
+        present = {each.cluster for each in known if each.export.terms}
+        for cluster, terms, ports in (p for p in ours.proposals if p.cluster not in present):
+            if cluster in distrusted or self._may_still_export(cluster, service):
                 export = Export(Contract(service, ports), terms.created, (), annotated=False)
-                yield Shard(peer, export._replace(terms=terms))
+                yield Shard(cluster, export._replace(terms=terms))
+
+    def _may_still_export(self, cluster: str, service: SourceKey) -> bool:
+        if cluster == self._exports.cluster:
+            return self._exports.is_dormant(service)
+        is_complete = self._is_complete.get(cluster, True)  # one that is no peer has no exports
+        return not is_complete or service in self._unusable.get(cluster, ())
 
     def _announce_recorded(self, peer: str) -> None:
         for each in list(self._multicluster.imports):

@@ -6,7 +6,7 @@ replica agrees.
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from rollcall.model.problems import Problem
@@ -39,6 +39,10 @@ class Sizes:
         size = self._sizes.pop(key, Size(0))
         self._endpoints -= size.endpoints
         self._bytes -= size.bytes
+
+    def spare_bytes(self, left_out: Iterable[SourceKey]) -> int:
+        freed = sum(self._sizes[key].bytes for key in left_out)
+        return peering.MAX_EXPORT_BYTES - self._bytes + freed
 
     def over_limits(self) -> dict[SourceKey, Problem]:
         fits = (

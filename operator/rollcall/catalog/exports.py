@@ -20,6 +20,7 @@ from rollcall.model.exports import (
     was_in_conflict,
 )
 from rollcall.model.multicluster.objects import ServiceExport
+from rollcall.model.names import is_label
 from rollcall.model.problems import Problem, RollcallError
 from rollcall.model.services import SERVICES, Service
 from rollcall.model.sources import SourceKey
@@ -69,6 +70,14 @@ class Exports:
 
     def is_annotated(self, key: SourceKey) -> bool:
         return key in self._annotated
+
+    def standard(self) -> list[SourceKey]:
+        """Return the keys of the Services that ServiceExports name, which need not exist."""
+        return [each.key._replace(kind=SERVICES.name) for each in self._service_exports]
+
+    def is_dormant(self, key: SourceKey) -> bool:
+        """Whether a ServiceExport exists, but its Service is missing, invalid or held back."""
+        return bool(self._service_export(key)) and is_label(key.name) and not self.get(key)
 
     def invalid_reason(self, key: SourceKey) -> Problem | None:
         contract = self._contract(key)
@@ -124,7 +133,9 @@ class Exports:
         return found if found and not found.deleting else None
 
     def _on_service_export(self, name: SourceKey) -> None:
-        self._on_entry(name._replace(kind=SERVICES.name))
+        key = name._replace(kind=SERVICES.name)
+        self._on_entry(key)
+        self.changed.emit(key)  # with no Service, it may have become dormant or ceased to be
 
     def _on_slices(self, key: SourceKey) -> None:
         if key in self._marked and self._service_export(key):
@@ -166,7 +177,8 @@ class Exports:
         if not (isinstance(source, Service) and (standard := self._service_export(key))):
             return export
         if not (source.selector or source.backends or source.selector_invalid):
-            listed = listed_in_slices(contract, self._slices.hand_written(key), self.cluster)
+            theirs = (each for each in self._slices.in_force(source) if not each.is_ours)
+            listed = listed_in_slices(contract, theirs, self.cluster)
             export = export._replace(backends=listed)
         if key not in self._annotated:  # its age is for the peers that know only the annotation
             export = export._replace(annotated=False, since=standard.created, in_conflict=False)

@@ -19,6 +19,7 @@ from rollcall.catalog.routes import Router
 from rollcall.catalog.state import ClusterState
 from rollcall.model.backends import Backends, listed_pod, ready_pod
 from rollcall.model.contracts import Contract
+from rollcall.model.multicluster.objects import import_of
 from rollcall.model.multicluster.terms import Agreement
 from rollcall.model.names import CLUSTER_SET_ZONE
 from rollcall.model.routes.attachment import NO_ROUTING, Routing
@@ -219,7 +220,8 @@ class Snapshots:
             backends[cloud_map.name] = listed_backends(entry, cloud_map)
         if not service:
             return Publication(contract, own, (), None, backends, cloud_map)
-        if own and self._has_backends(service):
+        # A pod's reverse name must not gain that of a headless Service that an import derives.
+        if own and self._has_backends(service) and not (service.headless and import_of(service)):
             # A live Service that is given backends must not be empty until its slices are written.
             if service.selector or self._slices.are_awaited(service):
                 backends[own] = self._listed_pods.of(key, contract)

@@ -77,7 +77,8 @@ def _render(scope: str | None, found: Body, *, hidden: bool) -> None:
             "No replica is leading, so the states below may be old. Try `rollcall doctor`.",
             style="red",
         )
-    _render_sources(scope, found["sources"])
+    if found["sources"] or not found["multicluster"]:
+        _render_sources(scope, found["sources"])
     keys: Sequence[str]
     if imports := found["imports"]:
         keys = "namespace", "name", "service", "readyInstances", "unusableInstances", "reason"

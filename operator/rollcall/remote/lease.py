@@ -97,9 +97,12 @@ class PeerLease:
         changed = {key: new.get(key) for key in {*old, *new} if old.get(key) is not new.get(key)}
         self.published = new
         self._set_refusals({} if state in ("Expired", "Draining") else self._received.refusals)
-        unread = {key for key in self._received.refusals if key not in self._received.exports}
-        is_lost = state == "Expired"
-        self._cluster_set.update(self._origin.cluster, changed, unread=unread, is_lost=is_lost)
+        self._cluster_set.update(
+            self._origin.cluster,
+            changed,
+            unusable=self._received.offered.keys() - self._received.exports.keys(),
+            is_complete=state in ("Live", "Draining") and self._last.view == Heartbeat.CURRENT,
+        )
         if state != self.state:
             level = logging.WARNING if state in ("Stale", "Expired") else logging.INFO
             log.log(level, "The peer %s is %s.", self._origin.cluster, state.lower())

@@ -33,6 +33,7 @@ from rollcall.wire.peering_pb2 import Endpoints, Heartbeat, Offer
 _MAX_HELD_BYTES = 2 * peering.MAX_MESSAGE_BYTES
 _BYTES_PER_ENTRY = 256
 _DESCRIBED = 3
+_PARTS = "contract", "endpoints", "dormant"
 
 
 class Message(NamedTuple):
@@ -42,6 +43,7 @@ class Message(NamedTuple):
     heartbeat: Heartbeat
     contracts: Mapping[SourceKey, bytes]
     endpoints: Mapping[SourceKey, bytes]
+    dormant: frozenset[SourceKey]
     removed: frozenset[SourceKey]
 
 
@@ -68,6 +70,7 @@ class _Offered(NamedTuple):
     endpoints: bytes = b""
     ready: int = 0
     problem: Problem | None = None
+    is_dormant: bool = False
 
 
 class Received(NamedTuple):
@@ -101,16 +104,18 @@ def decode(data: bytes) -> Message:
         heartbeat,
         {key: offers[name] for name, key in _keys("contract", offers)},
         {key: offers[name] for name, key in _keys("endpoints", offers)},
-        frozenset(key for part in ("contract", "endpoints") for _, key in _keys(part, removed)),
+        frozenset(key for _, key in _keys("dormant", offers)),
+        frozenset(key for part in _PARTS for _, key in _keys(part, removed)),
     )
 
 
 def applied(message: Message, before: Received, origin: Origin, *, whole: bool) -> Received:
     """Return the peer's exports as they are after a message. Raises RollcallError."""
     changed = {*message.contracts, *message.endpoints}
-    if not (whole or changed or message.removed):
+    if not (whole or changed or message.dormant or message.removed):
         return before
     offered = {} if whole else {k: v for k, v in before.offered.items() if k not in message.removed}
+    offered |= dict.fromkeys(message.dormant, _Offered(is_dormant=True))
     for key in changed:
         old = offered.get(key, _Offered())
         parts = message.contracts.get(key, old.contract), message.endpoints.get(key, old.endpoints)
@@ -118,9 +123,10 @@ def applied(message: Message, before: Received, origin: Origin, *, whole: bool) 
     _check_held(offered)
     for key in changed:
         offered[key] = _examined(key, offered[key], before.exports.get(key))
-    excess = over_limits({k: Size(each.ready) for k, each in offered.items() if not each.problem})
+    active = {key: each for key, each in offered.items() if not each.is_dormant}
+    excess = over_limits({k: Size(each.ready) for k, each in active.items() if not each.problem})
     exports, refusals = {}, {}
-    for key, offer in offered.items():
+    for key, offer in active.items():
         refused: Sequence[Refusal]
         if problem := offer.problem or excess.get(key):
             refused = [_refusal(key, "export", 1, problem)]

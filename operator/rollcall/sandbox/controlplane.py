@@ -14,6 +14,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from rollcall.model.bodies import Body
 from rollcall.sandbox.processes import Processes, free_ports
 
+SERVICE_RANGES = "10.96.0.0/16,fd00:96::/112"
 _ADMISSION_POLICY_VERSIONS = {"32": "v1alpha1", "33": "v1alpha1", "34": "v1beta1", "35": "v1beta1"}
 
 
@@ -54,7 +55,7 @@ class ControlPlane:
             f"--token-auth-file={self._state / 'tokens.csv'}",
             "--authorization-mode=RBAC",
             "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
-            "--service-cluster-ip-range=10.96.0.0/16,fd00:96::/112",
+            f"--service-cluster-ip-range={SERVICE_RANGES}",
             "--service-account-issuer=https://kubernetes.default.svc",
             f"--service-account-key-file={key}",
             f"--service-account-signing-key-file={key}",

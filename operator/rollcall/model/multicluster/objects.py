@@ -155,8 +155,8 @@ def _proposal(key: SourceKey, raw: Body) -> Proposal:
         internal_traffic_policy=raw["internalTrafficPolicy"],
         traffic_distribution=raw["trafficDistribution"],
         families=tuple(raw["ipFamilies"]),
-        labels=dict(raw["labels"]),
-        annotations={name: str(value) for name, value in dict(raw["annotations"]).items()},
+        labels=_texts(raw["labels"]),
+        annotations=_texts(raw["annotations"]),
     )
     ports = tuple(
         ContractPort(str(name), PortRef(int(number), protocol), str(app_protocol))
@@ -164,3 +164,7 @@ def _proposal(key: SourceKey, raw: Body) -> Proposal:
     )
     check_ports(ports)
     return Proposal(str(raw["cluster"]), checked(terms), Contract(key, ports).ports)
+
+
+def _texts(raw: Body) -> Labels:
+    return {str(key): str(value) for key, value in dict(raw).items()}

@@ -25,9 +25,12 @@ from rollcall.publish.multicluster import plan
 from rollcall.publish.multicluster.slices import ImportSlices
 from rollcall.publish.multicluster.view import View
 from rollcall.publish.multicluster.writer import Writer
+from rollcall.runtime.pacing import now
 from rollcall.runtime.queue import WorkQueue
 
 _RETRY_DELAY = 0.5
+_ADDRESS_TIMEOUT = 5.0
+"""For how long an import's address is refused before it is taken to have gone to another."""
 _UNSUPPORTED_FAMILY = re.compile(r'"(IPv[46])": not configured on this cluster')
 
 
@@ -43,6 +46,7 @@ class ImportPublisher:
         self._queue = WorkQueue("service-imports", self._reconcile, workers=8, min_interval=0.05)
         self._unsupported: set[str] = set()  # the IP families that this cluster has refused
         self._clashes: dict[SourceKey, str] = {}  # the UID of each import that has been reported
+        self._refused_since: dict[SourceKey, float] = {}  # of the address that each import has
 
     async def run(self) -> None:
         for key in self._view.names():
@@ -85,6 +89,7 @@ class ImportPublisher:
     async def _remove(self, key: SourceKey) -> bool:
         """The garbage collector takes the slices with their Service."""
         self._writer.forget(key)
+        self._refused_since.pop(key, None)
         if ours := self._multicluster.our_import(key):
             await self._writer.delete(await self._path(key), ours.stored.version)
         if derived := self._view.derived_service(key):
@@ -124,7 +129,8 @@ class ImportPublisher:
             return Problem(NOT_OURS.reason, message)
         present = derived.families if derived else list(map(family_of, ours.ips))
         families = plan.families_for(terms, present, self._unsupported)
-        if derived and derived.headless != terms.headless:  # which a Service cannot change
+        # A Service cannot gain or lose its address in place.
+        if derived and (derived.headless != terms.headless or derived.external_name is not None):
             await self._delete(derived)
             return pending
         if derived:
@@ -149,9 +155,13 @@ class ImportPublisher:
         except KubeError as error:
             if not (ours.ips and error.status == 422 and "spec.clusterIP" in str(error)):
                 raise
-            # The last Service was deleted, and its address has gone to another.
+            # The API server frees an address only after it has told of its Service's deletion.
+            if now() - self._refused_since.setdefault(ours.key, now()) < _ADDRESS_TIMEOUT:
+                self._queue.add_after(ours.key, _RETRY_DELAY)
+                return
             body = plan.new_service(api, ours, agreement, families, reuse=False)
             await self._kube.create(path, body)
+        self._refused_since.pop(ours.key, None)
 
     def _refusal(self, key: SourceKey, error: KubeError) -> Problem:
         """Plan to try again. Nothing but a refusal tells which IP families a cluster has."""

@@ -104,7 +104,7 @@ def _metadata(key: SourceKey, agreement: Agreement) -> dict[str, Labels]:
 def _spec(agreement: Agreement, derived: Service | None, old_ips: Sequence[str]) -> Body:
     """While there is no derived Service, the addresses stay, for the next one to ask for."""
     terms = agreement.terms
-    ips = [] if terms.headless else list(derived.cluster_ips if derived else old_ips)
+    ips = [] if terms.headless else list((derived and derived.cluster_ips) or old_ips)
     return {
         "type": "Headless" if terms.headless else "ClusterSetIP",
         "ports": [_port(each, each.name) for each in agreement.ports],

@@ -21,6 +21,7 @@ from rollcall.model.slices import (
     IMPORT_MANAGER,
     NO_TARGET,
     SOURCE_CLUSTER,
+    Content,
     Endpoint,
     Group,
     Slice,
@@ -116,9 +117,8 @@ class ImportSlices:
             writes, addresses = plan_cluster(derived, agreement, own, existing[cluster])
             refused += addresses
             if writes:
-                timed = change and change._replace(
-                    trigger=_trigger(derived, own, existing[cluster])
-                )
+                trigger = trigger_of(derived, own, existing[cluster], writes)
+                timed = change and change._replace(trigger=trigger)
                 await self._publish(derived.key, origin_of(key, cluster), writes, timed)
                 wrote = True
         self._report(key, refused_addresses(refused))
@@ -184,9 +184,24 @@ def _endpoints(service: Service, agreement: Agreement, backends: Iterable[Backen
     return found
 
 
-def _trigger(derived: Service, shards: Sequence[Shard], existing: Sequence[Slice]) -> float | None:
-    """A cluster's first slices are timed from when both its export and the Service existed."""
-    exported = [each.export.terms.created for each in shards if each.export.terms]
-    changed = min(filter(None, (each.export.trigger for each in shards)), default=None)
-    trigger = changed if existing else max([derived.created, *exported])
+def trigger_of(
+    derived: Service, shards: Sequence[Shard], existing: Sequence[Slice], writes: Sequence[Write]
+) -> float | None:
+    """Return the trigger time for the writes to one cluster's slices, if they have one.
+
+    Its first slices are timed from when both its ServiceExport and the Service existed. After
+    that, an export's time is that of its last pod, and so says nothing of an edit to the terms.
+    """
+    before = _addresses(each.old.content for each in writes if each.old)
+    if not existing:
+        exported = (each.export.terms.created for each in shards if each.export.terms)
+        trigger = max((max(each, derived.created) for each in exported), default=None)
+    elif before != _addresses(each.new for each in writes if each.new):
+        trigger = min(filter(None, (each.export.trigger for each in shards)), default=None)
+    else:
+        return None
     return trigger and min(max(trigger, 0), time.time())  # a peer's clock is not to be trusted
+
+
+def _addresses(contents: Iterable[Content]) -> set[tuple[str, ...]]:
+    return {each.addresses for content in contents for each in content.endpoints}

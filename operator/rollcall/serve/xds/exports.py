@@ -46,9 +46,11 @@ class ExportResources:
         self._limit = limit
         self._session = secrets.token_hex(8)
         self._sequence = itertools.count(1)
-        self._dirty = set(exports.marked())
+        self._dirty = {*exports.marked(), *exports.standard()}
         self._offers: dict[SourceKey, _Offers] = {}
         self._sizes = Sizes()
+        self._dormant: set[SourceKey] = set()
+        self._announced_dormant: set[SourceKey] = set()
         self._outdated = asyncio.Event()
         exports.changed.subscribe(self._touch)
         exports.drained.subscribe(lambda _: self._outdated.set())
@@ -74,16 +76,30 @@ class ExportResources:
         They change in one step, so that no response has a change without a heartbeat.
         """
         if self._dirty:
-            for key in self._dirty:
-                self._measure(key)
-            # An export that gains or loses its room is then among the changed ones.
-            self._exports.hold_back(self._sizes.over_limits())
-        dirty, self._dirty = self._dirty, set()
+            self._rebuild_exports()
         self._outdated.clear()
+        self.cache.replace(None, [Resource.of("heartbeat", Offer(heartbeat=self._heartbeat()))])
+
+    def _rebuild_exports(self) -> None:
+        for key in self._dirty:
+            self._measure(key)
+        # An export that gains or loses its room is then among the changed ones.
+        self._exports.hold_back(excess := self._sizes.over_limits())
+        dirty, self._dirty = self._dirty, set()
         for key in dirty:
             export = self._exports.get(key)
             self.cache.offer(key, self._offers[key].resources(export) if export else {})
-        self.cache.replace(None, [Resource.of("heartbeat", Offer(heartbeat=self._heartbeat()))])
+        self._dormant -= dirty
+        self._dormant.update(filter(self._exports.is_dormant, dirty))
+        self._announce_dormant(room=self._sizes.spare_bytes(excess) // _FRAMING_BYTES)
+
+    def _announce_dormant(self, room: int) -> None:
+        """They take only the room that is left, so that they never cost an export its place."""
+        wanted = self._dormant if len(self._dormant) <= room else set(sorted(self._dormant)[:room])
+        for key in wanted ^ self._announced_dormant:
+            name = f"dormant/{key}"
+            self.cache.put(name, Resource.of(name, Offer()) if key in wanted else None)
+        self._announced_dormant = set(wanted)
 
     def _measure(self, key: SourceKey) -> None:
         offers = self._offers.pop(key, None)
