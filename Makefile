@@ -1,15 +1,17 @@
 PYTHON ?= python3
-DOCKER ?= docker
+BASE ?= $(shell sed -n 's/^ARG BASE=//p' Dockerfile)
+export ENGINE ?= $(DOCKER)
 HELM ?= helm
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 VERSION = $(shell $(BIN)/python -c "import rollcall; print(rollcall.__version__)")
+VERSIONS = $(shell $(BIN)/python -c "from rollcall.sandbox.programs import KUBERNETES_VERSIONS as each; print(*each)")
 
 # The tests start hundreds of processes, each of which would compile every module that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo sandbox envoy lint format generate unit test test-kube-proxy test-rollback test-aws simulate chaos bench release clean
+.PHONY: help install demo sandbox envoy lint format generate unit test test-versions test-kube-proxy image-test stand-in-image test-rollback test-aws simulate chaos bench release clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-16s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -45,6 +47,16 @@ unit: .venv/.dev ## Run the tests that need no control plane (seconds)
 test: .venv/.dev ## Run every test
 	$(BIN)/pytest -q --durations=10 --numprocesses=3 --dist=loadfile
 
+test-versions: .venv/.dev ## Run the core tests on each Kubernetes version: make test-versions VERSIONS=1.31
+	set -e; for version in $(VERSIONS); do $(BIN)/pytest -q -m core --kubernetes-version=$$version tests/e2e; done
+
+image-test: .venv/.dev ## Build the image, and run it as the chart would: make image-test BASE=IMAGE
+	$(BIN)/python scripts/image.py save dist/image.tar $(BASE)
+	$(BIN)/pytest -q -rP tests/image
+
+stand-in-image: install ## Make a base for the image, on a machine that can pull none
+	$(BIN)/python scripts/image.py stand-in
+
 test-kube-proxy: .venv/.dev ## Carry connections through real kube-proxy, in a network namespace
 	$(BIN)/python -m tests.namespaced
 
@@ -69,8 +81,7 @@ bench: .venv/.dev ## Measure Rollcall beside its baselines (needs dnsperf; takes
 
 release: .venv/.installed ## Build and push the image and the chart: make release REGISTRY=HOST/PATH
 	@test -n "$(REGISTRY)" || { echo "Say where to push: make release REGISTRY=HOST/PATH" >&2; exit 1; }
-	$(DOCKER) build --tag $(REGISTRY)/rollcall:$(VERSION) .
-	$(DOCKER) push $(REGISTRY)/rollcall:$(VERSION)
+	$(BIN)/python scripts/image.py release $(REGISTRY)/rollcall:$(VERSION) $(BASE) dist/rollcall-$(VERSION).spdx.json
 	rm -rf dist/chart && mkdir -p dist && cp -R charts/rollcall dist/chart
 	sed 's|^  repository: .*|  repository: $(REGISTRY)/rollcall|' charts/rollcall/values.yaml > dist/chart/values.yaml
 	$(HELM) package dist/chart --version $(VERSION) --app-version $(VERSION) --destination dist

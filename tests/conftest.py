@@ -27,6 +27,7 @@ def pytest_addoption(parser):
         action="store_true",
         help="run the Cloud Map contract against the AWS account in the environment",
     )
+    parser.addoption("--kubernetes-version", help="that of the end-to-end tests, such as 1.30")
     parser.addoption("--seeds", default="1", help="the chaos runs, as FIRST-LAST or one seed")
     parser.addoption("--seconds", default=15, type=float, help="how long each has faults for")
 
@@ -60,7 +61,7 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(items):
     """The quick suites first, so that a plain mistake shows in seconds. In a file, the tests that
     can share a running operator go before those that start their own."""
-    suites = ["unit", "simulation", "contract", "e2e", "rollback", "namespaced"]
+    suites = ["unit", "simulation", "contract", "e2e", "rollback", "namespaced", "image"]
     items.sort(
         key=lambda i: (suites.index(i.path.parent.name), i.path, "operator" not in i.fixturenames)
     )

@@ -1,3 +1,3 @@
 """Rollcall knows which pods are ready and tells everyone who needs to know."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -20,6 +20,10 @@ class Issued(NamedTuple):
     def flags(self, prefix="--xds-tls-"):
         return [f"{prefix}{name}={path}" for name, path in self._asdict().items()]
 
+    def as_secret(self):
+        names = {"tls.crt": self.cert, "tls.key": self.key, "ca.crt": self.ca}
+        return {name: path.read_text() for name, path in names.items()}
+
 
 class Authority:
     def __init__(self, folder, name="ca"):
