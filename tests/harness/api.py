@@ -1,21 +1,19 @@
-"""The API server, as its administrator. Independent of the operator's own client."""
+"""The API server, as its administrator. pykube shares no code with the operator's own client."""
 
-import requests
+import pykube
 
 
 class Api:
     def __init__(self, control_plane):
-        self._server = control_plane.server
-        self._session = requests.Session()
-        self._session.trust_env = False
-        self._session.verify = str(control_plane.certificate)
-        self._session.headers["Authorization"] = f"Bearer {control_plane.token}"
+        config = pykube.KubeConfig.from_file(control_plane.kubeconfig)
+        self._client = pykube.HTTPClient(config, timeout=30)
+        self._client.session.trust_env = False
 
     def request(self, method, path, *, tolerate=(), **options):
-        reply = self._session.request(method, self._server + path, timeout=30, **options)
+        reply = self._client.request(method, base="", version="", url=path, **options)
         if reply.status_code in tolerate:
             return None
-        assert reply.ok, reply.text
+        self._client.raise_for_status(reply)
         return reply.json()
 
     def get(self, path, **params):
