@@ -14,8 +14,9 @@ from tests.harness.traffic import Backend
 
 
 @pytest.fixture(scope="session")
-def cluster(tmp_path_factory):
-    with running_sandbox(tmp_path_factory.mktemp("sandbox"), print) as sandbox:
+def cluster(tmp_path_factory, pytestconfig):
+    version = pytestconfig.getoption("--kubernetes-version")
+    with running_sandbox(tmp_path_factory.mktemp("sandbox"), print, version) as sandbox:
         yield Cluster(sandbox)
 
 

@@ -22,6 +22,7 @@ def arguments(cluster, *options):
     return yaml.safe_load(rendered)["spec"]["template"]["spec"]["containers"][0]["args"]
 
 
+@pytest.mark.core
 def test_its_pods_are_admitted_at_the_restricted_level(cluster):
     status = cluster.kubectl(
         "-n", STATE_NAMESPACE, "rollout", "status", "deploy/rollcall", "--timeout=30s"
@@ -98,6 +99,7 @@ def test_a_mistake_in_the_values_is_refused(cluster, options, complaint):
         arguments(cluster, *options)
 
 
+@pytest.mark.core
 def test_the_operator_runs_with_what_its_pod_would_get(space, cluster, any_operator):
     any_operator.stop()
     cluster.install("--set=aws.region=us-east-1,clusterName=prod")
@@ -182,6 +184,7 @@ def test_narrowing_the_namespaces_deletes_nothing(space, other_space, cluster, o
         cluster.install()
 
 
+@pytest.mark.core
 def test_uninstalling_keeps_virtual_nodes_and_reinstalling_takes_them_back(
     space, cluster, any_operator
 ):
@@ -219,6 +222,7 @@ def test_the_network_policy_lets_a_proxy_through(cluster):
     assert anywhere == {53, 443, 6443, 3128, 8080, 80, 8888}
 
 
+@pytest.mark.core
 def test_the_optional_objects_are_valid(cluster):
     switches = ("serviceMonitor", "prometheusRule", "grafanaDashboard", "networkPolicy")
     clash = '--set-json=commonLabels={"app.kubernetes.io/name": "other"}'

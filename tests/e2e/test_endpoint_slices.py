@@ -39,6 +39,7 @@ def trigger_time(space):
     return only["metadata"].get("annotations", {}).get(TRIGGER_TIME)
 
 
+@pytest.mark.core
 def test_it_is_the_union_of_its_backends_and_a_missing_one_holds_up_no_other(space, operator):
     blue, both = space.pod("blue", {"blue": "y"}), space.pod("both", {"blue": "y", "red": "y"})
     red = space.pod("red", {"red": "y"})
@@ -55,6 +56,7 @@ def test_it_is_the_union_of_its_backends_and_a_missing_one_holds_up_no_other(spa
     space.wait_for("BackendNotFound", **SYNCED)
 
 
+@pytest.mark.core
 def test_a_slice_that_is_edited_or_deleted_is_repaired_and_others_are_left(space, operator, front):
     labels = {SERVICE_NAME: "web", MANAGED_BY: "someone.else"}
     theirs = space.create(
@@ -151,6 +153,7 @@ def test_a_stale_cache_or_a_lost_reply_makes_no_duplicate(space, any_operator, p
     assert proxy.requests.count(("POST", ENDPOINT_SLICE.path(space.name))) == 1
 
 
+@pytest.mark.core
 def test_trigger_times(space, any_operator, proxy, front):
     any_operator.ensure(KUBECONFIG=proxy.kubeconfig)
     eventually(space.slices)

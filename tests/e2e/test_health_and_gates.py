@@ -70,6 +70,7 @@ def test_a_report_whose_reply_is_lost_is_not_taken_for_unsent(space, operator):
     space.wait_for_instances(ip)
 
 
+@pytest.mark.core
 def test_a_gate_says_what_it_waits_for_and_opens_when_every_service_has_confirmed(space, operator):
     ip = space.pod("web-0", **GATED)
     other = space.pod("ungated")
@@ -128,6 +129,7 @@ def test_release_gates_needs_no_operator(space, other_space, any_operator, clust
 
 
 @pytest.mark.parametrize("health_check", ["None", "Custom"])
+@pytest.mark.core
 def test_a_gated_rollout_never_leaves_callers_short_or_misled(space, operator, health_check):
     space.emulator.tune(operation_delay=1)
     container = {"name": "app", "image": "app", "lifecycle": {"preStop": {"sleep": {"seconds": 5}}}}

@@ -17,6 +17,7 @@ pytestmark = pytest.mark.usefixtures("operator")
 IP = "198.19.4.1"
 
 
+@pytest.mark.core
 def test_a_dual_stack_pod_is_listed_with_what_selects_it(space, host):
     host.wait_for({})
     assert host.table()["metadata"]["ownerReferences"][0]["uid"] == host.body["metadata"]["uid"]

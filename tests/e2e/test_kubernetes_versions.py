@@ -55,6 +55,12 @@ def test_the_chart_installs_and_pods_are_published_on_the_oldest_version(oldest)
     assert "Grant that through RBAC" not in operator.log()
 
 
+@pytest.mark.core
+def test_the_control_plane_has_the_version_that_was_asked_for(cluster, pytestconfig):
+    asked = pytestconfig.getoption("--kubernetes-version") or ""
+    assert cluster.api.get("/version")["gitVersion"].startswith(f"v{asked}")
+
+
 @pytest.mark.parametrize("version", ["oldest", "cluster"])
 def test_a_port_is_a_number_in_range_or_a_container_ports_name(version, request):
     api = request.getfixturevalue(version).api

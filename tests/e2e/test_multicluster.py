@@ -129,6 +129,7 @@ def export_in_order(older, newer, first=None, second=None):
     newer.export(**(second or {}))
 
 
+@pytest.mark.core
 def test_a_cluster_ip_service_is_imported_everywhere_until_it_is_unexported(both):
     east, west = both
     policies = {

@@ -3,6 +3,8 @@
 import json
 import signal
 
+import pytest
+
 from rollcall.model.bodies import CONFIG_MAP, VIRTUAL_NODE
 from tests.harness.operator import STATE_NAMESPACE
 from tests.harness.waiting import eventually
@@ -171,6 +173,7 @@ def test_records_that_are_deleted_by_hand_are_restored(space, any_operator, clus
     eventually(space.records, before)
 
 
+@pytest.mark.core
 def test_only_the_leader_writes_and_sigterm_hands_over(space, any_operator, standby):
     operator = any_operator
     operator.ensure("--lease-duration=10m")  # so that only a release can explain the handover

@@ -13,6 +13,7 @@ def trigger_time(space, kind):
     return space.get(kind, "web")["metadata"].get("annotations", {}).get(TRIGGER_TIME)
 
 
+@pytest.mark.core
 def test_an_annotated_service_is_registered_with_its_options(space, operator):
     ip = space.pod("web-0", {"app": "web", "version": "v1"}, ports={"metrics": 9100})
     ports = [{"name": "http", "port": 80}, {"name": "metrics", "port": 90, "targetPort": "metrics"}]

@@ -144,6 +144,7 @@ def comparable(space, name, manager):
 
 
 @pytest.mark.parametrize(("seed", "pods"), [(1, 40), (2, 10), (3, 220)])
+@pytest.mark.core
 def test_the_slices_are_equal_after_each_step(space, operator, seed, pods):
     spec = {"ports": PORTS, **SPECS[seed]}
     space.backend()

@@ -108,6 +108,7 @@ def test_diff_finds_each_kind_of_difference_and_writes_nothing(space, operator, 
     assert "servicediscovery:ListInstances" in ask("diff", status=2)
 
 
+@pytest.mark.core
 def test_doctor_passes_a_sound_installation_and_gives_each_fault_its_fix(
     space, cluster, operator, ask
 ):
@@ -160,6 +161,7 @@ def test_doctor_passes_a_sound_installation_and_gives_each_fault_its_fix(
     assert re.search("unknown +AWS credentials .*no valid AWS credentials", keyless.stdout)
 
 
+@pytest.mark.core
 def test_cleanup_refuses_asks_and_then_removes_only_ours(space, cluster, operator):
     ip = space.pod("web-0")
     space.virtual_node()

@@ -12,6 +12,7 @@ from tests.harness.waiting import eventually
 pytestmark = pytest.mark.usefixtures("operator")
 
 
+@pytest.mark.core
 def test_a_ready_pod_becomes_an_instance_with_its_attributes(space, cluster):
     ip = space.pod("web-0", {"app": "web", "version": "v1", "secret": "x"}, ports={"http": 9000})
     options = {"attributes": [{"key": "color", "value": "blue"}], "podLabels": ["version"]}
@@ -46,6 +47,7 @@ def test_ready_waits_for_cloud_map_to_confirm(space):
     eventually(lambda: "Synced" in space.events())
 
 
+@pytest.mark.core
 def test_status_counts_the_pods_and_kubectl_shows_it(space):
     space.pod("ready")
     space.pod("unready", sandbox={"unready": "true"})
@@ -71,6 +73,7 @@ def test_status_counts_the_pods_and_kubectl_shows_it(space):
     assert re.search(r"web +True +Synced +1 +1 +1 +web +True", space.kubectl("get", "rvn"))
 
 
+@pytest.mark.core
 def test_instances_follow_readiness_labels_ip_and_deletion(space):
     space.virtual_node()
     first, second = space.pod("web-0"), space.pod("web-1")

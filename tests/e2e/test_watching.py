@@ -6,6 +6,7 @@ import json
 import signal
 import sys
 
+import pytest
 import requests
 from aiohttp import web
 
@@ -44,6 +45,7 @@ def test_kopf_writes_nothing_and_strips_no_finalizer(space, cluster, any_operato
         space.patch(kind, "web", metadata={"finalizers": None})
 
 
+@pytest.mark.core
 def test_a_pod_deleted_during_a_forced_410_is_noticed(space, cluster, any_operator):
     # A Lease that outlasts the gap, since a new term would list again in any case.
     any_operator.ensure("--lease-duration=10m")

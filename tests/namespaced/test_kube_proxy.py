@@ -1,14 +1,24 @@
-"""Real connections to a ClusterSetIP, through real kube-proxy."""
+"""Real connections through real kube-proxy, which follows the slices that Rollcall writes."""
 
 import contextlib
 import os
 import re
 import subprocess
+import time
+from functools import partial
 
 import pytest
 import requests
 
-from rollcall.model.bodies import NODE, POD, SERVICE, SERVICE_EXPORT, SERVICE_IMPORT
+from rollcall.model.bodies import (
+    NODE,
+    POD,
+    SERVICE,
+    SERVICE_EXPORT,
+    SERVICE_IMPORT,
+    changed_at,
+    conditions_of,
+)
 from rollcall.sandbox.processes import free_ports
 from rollcall.sandbox.sandbox import running_sandbox
 from rollcall.sandbox.stand_ins import multicluster_crds
@@ -28,16 +38,19 @@ HARMLESS = (
 
 
 @pytest.fixture
-def both(tmp_path):
-    with running_sandbox(tmp_path / "east", print) as sandbox:
-        cluster = Cluster(sandbox)
-        (tmp_path / "west").mkdir()
-        with two_sides(cluster, tmp_path / "west") as sides:
-            for side in sides:
-                side.cluster.add_crds(multicluster_crds())
-                side.cluster.install("--set=multicluster.enabled=true")
-            with peered(sides, Space(cluster), Operator(cluster, "operator"), "--multicluster"):
-                yield sides
+def cluster(tmp_path_factory):
+    with running_sandbox(tmp_path_factory.mktemp("east"), print) as sandbox:
+        yield Cluster(sandbox)
+
+
+@pytest.fixture
+def both(cluster, tmp_path):
+    with two_sides(cluster, tmp_path) as sides:
+        for side in sides:
+            side.cluster.add_crds(multicluster_crds())
+            side.cluster.install("--set=multicluster.enabled=true")
+        with peered(sides, Space(cluster), Operator(cluster, "operator"), "--multicluster"):
+            yield sides
 
 
 def start_kube_proxy(cluster):
@@ -59,6 +72,48 @@ def get(url):
     return "unreachable"
 
 
+def answerers_at(url):
+    return {get(url) for _ in range(20)}
+
+
+def programming(metrics, part):
+    """Return the `count` or the `sum` of the delays that kube-proxy took from trigger times."""
+    name = f"kubeproxy_network_programming_duration_seconds_{part}"
+    return sum(map(float, re.findall(rf"^{name}\S* (\S+)", get(metrics), re.MULTILINE)))
+
+
+def test_a_service_leads_to_the_ready_pods_of_its_backends_and_each_change_is_timed(cluster, own):
+    from tests.harness.traffic import HTTP, Backend  # which looks for free ports on loopback
+
+    metrics, space = start_kube_proxy(cluster), Space(cluster)
+    Operator(cluster, "operator").start()
+    for name, ip in {"blue": "198.19.9.1", "green": "198.19.9.2"}.items():
+        own(Backend(name, space.pod(name, {"app": name}, sandbox={"ips": ip})))
+        space.backend(name, labels={"app": name}, port=HTTP)
+    backends = {"backends": "virtualnode/blue, virtualnode/green"}
+    service = space.service(backends, selector=None, ports=[{"port": 80, "targetPort": HTTP}])
+    answerers = partial(answerers_at, f"http://{service['spec']['clusterIP']}/")
+    eventually(answerers, {"blue", "green"})
+
+    def changed():
+        return changed_at(conditions_of(space.get(POD, "blue"))["Ready"])
+
+    for unready, expected in (("true", {"green"}), ("false", {"blue", "green"})):
+        # Times are in whole seconds, and one that is no later than the last counts as none.
+        eventually(lambda: time.time() > changed() + 1)
+        count, total = (programming(metrics, part) for part in ("count", "sum"))
+        space.tell("blue", unready=unready)
+        eventually(answerers, expected)
+        eventually(lambda: programming(metrics, "count"), count + 1)
+        assert 0 < programming(metrics, "sum") - total <= time.time() - changed()
+
+    space.annotate_service({"backends": "virtualnode/blue"})
+    eventually(answerers, {"blue"})
+    space.kill("blue")
+    eventually(lambda: get(answerers.args[0]), "unreachable")
+    assert programming(metrics, "count") == count + 1  # neither of those has a trigger time
+
+
 def test_a_cluster_set_ip_leads_to_the_ready_pods_of_the_clusters_that_have_its_port(both, own):
     from tests.harness.traffic import HTTP, Backend  # which looks for free ports on loopback
 
@@ -73,12 +128,9 @@ def test_a_cluster_set_ip_leads_to_the_ready_pods_of_the_clusters_that_have_its_
         side.space.create(SERVICE_EXPORT, SERVICE_EXPORT.body({"name": "web"}))
 
     def answerers(port=80):
-        return {get(f"http://{address}:{port}/") for _ in range(20)}
+        return answerers_at(f"http://{address}:{port}/")
 
-    def timed_changes():
-        name = "kubeproxy_network_programming_duration_seconds_count"
-        return sum(map(int, re.findall(rf"^{name}\S* (\d+)", get(metrics), re.MULTILINE)))
-
+    timed_changes = partial(programming, metrics, "count")
     export(west)
     [address] = eventually(east.resolve)
     eventually(lambda: get(f"http://{address}/"), "west")
