@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from rollcall.model.bodies import VIRTUAL_NODE
+from rollcall.sandbox.programs import KUBERNETES_VERSIONS
 from rollcall.sandbox.sandbox import running_sandbox
 from tests.harness import bodies
 from tests.harness.cluster import CHART, Cluster
@@ -57,8 +58,8 @@ def test_the_chart_installs_and_pods_are_published_on_the_oldest_version(oldest)
 
 @pytest.mark.core
 def test_the_control_plane_has_the_version_that_was_asked_for(cluster, pytestconfig):
-    asked = pytestconfig.getoption("--kubernetes-version") or ""
-    assert cluster.api.get("/version")["gitVersion"].startswith(f"v{asked}")
+    asked = pytestconfig.getoption("--kubernetes-version")
+    assert f"1.{cluster.minor}" in ([asked] if asked else KUBERNETES_VERSIONS)
 
 
 @pytest.mark.parametrize("version", ["oldest", "cluster"])

@@ -139,6 +139,9 @@ def test_a_cluster_ip_service_is_imported_everywhere_until_it_is_unexported(both
         "trafficDistribution": "PreferClose",
         "ipFamilies": ["IPv6", "IPv4"],
     }
+    has_hints = east.side.cluster.minor >= 31
+    if not has_hints:
+        del policies["trafficDistribution"]
     east.pod(ip=f"{IPS['east']},2001:db8::1")
     west.pod()
     west.space.service({}, ports=[TCP, UDP])
@@ -175,7 +178,8 @@ def test_a_cluster_ip_service_is_imported_everywhere_until_it_is_unexported(both
             assert labels["kubernetes.io/service-name"] == each.derived()["metadata"]["name"]
             assert labels["endpointslice.kubernetes.io/managed-by"] == "multicluster.rollcall.dev"
             assert endpoint.get("nodeName") == ("node-1" if each is east else None)
-            assert endpoint["hints"] == {"forZones": [{"name": "us-east-1a"}]}
+            hints = {"forZones": [{"name": "us-east-1a"}]}
+            assert endpoint.get("hints") == (hints if has_hints else None)
         eventually(each.dns, ("NOERROR", ips[1:]))  # 17
         assert each.dns(kind="AAAA")[1] == ips[:1]
         for prefix in ("", "_tcp._tcp.", "_udp._udp."):

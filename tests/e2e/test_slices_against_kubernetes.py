@@ -45,6 +45,8 @@ class History:
             "image": "side",
             "ports": [{"name": "proxy", "containerPort": 15001}],
         }
+        # Kubernetes finds a named port in a sidecar only from 1.33 on. Rollcall always does.
+        lasting = {"restartPolicy": "Always"} if self.space.cluster.minor >= 33 else {}
         body = bodies.pod(
             f"pod-{self.made}",
             node=f"node-{self.random.randint(1, 4)}",
@@ -60,7 +62,7 @@ class History:
                     "lifecycle": {"preStop": {"sleep": {"seconds": 600}}},
                 }
             ],
-            initContainers=choice([[], [sidecar], [sidecar | {"restartPolicy": "Always"}]]),
+            initContainers=choice([[], [sidecar], [sidecar | lasting]]),
             terminationGracePeriodSeconds=600,
             **choice(
                 [
@@ -143,10 +145,12 @@ def comparable(space, name, manager):
     return sorted(found)
 
 
-@pytest.mark.parametrize(("seed", "pods"), [(1, 40), (2, 10), (3, 220)])
 @pytest.mark.core
+@pytest.mark.parametrize(("seed", "pods"), [(1, 40), (2, 10), (3, 220)])
 def test_the_slices_are_equal_after_each_step(space, operator, seed, pods):
     spec = {"ports": PORTS, **SPECS[seed]}
+    if "trafficDistribution" in spec and space.cluster.minor < 34:
+        spec["trafficDistribution"] = "PreferClose"  # the only value that it has
     space.backend()
     space.service({}, name="builtin", **spec)
     space.service({"backends": "virtualnode/web"}, name="twin", selector=None, **spec)

@@ -22,6 +22,7 @@ class Cluster:
         self.api = Api(sandbox.control_plane)
         self.emulator = Emulator(sandbox.emulator_url)
         self.uid = self.api.get(NAMESPACE.path(name="kube-system"))["metadata"]["uid"]
+        self.minor = int(self.api.get("/version")["minor"])
         restricted = {"pod-security.kubernetes.io/enforce": "restricted"}
         self.api.create(
             NAMESPACE.path(), {"metadata": {"name": STATE_NAMESPACE, "labels": restricted}}
