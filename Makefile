@@ -5,6 +5,8 @@ HELM ?= helm
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 VERSION = $(shell $(BIN)/python -c "import rollcall; print(rollcall.__version__)")
+# Only from the command line, since some shells export a NAME of their own.
+BENCHMARKS = $(if $(filter command line,$(origin NAME)),$(NAME),growth scale spread xds_push multicluster)
 VERSIONS = $(shell $(BIN)/python -c "from rollcall.sandbox.programs import KUBERNETES_VERSIONS as each; print(*each)")
 
 # The tests start hundreds of processes, each of which would compile every module that it imports.
@@ -72,12 +74,8 @@ simulate: .venv/.dev ## Simulate the Cloud Map core for 1,000 seeds, or one: mak
 chaos: .venv/.dev ## Run two replicas under churn and faults: make chaos SEEDS=7
 	$(BIN)/pytest -v --show-capture=no tests/e2e/test_chaos.py -k survives --seeds=$(or $(SEEDS),1-30)
 
-bench: .venv/.dev ## Measure Rollcall beside its baselines (needs dnsperf; takes 50 minutes)
-	$(BIN)/python -m benchmarks.growth
-	$(BIN)/python -m benchmarks.scale
-	$(BIN)/python -m benchmarks.spread
-	$(BIN)/python -m benchmarks.xds_push
-	$(BIN)/python -m benchmarks.multicluster
+bench: .venv/.dev ## Measure Rollcall beside its baselines (50 minutes), or run one: make bench NAME=slices
+	set -e; for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name $(PODS); done
 
 release: .venv/.installed ## Build and push the image and the chart: make release REGISTRY=HOST/PATH
 	@test -n "$(REGISTRY)" || { echo "Say where to push: make release REGISTRY=HOST/PATH" >&2; exit 1; }

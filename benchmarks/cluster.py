@@ -14,6 +14,7 @@ from benchmarks.figures import cpu_seconds
 from rollcall.clients.kube import Kube
 from rollcall.model.bodies import NAMESPACE, NODE, POD, SERVICE, VIRTUAL_NODE, Kind
 from rollcall.runtime.shipped import crd_manifests
+from rollcall.sandbox.controlplane import answers
 from rollcall.sandbox.processes import free_ports
 from rollcall.sandbox.sandbox import ROLLCALL, Sandbox, running_sandbox
 
@@ -69,9 +70,12 @@ class Cluster:
         status = {"status": {"conditions": workload.conditions(ready=ready)}}
         await self.kube.patch(f"{self.pod_path(number)}/status", status)
 
-    def start_rollcall(self, *flags: str) -> int:
+    def start_rollcall(self, *flags: str, name: str = "rollcall") -> int:
         command = [*ROLLCALL, "run", f"--admin-listen={self.admin}", "--cloud-map-allow=*", *flags]
-        return self.sandbox.processes.start("rollcall", command).pid
+        return self.sandbox.processes.start(name, command).pid
+
+    def wait_until_ready(self) -> None:
+        self.sandbox.processes.wait_for("Rollcall", lambda: answers(f"http://{self.admin}/readyz"))
 
     def stop(self, name: str) -> None:
         self.sandbox.processes.check()

@@ -1,7 +1,9 @@
 """Rollcall's DNS beside CoreDNS (kubernetes plugin and cache), on one control plane, by dnsperf."""
 
 import asyncio
+import os
 import re
+import shutil
 import signal
 import statistics
 import subprocess
@@ -12,10 +14,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.cluster import Cluster
+import uvloop
+
+from benchmarks.cluster import Cluster, empty_cluster
 from benchmarks.figures import ROUNDS, compare, peak_mib
-from rollcall.model.bodies import LEASE
-from rollcall.sandbox.controlplane import answers
 from rollcall.sandbox.processes import free_ports
 from rollcall.sandbox.programs import install
 from rollcall.sandbox.sandbox import Sandbox
@@ -71,14 +73,16 @@ def race(title: str, ports: dict[str, int], queries: Path, expected: str) -> flo
     return statistics.median(rates["CoreDNS"])
 
 
-def during_a_relist(cluster: Cluster, port: int, queries: Path, rate: float) -> None:
+def during_a_relist(cluster: Cluster, pid: int, port: int, queries: Path, rate: float) -> None:
     listings = 'rollcall_watch_listings_total{kind="Pod"}'
     before = cluster.metrics(listings)
 
+    # An operator that has lost sight of its Lease for this long lists everything again.
+    os.kill(pid, signal.SIGSTOP)
+    time.sleep(11)
+
     def relisted() -> None:
-        """The operator lists everything again when it wins its Lease back."""
-        patch = '{"spec": {"holderIdentity": "benchmark", "leaseDurationSeconds": 1}}'
-        cluster.sandbox.kubectl("patch", LEASE.plural, "rollcall", "--type=merge", "-p", patch)
+        os.kill(pid, signal.SIGCONT)
         while cluster.metrics(listings) == before:
             time.sleep(0.5)
 
@@ -99,12 +103,12 @@ async def measure(cluster: Cluster) -> None:
     missing.write_text("".join(f"m{n}.default.svc.cluster.local A\n" for n in range(1_000_000)))
     pid = cluster.start_rollcall("--no-cloud-map", f"--dns-listen=127.0.0.1:{port}")
     ports = {"Rollcall": port, "CoreDNS": await asyncio.to_thread(start_coredns, sandbox)}
-    sandbox.processes.wait_for("Rollcall", lambda: answers(f"http://{cluster.admin}/readyz"))
+    cluster.wait_until_ready()
     await cluster.quiet(pid)
     baseline = race("Existing names", ports, existing, "NOERROR")
     race("Distinct missing names", ports, missing, "NXDOMAIN")
     for _ in range(ROUNDS):
-        during_a_relist(cluster, port, existing, baseline / 4)
+        during_a_relist(cluster, pid, port, existing, baseline / 4)
     print(f"Peak memory with DNS: {peak_mib(pid):.0f} MiB, worker {peak_mib(child_of(pid)):.0f}")
     for name in ("rollcall", "coredns"):
         cluster.stop(name)
@@ -112,3 +116,20 @@ async def measure(cluster: Cluster) -> None:
 
 def child_of(pid: int) -> int:
     return int(Path(f"/proc/{pid}/task/{pid}/children").read_text())
+
+
+def require_dnsperf() -> None:
+    if not shutil.which("dnsperf"):
+        sys.exit("This needs dnsperf. On Debian or Ubuntu: apt-get install dnsperf")
+
+
+async def main() -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        async with empty_cluster(Path(scratch)) as cluster:
+            await cluster.grow(10_000)
+            await measure(cluster)
+
+
+if __name__ == "__main__":
+    require_dnsperf()
+    uvloop.run(main())

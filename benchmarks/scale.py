@@ -1,6 +1,5 @@
 """Everything that needs a large cluster, on one that grows to 5,000, 10,000 and 50,000 pods."""
 
-import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -48,6 +47,5 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    if not shutil.which("dnsperf"):
-        sys.exit("This needs dnsperf. On Debian or Ubuntu: apt-get install dnsperf")
+    dns_speed.require_dnsperf()
     uvloop.run(main())
