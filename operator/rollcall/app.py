@@ -146,13 +146,13 @@ async def _supervise(parts: list[_Part], watcher: Watcher, elector: Elector | No
 
 
 async def _lead(watcher: Watcher, leader: Leader, kube: Kube, term: Term) -> None:
-    """Publish for one term as leader, once every kind has been listed again."""
+    """Publish for one term as leader, once the catalog is known to be current."""
 
     def before_write(resource: str) -> None:
         term.check()
         _count_write(resource)
 
-    await watcher.wait_for_sync(term.began)  # a standby can be behind without knowing it
+    await watcher.catch_up(term.began, trusted_since=term.unbroken_since)
     await leader.publish(kube.guarded(before_write), term.check)
 
 

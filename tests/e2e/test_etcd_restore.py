@@ -1,9 +1,6 @@
 """etcd goes back to a snapshot, and resource versions with it."""
 
 import asyncio
-import os
-import shutil
-import signal
 
 import pytest
 
@@ -13,6 +10,7 @@ from rollcall.sandbox.processes import free_ports
 from rollcall.sandbox.sandbox import running_sandbox
 from tests.harness.cluster import Cluster
 from tests.harness.dns import ask, gist
+from tests.harness.etcd import restore, take_snapshot
 from tests.harness.operator import Operator
 from tests.harness.space import Space
 from tests.harness.waiting import eventually
@@ -28,20 +26,6 @@ def cluster(tmp_path):
         # It does not notice a restore, and would call every Node lost.
         sandbox.processes.stop("kube-controller-manager")
         yield cluster
-
-
-def take_snapshot(sandbox):
-    etcd = sandbox.processes.pid("etcd")
-    os.kill(etcd, signal.SIGSTOP)
-    shutil.copytree(sandbox.control_plane.etcd_data, sandbox.state / "snapshot")
-    os.kill(etcd, signal.SIGCONT)
-
-
-def restore(sandbox):
-    sandbox.processes.stop("etcd")
-    shutil.rmtree(sandbox.control_plane.etcd_data)
-    shutil.copytree(sandbox.state / "snapshot", sandbox.control_plane.etcd_data)
-    sandbox.control_plane.start_etcd()
 
 
 async def test_every_output_follows_whether_or_not_the_api_server_is_restarted(cluster):

@@ -25,7 +25,7 @@ class Proxy(Background):
         self._server = control_plane.server
         self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         self._tls.load_verify_locations(control_plane.certificate)
-        self._watches = {}
+        self._watches, self._dead = {}, set()
         super().__init__()
 
     def cut(self, resource=None):
@@ -33,6 +33,10 @@ class Proxy(Background):
         for transport, watched in list(self._watches.items()):
             if resource in (None, watched):
                 self._loop.call_soon_threadsafe(transport.abort)
+
+    def black_hole(self, resource):
+        """Pass nothing more on over the watches that are open now. Later ones work."""
+        self._dead.update(each for each, watched in self._watches.items() if watched == resource)
 
     @contextlib.asynccontextmanager
     async def _serving(self):
@@ -72,7 +76,9 @@ class Proxy(Background):
                 await response.prepare(request)
                 lost = False
                 async for chunk in reply.content.iter_any():
-                    if "watch" in request.query and resource in self.muted:
+                    if transport in self._dead or (
+                        "watch" in request.query and resource in self.muted
+                    ):
                         lost = True
                     elif lost:  # TCP never goes on past a gap
                         transport.abort()

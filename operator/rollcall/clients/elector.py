@@ -27,6 +27,8 @@ class Term:
 
     began: float
     deadline: float
+    unbroken_since: float
+    """From then on the Lease was read often enough for a restore of etcd to have shown."""
 
     def check(self) -> None:
         """Raise if the term is over. Call this, from any thread, just before sending a write."""
@@ -54,6 +56,7 @@ class Elector:
         self._lease_changed = 0.0
         self._last_seen: Body | None = None  # kept while there is no Lease
         self._restores = 0
+        self._last_read = self._unbroken_since = -math.inf
         self._barred_until = -math.inf
 
     async def run(self, lead: Callable[[Term], Coroutine[None, None, object]]) -> NoReturn:
@@ -76,7 +79,7 @@ class Elector:
             self.tried.set()
             if won:
                 log.info("Holding the Lease %s/%s.", self._namespace, LEASE_NAME)
-                return Term(began=time.monotonic(), deadline=sent + self._renew_deadline)
+                return Term(time.monotonic(), sent + self._renew_deadline, self._unbroken_since)
             expires_in = self._expiry() - time.monotonic()
             await asyncio.sleep(min(self._retry_period, expires_in if expires_in > 0 else math.inf))
 
@@ -142,8 +145,11 @@ class Elector:
 
     def _observe(self, lease: Body | None) -> None:
         before, previous = self._holder(), self._lease
-        if went_backward(self._last_seen, lease):
+        if is_restored := went_backward(self._last_seen, lease):
             self._on_restore()
+        if is_restored or time.monotonic() - self._last_read > self._renew_deadline:
+            self._unbroken_since = time.monotonic()
+        self._last_read = time.monotonic()
         self._lease, self._last_seen = lease, lease or self._last_seen
         if (lease and lease["spec"]) != (previous and previous["spec"]):
             self._lease_changed = time.monotonic()

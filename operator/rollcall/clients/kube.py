@@ -15,6 +15,7 @@ from rollcall.runtime.pacing import now
 
 _TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=10)
 _WATCH_SECONDS = 60
+_NOTHING = "metadata.name=-"  # the API server's cache ignores a limit, and no object has this name
 _WATCH_TIMEOUT = aiohttp.ClientTimeout(total=_WATCH_SECONDS + 10, sock_connect=10)
 
 SHORT_WATCH = 1.0
@@ -124,11 +125,18 @@ class Kube:
 
     async def cache_is_ahead(self, path: str, field_selector: str = "") -> bool:
         """Whether the API server, having outlived a restore of etcd, would replay what was lost."""
-        # The cache ignores a limit, and no object has this name.
-        only = field_selector or "metadata.name=-"
-        cached = await self.get(path, resourceVersion="0", fieldSelector=only)
+        cached = await self.get(path, resourceVersion="0", fieldSelector=field_selector or _NOTHING)
         stored = await self.get(path, limit="1", fieldSelector=field_selector)
         return went_backward(cached, stored)
+
+    async def latest_version(self, path: str) -> int:
+        """Return the version that etcd has now, once the API server's cache has reached it too."""
+        version = (await self._call("GET", path, params={"limit": "1"}))["metadata"][
+            "resourceVersion"
+        ]
+        at_least = {"resourceVersion": version, "resourceVersionMatch": "NotOlderThan"}
+        await self.get(path, fieldSelector=_NOTHING, **at_least)
+        return int(version)
 
     async def _unless_missing(self, method: str, path: str, **options: Any) -> Body | None:
         try:

@@ -101,6 +101,8 @@ class ControlPlane:
             f"--initial-advertise-peer-urls={peer}",
             f"--initial-cluster=default={peer}",
             "--unsafe-no-fsync",
+            # A newer etcd would tell the API server how far it has come whenever that asks.
+            "--experimental-watch-progress-notify-interval=1s",
             ETCD_UNSUPPORTED_ARCH="arm64",
         )
 

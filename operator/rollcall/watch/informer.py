@@ -58,6 +58,10 @@ class Informer:
         self.stale_since: float | None = None
         self.interrupt: Callable[[], None] = lambda: None
         """Ends the present watch, so that the kind is listed again."""
+        self.reconnect: Callable[[], None] = lambda: None
+        """Ends the present watch, so that another takes up where it left off."""
+        self.wants_bookmark = False
+        """Someone is waiting to hear how far the watch has come."""
         self.short_watches = 0
         """How many watches in a row were closed at once, or could not be trusted."""
         self.unanswered = 0
@@ -73,6 +77,8 @@ class Informer:
         self._drained.set()
         self._current_as_of = -math.inf
         self._listed = asyncio.Event()
+        self._version = 0  # every change up to this one has been listed or handed to Kopf
+        self._advanced = asyncio.Event()
         self._events = metrics.WATCH_EVENTS.labels(spec.label)
         if spec.relist:
             spec.relist.subscribe(lambda _: self.interrupt())
@@ -84,6 +90,32 @@ class Informer:
     @property
     def stale(self) -> bool:
         return self.stale_since is not None
+
+    def has_only_watched_since(self, moment: float) -> bool:
+        """Whether it was listed at `moment` or later, and has needed no listing since."""
+        is_listing = self._listing_began > self._current_as_of
+        return self._current_as_of >= moment and not (is_listing or self.stale or self.distrusted)
+
+    def advance(self, version: str) -> None:
+        """Note the version of an event or a bookmark, or that from which a watch starts."""
+        self._version = int(version)
+        self._advanced.set()
+
+    async def wait_for_version(self, version: int) -> None:
+        """Return once every change up to `version` has been handled.
+
+        A watch that is behind is opened again, since its connection may be dead.
+        """
+        self.wants_bookmark = True
+        try:
+            if self._version < version:
+                self.reconnect()
+            while self._version < version:
+                self._advanced.clear()
+                await self._advanced.wait()
+        finally:
+            self.wants_bookmark = False
+        await self._drained.wait()
 
     def expect(self, event: Body) -> None:
         """Note an event on its way into Kopf, which will call `handle` from another task."""

@@ -118,8 +118,10 @@ async def _list_then_watch(informer: Informer, stream: AsyncIterator[Any]) -> As
         elif event["type"] is None:
             missing.discard(event["object"]["metadata"]["uid"])
             informer.take_listed(event["object"])
-        elif event["type"] != "BOOKMARK":
-            yield event
+        else:
+            informer.advance(event["object"]["metadata"]["resourceVersion"])
+            if event["type"] != "BOOKMARK":
+                yield event
 
 
 class _Interrupted(Exception):  # noqa: N818

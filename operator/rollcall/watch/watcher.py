@@ -28,6 +28,9 @@ from rollcall.watch.listings import NoMemories, exact_listings, ignore_abandoned
 log = logging.getLogger(__name__)
 
 _RESUME_ATTEMPTS = 3
+_PAGE = 500
+# The API server sends a bookmark two seconds before a watch times out, and otherwise each minute.
+_PROOF_SECONDS = 3
 
 
 async def at_served_versions(kube: Kube, specs: Iterable[WatchSpec]) -> list[WatchSpec]:
@@ -95,6 +98,35 @@ class Watcher:
             *(informer.wait_for_sync(moment) for informer in self._informers.values())
         )
 
+    async def catch_up(self, moment: float, *, trusted_since: float) -> None:
+        """Return once everything that was true at `moment` has been handled.
+
+        A standby can be behind without knowing it. So each kind is listed again, unless it is
+        large and its watch can be shown to be current. Only a watch that follows a listing from
+        `trusted_since` or later can be, since versions from before a restore of etcd mean nothing.
+        """
+
+        async def catch_up(informer: Informer) -> None:
+            may_prove = len(informer.uids) > _PAGE and informer.has_only_watched_since(
+                trusted_since
+            )
+            if not (may_prove and await self._is_proved_current(informer)):
+                await informer.wait_for_sync(moment)
+
+        await asyncio.gather(*map(catch_up, self._informers.values()))
+
+    async def _is_proved_current(self, informer: Informer) -> bool:
+        """Whether the watch reaches the version that etcd has now. Its events come in order."""
+        try:
+            async with asyncio.timeout(_PROOF_SECONDS):
+                version = await self._kube.latest_version(informer.path)
+            async with asyncio.timeout(_PROOF_SECONDS):
+                await informer.wait_for_version(version)
+        except (TimeoutError, RollcallError):
+            log.info("Listing %s again, since their watch may be behind.", informer.kind.plural)
+            return False
+        return True
+
     def distrust(self) -> None:
         """List every kind again, since etcd has been restored."""
         for informer in self._informers.values():
@@ -158,6 +190,8 @@ class Watcher:
             return await send_until_discovered(kinds, path, request, send)
         if "watch" in request.url.query:
             _check_watch(informer)
+            if informer.wants_bookmark:
+                request.url = request.url.update_query(timeoutSeconds=_PROOF_SECONDS)
         elif informer.distrusted and "continue" not in request.url.query:
             selector = informer.spec.field_selector
             informer.distrusted = await self._kube.cache_is_ahead(path, selector)
@@ -175,6 +209,8 @@ class Watcher:
             informer.report(f"Kubernetes answered {response.status} {response.reason}.")
         elif "watch" in request.url.query:
             informer.watch_opened()
+            informer.advance(request.url.query["resourceVersion"])
+            informer.reconnect = response.close
         return response
 
 
@@ -256,7 +292,7 @@ def _kopf_settings(specs: Iterable[WatchSpec]) -> kopf.OperatorSettings:
 
     # Each object has a worker, which holds on to the whole body for as long as it idles.
     settings.queueing.idle_timeout = 0.01
-    settings.watching.chunk_size = 500
+    settings.watching.chunk_size = _PAGE
     settings.watching.server_timeout = 300
     settings.watching.client_timeout = 310
     settings.networking.connect_timeout = 10
