@@ -130,7 +130,10 @@ async def subscribe(channel: grpc.aio.Channel, *, answered: bool) -> Any:
     call: Any = channel.stream_stream(f"/{ADS}/{METHOD}")(wait_for_ready=True)
     for url in HELD:
         await call.write(request(url))
-        await call.write(request(url, await call.read() if answered else b""))
+        response = await call.read() if answered else b""
+        if answered and url == ROUTES:
+            assert response.count(b"x-canary") == SERVICES
+        await call.write(request(url, response))
     return call
 
 

@@ -87,6 +87,8 @@ class Router:
         self._admissions: dict[str, Admission] = {}
         self._users: MultiMap[SourceKey, RouteKey] = MultiMap()
         self._callers: MultiMap[SourceKey, str] = MultiMap()
+        for each in routes:
+            self._touch(each.key)
         routes.changed.subscribe(self._touch)
         catalog.redefined.subscribe(self._touch_users)
         names.changed.subscribe(self._touch_users)

@@ -12,6 +12,7 @@ from rollcall.runtime.multimap import MultiMap
 from rollcall.runtime.pacing import finish
 from rollcall.runtime.signals import Signal
 from rollcall.serve.xds.defaults import OUTBOUND
+from rollcall.serve.xds.fan_out import FanOut
 from rollcall.serve.xds.hosts import Host, Hosts, Pool
 from rollcall.serve.xds.resources import Resource, ResourceType
 
@@ -130,6 +131,7 @@ class Cache:
 
     def __init__(self, types: Sequence[ResourceType], *others: TypeCache) -> None:
         """`others` are filled by their owners, and not from the catalog's names."""
+        self.fan_out = FanOut()
         self._others = {cache.type.url: cache for cache in others}
         self._unknown = Unknown()
         self._types = {kind.url: kind for kind in types}

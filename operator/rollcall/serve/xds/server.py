@@ -190,5 +190,5 @@ async def _write(
         # Every stream makes its responses before any sends: system calls in between would cool the
         # CPU's caches.
         await asyncio.sleep(0)
-        for response in responses:
-            await call.write(response)
+        while responses:  # so that an idle stream holds none
+            await call.write(responses.pop(0))

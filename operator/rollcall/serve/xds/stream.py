@@ -1,8 +1,6 @@
 """One client's stream: its subscriptions, its nonces, and what to send it next. No I/O."""
 
-import itertools
 import logging
-import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -84,7 +82,7 @@ class Stream:
         self._exchanges: dict[str, _Exchange] = {}
         self._last_nack: Body | None = None
         # A client may repeat a nonce of an earlier stream, which must not pass for one of these.
-        self._nonces = map(f"{secrets.token_hex(3)}-{{}}".format, itertools.count(1))
+        self._serial = cache.fan_out.latest
 
     def __str__(self) -> str:
         return f"{self.identity.id!r} at {self._address}" if self.identity else self._address
@@ -197,14 +195,16 @@ class Stream:
         return not any(each.updates or each.owes_answer for each in others)
 
     def _respond(self, exchange: _Exchange, *, remove: bool) -> bytes:
-        exchange.sent = next(self._nonces)
+        fan_out = self._cache.fan_out
+        self._serial = fan_out.serial_after(self._serial)
+        exchange.sent = fan_out.nonce(self._serial)
         exchange.count_response()
-        response, names = exchange.subscription.respond(exchange.sent, remove=remove)
+        parts, names = exchange.subscription.respond(exchange.sent, remove=remove)
         since = exchange.unanswered_since or time.monotonic()
         exchange.unanswered_since = since if exchange.subscription.expects_answer else None
         for follower in exchange.followers:
             follower.resend(names)
-        return response
+        return fan_out.joined(parts)
 
     def _note_nack(self, label: str, message: str) -> None:
         message = message[:_LONGEST_NACK]

@@ -76,8 +76,8 @@ class Subscription(ABC):
     @abstractmethod
     def receive(self, request: Any, *, first: bool, stale: bool) -> None: ...
 
-    def respond(self, nonce: str, *, remove: bool) -> tuple[bytes, Iterable[str]]:
-        """Return the next response and the names in it, and take the client to have it."""
+    def respond(self, nonce: str, *, remove: bool) -> tuple[list[bytes], Iterable[str]]:
+        """Return the next response's parts and the names in it, and take the client to have it."""
         updates, self.updates, self.owes_answer = self.updates, {}, False
         removals = [name for name in self.removals if remove or name in self._owed]
         if self._owed:
@@ -121,7 +121,9 @@ class Subscription(ABC):
             self._cache.readers.discard(name, self.review)
 
     @abstractmethod
-    def _encode(self, nonce: str, updates: Iterable[Resource], removals: list[str]) -> bytes: ...
+    def _encode(
+        self, nonce: str, updates: Iterable[Resource], removals: list[str]
+    ) -> list[bytes]: ...
 
     @abstractmethod
     def _stands_in_for(self, name: str) -> bool:
@@ -240,10 +242,10 @@ class StateOfTheWorld(Subscription):
             self._owed.discard(name)
             self._hold(name, None)
 
-    def _encode(self, nonce: str, updates: Iterable[Resource], removals: list[str]) -> bytes:
+    def _encode(self, nonce: str, updates: Iterable[Resource], removals: list[str]) -> list[bytes]:
         resources = self.held.values() if self.type.complete else updates
         header = _sotw_header(self.type.url, self._fingerprint)
-        return b"".join([header, _nonce_field(nonce), *chain.from_iterable(map(_SOTW, resources))])
+        return [header, _nonce_field(nonce), *chain.from_iterable(map(_SOTW, resources))]
 
 
 class Delta(Subscription):
@@ -269,7 +271,7 @@ class Delta(Subscription):
         elif added:
             self._subscribe(added, owed=True)
 
-    def respond(self, nonce: str, *, remove: bool) -> tuple[bytes, Iterable[str]]:
+    def respond(self, nonce: str, *, remove: bool) -> tuple[list[bytes], Iterable[str]]:
         response, names = super().respond(nonce, remove=remove)
         for name in names:
             if name not in self._cache.resources:  # now that it is empty, it can be removed
@@ -293,11 +295,11 @@ class Delta(Subscription):
         """Empty a resource before removing it, or Envoy would keep its endpoints."""
         return name in self.held and not self.held[name].stands_in
 
-    def _encode(self, nonce: str, updates: Iterable[Resource], removals: list[str]) -> bytes:
+    def _encode(self, nonce: str, updates: Iterable[Resource], removals: list[str]) -> list[bytes]:
         header = discovery_pb2.DeltaDiscoveryResponse(
             type_url=self.type.url, nonce=nonce, removed_resources=sorted(removals)
         )
-        return b"".join([header.SerializeToString(), *chain.from_iterable(map(_DELTA, updates))])
+        return [header.SerializeToString(), *chain.from_iterable(map(_DELTA, updates))]
 
 
 @lru_cache(maxsize=256)  # clients that hold the same have the same
