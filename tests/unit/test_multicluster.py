@@ -113,7 +113,9 @@ def test_an_import_records_its_exports_in_a_fixed_format():
     assert plan.import_patch(parse_service_import(body), agree([RECORDED]), None) == {}
 
 
-@pytest.mark.parametrize("field", [None, *json.loads(STORED)[0].keys() - {"cluster", "headless"}])
+@pytest.mark.parametrize(
+    "field", [None, *sorted(json.loads(STORED)[0].keys() - {"cluster", "headless"})]
+)
 @pytest.mark.parametrize("value", [None, [None], [[1, "a"]], {"a": []}, "x y", 1e999])
 def test_a_spoilt_record_is_written_again(field, value):
     text = json.dumps([json.loads(STORED)[0] | {field: value}] if field else value)
