@@ -30,10 +30,8 @@ def stand_in() -> None:
         root = Path(context, "root")
         run("debootstrap", "--variant=minbase", packages, "bookworm", root)
         # Such a machine usually gets its packages through a proxy, which pip must trust.
-        trusted = (
-            ssl.get_default_verify_paths().cafile or root / "etc/ssl/certs/ca-certificates.crt"
-        )
-        shutil.copy(trusted, root / "etc/ssl/trusted.crt")
+        usual = root / "etc/ssl/certs/ca-certificates.crt"
+        shutil.copy(ssl.get_default_verify_paths().cafile or usual, root / "etc/ssl/trusted.crt")
         (root / "etc/pip.conf").write_text("[global]\ncert = /etc/ssl/trusted.crt\n")
         Path(context, "Dockerfile").write_text("FROM scratch\nCOPY root /\nENV PATH=/usr/bin\n")
         run(find_engine(), "build", f"--tag={STAND_IN}", context)

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from rollcall.model.bodies import SERVICE_EXPORT, SERVICE_IMPORT
+from rollcall.model.bodies import NAMESPACE, SERVICE_EXPORT, SERVICE_IMPORT
 from rollcall.model.contracts import ContractPort
 from rollcall.model.exports import agreement_of
 from rollcall.model.multicluster.objects import EXPORTS, derived_key, parse_service_import
@@ -15,6 +15,7 @@ from rollcall.model.slices import MANAGED_BY, MIRRORING_MANAGER, parse_slice
 from rollcall.publish.multicluster import plan
 from rollcall.publish.multicluster.view import View
 from rollcall.remote.messages import decode
+from rollcall.watch.handlers import watch_specs
 from rollcall.wire import peering
 from tests.harness import records
 from tests.harness.replicas import CONTRACT, WEB, Replica, edited, ips, lease_on
@@ -264,6 +265,16 @@ async def test_a_new_leader_does_not_delete_an_import_on_what_it_heard_as_a_stan
         assert agreement_of(view.shards(WEB)).proposals == (RECORDED,)
         replica.tell(lease)
         assert (view.shards(WEB), changed) == ([], [WEB])
+
+
+def test_app_mesh_and_imports_share_one_watch_of_namespaces():
+    world = World(multicluster=True, app_mesh=True)
+    specs = watch_specs(world.settings, world.state, "rollcall-system")
+    [spec] = (each for each in specs if each.kind == NAMESPACE)
+    spec.put(records.served(NAMESPACE.body({"name": "shop"})))
+    assert "shop" in world.state.multicluster.namespaces
+    spec.drop("shop")
+    assert "shop" not in world.state.multicluster.namespaces
 
 
 def test_a_derived_service_has_the_name_that_other_implementations_give_it():

@@ -107,9 +107,8 @@ class Watcher:
         """
 
         async def catch_up(informer: Informer) -> None:
-            may_prove = len(informer.uids) > _PAGE and informer.has_only_watched_since(
-                trusted_since
-            )
+            is_large = len(informer.uids) > _PAGE
+            may_prove = is_large and informer.has_only_watched_since(trusted_since)
             if not (may_prove and await self._is_proved_current(informer)):
                 await informer.wait_for_sync(moment)
 
@@ -120,7 +119,7 @@ class Watcher:
         try:
             async with asyncio.timeout(_PROOF_SECONDS):
                 version = await self._kube.latest_version(informer.path)
-            async with asyncio.timeout(_PROOF_SECONDS):
+            async with asyncio.timeout(2 * _PROOF_SECONDS):  # a busy server may skip one bookmark
                 await informer.wait_for_version(version)
         except (TimeoutError, RollcallError):
             log.info("Listing %s again, since their watch may be behind.", informer.kind.plural)
