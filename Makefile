@@ -13,7 +13,7 @@ VERSIONS = $(shell $(BIN)/python -c "from rollcall.sandbox.programs import KUBER
 unexport PYTHONDONTWRITEBYTECODE
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo sandbox envoy lint format generate unit test test-versions test-kube-proxy image-test stand-in-image test-rollback test-aws simulate chaos bench release clean
+.PHONY: help install demo sandbox envoy lint format generate unit test test-simulation test-versions test-kube-proxy image-test stand-in-image test-rollback test-aws simulate chaos bench release clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-16s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -46,8 +46,11 @@ generate: .venv/.dev ## Rewrite the references and the chart's CRDs and schema
 unit: .venv/.dev ## Run the tests that need no control plane (seconds)
 	$(BIN)/pytest -q tests/unit
 
-test: .venv/.dev ## Run every test
+test: .venv/.dev ## Run the unit, contract and end-to-end tests
 	$(BIN)/pytest -q --durations=10 --numprocesses=3 --dist=loadfile
+
+test-simulation: .venv/.dev ## Show that the simulation convicts each deliberate fault, and restart at scale
+	$(BIN)/pytest -q --numprocesses=2 tests/simulation
 
 test-versions: .venv/.dev ## Run the core tests on each Kubernetes version: make test-versions VERSIONS=1.31
 	set -e; for version in $(VERSIONS); do $(BIN)/pytest -q -m core --kubernetes-version=$$version tests/e2e; done

@@ -22,8 +22,8 @@ def drop_pod(self, uid, drop=Catalog.drop_pod):
 Catalog.drop_pod = drop_pod
 """,
     "foreign slice was touched": """
-from rollcall.model.slices import Slice
-Slice.is_ours = property(lambda self: self.service.name == "steady-front" or "front" in self.name)
+from rollcall.catalog.slices import Slices
+Slices.of = lambda self, service, _=None: {each.uid: each for each in self.of_any_manager(service)}
 """,
 }
 

@@ -6,6 +6,7 @@ import pytest
 
 from rollcall.identity import Identities
 from rollcall.model.bodies import NAMESPACE
+from rollcall.sandbox import controlplane
 from rollcall.sandbox.processes import free_ports
 from rollcall.sandbox.sandbox import running_sandbox
 from tests.harness.cluster import Cluster
@@ -19,8 +20,10 @@ KEPT, LOST, LATER = ADDRESSES = [f"198.19.30.{host}" for host in (1, 2, 3)]
 
 
 @pytest.fixture
-def cluster(tmp_path):
+def cluster(tmp_path, monkeypatch):
     """One of its own, since no other test should inherit the restore."""
+    # With etcd's own default. Frequent reports hide that a surviving server's cache is ahead.
+    monkeypatch.setattr(controlplane, "PROGRESS_INTERVAL", "10m")
     with running_sandbox(tmp_path, print) as sandbox:
         cluster = Cluster(sandbox)
         # It does not notice a restore, and would call every Node lost.

@@ -15,7 +15,7 @@ from tests.harness.dns import ask, gist
 from tests.harness.operator import STATE_NAMESPACE, Operator
 from tests.harness.peers import peered, two_sides
 from tests.harness.proxy import Proxy, refusal
-from tests.harness.traffic import Backend, Envoy
+from tests.harness.traffic import HTTP, Backend, Envoy
 from tests.harness.waiting import eventually
 
 EXPORT = {"export": "true"}
@@ -52,23 +52,23 @@ def export_from_both(east, west):
 
 
 def test_merged_in_dns_and_envoy_through_readiness_failover_and_a_partition(both):
-    (east, west), (http, other) = both, free_ports(2)
+    east, west = both
     ips = {"east": "127.19.0.1", "west": "127.19.0.2"}
     name = f"web.{east.space.name}.svc.clusterset.local"
     with contextlib.ExitStack() as stack:
         for side in both:
-            stack.enter_context(contextlib.closing(Backend(side.name, ips[side.name], http, other)))
+            stack.enter_context(contextlib.closing(Backend(side.name, ips[side.name])))
             side.space.pod(
                 "web-0", sandbox={"ips": ips[side.name]}, hostname="one", subdomain="web"
             )
-            side.space.service(EXPORT, ports=[{"name": "http", "port": 80, "targetPort": http}])
+            side.space.service(EXPORT, ports=[{"name": "http", "port": 80, "targetPort": HTTP}])
         for side in both:
             eventually(side.resolve, sorted(ips.values()))
             side.space.wait_for("Synced", **MERGED)
         assert gist(ask(east.dns, f"one.west.{name}")) == ("NOERROR", [ips["west"]])
         assert gist(ask(east.dns, f"west.{name}"))[1] == []
         assert gist(ask(east.dns, f"_http._tcp.{name}", "SRV"))[1] == [
-            f"{http} one.{each}.{name}." for each in ips
+            f"{HTTP} one.{each}.{name}." for each in ips
         ]
         envoy = stack.enter_context(
             contextlib.closing(Envoy(east.cluster, "envoy", *east.tls.flags("--")))

@@ -7,8 +7,7 @@ import time
 import requests
 
 from rollcall.model.bodies import POD
-from rollcall.sandbox.processes import free_ports
-from tests.harness.traffic import Backend, steady_traffic
+from tests.harness.traffic import HTTP, Backend, steady_traffic
 
 LOOPBACK = {"ips": "loopback"}
 _CACHED_FOR = 0.5
@@ -19,7 +18,6 @@ class Caller:
 
     def __init__(self, space, service="web"):
         self._space, self._service = space, service
-        self._ports = free_ports(2)
         self._servers, self._found, self._found_at = {}, [], 0
         self._turns = itertools.count()
 
@@ -34,7 +32,7 @@ class Caller:
         ip = self._found[next(self._turns) % len(self._found)]
         assert ip.startswith("127.")
         try:
-            return requests.get(f"http://{ip}:{self._ports[0]}/", timeout=10).text
+            return requests.get(f"http://{ip}:{HTTP}/", timeout=10).text
         except requests.ConnectionError:
             return f"failed: {ip}"
 
@@ -52,7 +50,7 @@ class Caller:
         for ip in self._servers.keys() - running.keys():
             self._servers.pop(ip).close()
         for ip in running.keys() - self._servers.keys():
-            self._servers[ip] = Backend(running[ip], ip, *self._ports)
+            self._servers[ip] = Backend(running[ip], ip)
 
 
 @contextlib.contextmanager

@@ -14,6 +14,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from rollcall.model.bodies import Body
 from rollcall.sandbox.processes import Processes, free_ports
 
+# A newer etcd would tell the API server how far it has come whenever that asks.
+PROGRESS_INTERVAL = "1s"
 SERVICE_RANGES = "10.96.0.0/16,fd00:96::/112"
 _ADMISSION_POLICY_VERSIONS = {"32": "v1alpha1", "33": "v1alpha1", "34": "v1beta1", "35": "v1beta1"}
 
@@ -101,8 +103,7 @@ class ControlPlane:
             f"--initial-advertise-peer-urls={peer}",
             f"--initial-cluster=default={peer}",
             "--unsafe-no-fsync",
-            # A newer etcd would tell the API server how far it has come whenever that asks.
-            "--experimental-watch-progress-notify-interval=1s",
+            f"--experimental-watch-progress-notify-interval={PROGRESS_INTERVAL}",
             ETCD_UNSUPPORTED_ARCH="arm64",
         )
 
