@@ -93,8 +93,18 @@ def test_it_lists_if_the_api_server_cannot_say_that_its_cache_is_current(scene, 
     assert listings(standby) == 2
 
 
-def test_a_standby_that_slept_through_a_restore_of_etcd_lists(scene, space, cluster):
-    """When it wakes, versions have passed those that it knew, so its watch resumes as if whole."""
+def test_a_standby_that_has_lost_sight_of_the_lease_lists(scene):
+    leader, standby, _ = scene
+    standby.process.send_signal(signal.SIGSTOP)
+    leader.wait_a_while(6)  # longer than a replica may go without reading the Lease
+    leader.stop()
+    standby.process.send_signal(signal.SIGCONT)
+    standby.wait_until_publishing()
+    assert listings(standby) == 2
+
+
+def test_a_standby_that_slept_through_a_restore_of_etcd_undoes_nothing(scene, space, cluster):
+    """When it wakes, versions have passed those that it knew, so the Lease gives no sign."""
     (leader, standby, _), sandbox = scene, cluster.sandbox
     [old] = space.instances()
     take_snapshot(sandbox)
@@ -112,7 +122,7 @@ def test_a_standby_that_slept_through_a_restore_of_etcd_lists(scene, space, clus
         cluster.api.patch(NAMESPACE.path(name=space.name), {"metadata": {"labels": labels}})
     leader.start()
     space.wait_for_instances(old)
-    leader.wait_a_while(5)  # longer than a replica may go without reading the Lease
+    leader.wait_a_while(5)
     leader.stop()
     writes = space.writes()
     standby.process.send_signal(signal.SIGCONT)
