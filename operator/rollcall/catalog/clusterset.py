@@ -58,11 +58,11 @@ class ClusterSet:
 
     def agreement(self, key: SourceKey) -> Agreement | None:
         """Return what a name's ServiceExports come to, if it has any and they are served."""
-        return agreement_of(self.shards(key)) if self._multicluster.is_on else None
+        return self._agreement_among(self.shards(key))
 
     def merged(self, key: SourceKey) -> Merged | None:
         shards = self.shards(key)
-        if agreement := self.agreement(key):
+        if agreement := self._agreement_among(shards):
             return merge_under(agreement, key, shards)
         if self.pending_peers:  # one of them may still own the name
             shards = [each for each in shards if not each.export.in_conflict]
@@ -116,6 +116,9 @@ class ClusterSet:
             if not self.pending_peers:
                 self._announce_conflicts()
             self.peers_synced.emit(None)
+
+    def _agreement_among(self, shards: Iterable[Shard]) -> Agreement | None:
+        return agreement_of(shards) if self._multicluster.is_on else None
 
     def _recorded(
         self, key: SourceKey, known: Iterable[Shard], distrusted: Set[str]

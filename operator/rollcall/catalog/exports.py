@@ -65,9 +65,6 @@ class Exports:
         """Return the sources that have the annotation or a ServiceExport."""
         return self._marked
 
-    def is_marked(self, key: SourceKey) -> bool:
-        return key in self._marked
-
     def is_annotated(self, key: SourceKey) -> bool:
         return key in self._annotated
 

@@ -131,9 +131,8 @@ class Kube:
 
     async def latest_version(self, path: str) -> int:
         """Return the version that etcd has now, once the API server's cache has reached it too."""
-        version = (await self._call("GET", path, params={"limit": "1"}))["metadata"][
-            "resourceVersion"
-        ]
+        page = await self._call("GET", path, params={"limit": "1"})
+        version = page["metadata"]["resourceVersion"]
         at_least = {"resourceVersion": version, "resourceVersionMatch": "NotOlderThan"}
         await self.get(path, fieldSelector=_NOTHING, **at_least)
         return int(version)

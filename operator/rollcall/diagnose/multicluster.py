@@ -2,13 +2,11 @@
 
 from collections.abc import Collection
 
-from rollcall.diagnose.survey import Survey
+from rollcall.diagnose.survey import UNREPORTED, Survey
 from rollcall.model.bodies import Body, conditions_of, is_true
 from rollcall.model.conditions import CONFLICT, METADATA_EXPORTED, READY, VALID
 from rollcall.model.multicluster.objects import NOT_OURS, ServiceExport, ServiceImport
 from rollcall.model.sources import SourceKey
-
-_PENDING = {"reason": "Pending", "message": "The operator has yet to report on the latest edit."}
 
 
 def describe_multicluster(survey: Survey, names: Collection[SourceKey] | None = None) -> list[Body]:
@@ -27,7 +25,7 @@ def _describe(found: ServiceExport | ServiceImport) -> Body:
     problems = [each for each in faults if each and not is_true(each)]
     problems += [conditions[CONFLICT]] if is_true(conditions.get(CONFLICT)) else []
     if conditions.get(READY, {}).get("observedGeneration") != found.generation:
-        problems = [_PENDING]
+        problems = [UNREPORTED._asdict()]
     kind, details = "serviceexport", {"summary": ""}
     if isinstance(found, ServiceImport):
         kind, details = "serviceimport", dict(_details(found))

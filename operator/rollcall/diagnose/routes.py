@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from rollcall.diagnose.subjects import name_of
-from rollcall.diagnose.survey import Survey
+from rollcall.diagnose.survey import UNREPORTED, Survey
 from rollcall.model.bodies import Body, conditions_of, is_true
 from rollcall.model.routes.route import Parent, Route
 from rollcall.model.routes.rules import Rule
@@ -14,8 +14,6 @@ from rollcall.model.routes.status import (
     RESOLVED_REFS,
     our_entries,
 )
-
-_PENDING = {"reason": "Pending", "message": "The operator has yet to report on the latest edit."}
 
 
 def describe_routes(survey: Survey, routes: Iterable[Route]) -> list[Body]:
@@ -32,11 +30,11 @@ def describe_routes(survey: Survey, routes: Iterable[Route]) -> list[Body]:
 def _describe(route: Route, parent: Parent, entries: list[Body]) -> Body:
     entry = next((each for each in entries if each["parentRef"] == parent.written), {})
     conditions = conditions_of({"status": entry})
-    faults = [conditions.get(kind, _PENDING) for kind in (ACCEPTED, RESOLVED_REFS)]
+    faults = [conditions.get(kind, UNREPORTED._asdict()) for kind in (ACCEPTED, RESOLVED_REFS)]
     faults = [each for each in faults if not is_true(each)]
     faults += filter(None, [conditions.get(PARTIALLY_INVALID)])
     if conditions.get(ACCEPTED, {}).get("observedGeneration") != route.generation:
-        faults = [_PENDING]
+        faults = [UNREPORTED._asdict()]
     port = parent.written.get("sectionName") or parent.written.get("port")
     return {
         "namespace": route.key.namespace,

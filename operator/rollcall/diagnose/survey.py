@@ -37,6 +37,8 @@ from rollcall.watch.handlers import watch_specs
 from rollcall.watch.informer import WatchSpec
 from rollcall.watch.watcher import Watcher, at_served_versions
 
+UNREPORTED = Problem("Pending", "The operator has yet to report on the latest edit.")
+
 
 class Unchecked(NamedTuple):
     """Something that a command could not find out."""
