@@ -1,6 +1,5 @@
 """Rollcall's DNS beside CoreDNS (kubernetes plugin and cache), on one control plane, by dnsperf."""
 
-import asyncio
 import os
 import re
 import shutil
@@ -13,8 +12,6 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
-
-import uvloop
 
 from benchmarks.cluster import Cluster, empty_cluster
 from benchmarks.figures import ROUNDS, compare, peak_mib
@@ -96,15 +93,15 @@ def during_a_relist(cluster: Cluster, pid: int, port: int, queries: Path, rate: 
     )
 
 
-async def measure(cluster: Cluster) -> None:
+def measure(cluster: Cluster) -> None:
     sandbox, [port] = cluster.sandbox, free_ports(1)
     existing, missing = sandbox.state / "existing", sandbox.state / "missing"
     existing.write_text("".join(f"s{n}.default.svc.cluster.local A\n" for n in range(NAMES)))
     missing.write_text("".join(f"m{n}.default.svc.cluster.local A\n" for n in range(1_000_000)))
     pid = cluster.start_rollcall("--no-cloud-map", f"--dns-listen=127.0.0.1:{port}")
-    ports = {"Rollcall": port, "CoreDNS": await asyncio.to_thread(start_coredns, sandbox)}
+    ports = {"Rollcall": port, "CoreDNS": start_coredns(sandbox)}
     cluster.wait_until_ready()
-    await cluster.quiet(pid)
+    cluster.quiet(pid)
     baseline = race("Existing names", ports, existing, "NOERROR")
     race("Distinct missing names", ports, missing, "NXDOMAIN")
     for _ in range(ROUNDS):
@@ -123,13 +120,12 @@ def require_dnsperf() -> None:
         sys.exit("This needs dnsperf. On Debian or Ubuntu: apt-get install dnsperf")
 
 
-async def main() -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        async with empty_cluster(Path(scratch)) as cluster:
-            await cluster.grow(10_000)
-            await measure(cluster)
+def main() -> None:
+    with tempfile.TemporaryDirectory() as scratch, empty_cluster(Path(scratch)) as cluster:
+        cluster.grow(10_000)
+        measure(cluster)
 
 
 if __name__ == "__main__":
     require_dnsperf()
-    uvloop.run(main())
+    main()

@@ -4,16 +4,13 @@ The west exports 1,000 Services of five pods, and both clusters import them. Bot
 from the same patch, so the two control planes and the two operators share the cores.
 """
 
-import asyncio
-import contextlib
 import random
 import statistics
 import tempfile
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-
-import uvloop
 
 from benchmarks import slices, workload
 from benchmarks.cluster import HOME, Cluster, empty_cluster, for_each
@@ -25,20 +22,20 @@ from rollcall.sandbox.stand_ins import multicluster_crds
 EXPORTS, PODS_PER_EXPORT, PATCHES = 1000, 5, 100
 
 
-async def fill(west: Cluster) -> None:
-    async def add_export(number: int) -> None:
-        await west.kube.create(SERVICE.path(HOME), workload.service(name := f"s{number}"))
-        await west.kube.create(SERVICE_EXPORT.path(HOME), SERVICE_EXPORT.body({"name": name}))
+def fill(west: Cluster) -> None:
+    def add_export(number: int) -> None:
+        west.api.create(SERVICE.path(HOME), workload.service(name := f"s{number}"))
+        west.api.create(SERVICE_EXPORT.path(HOME), SERVICE_EXPORT.body({"name": name}))
 
-    async def add_pod(number: int) -> None:
+    def add_pod(number: int) -> None:
         body = workload.pod(number)
         body["metadata"]["labels"]["app"] = f"s{number // PODS_PER_EXPORT}"
-        await west.kube.create(POD.path(HOME), body)
+        west.api.create(POD.path(HOME), body)
         status = {"status": workload.pod_status(number)}
-        await west.kube.patch(f"{west.pod_path(number)}/status", status)
+        west.api.patch(f"{west.pod_path(number)}/status", status)
 
-    await for_each(add_export, range(EXPORTS))
-    await for_each(add_pod, range(EXPORTS * PODS_PER_EXPORT))
+    for_each(add_export, range(EXPORTS))
+    for_each(add_pod, range(EXPORTS * PODS_PER_EXPORT))
 
 
 def start(name: str, cluster: Cluster, peer_name: str, peer: Cluster) -> int:
@@ -51,52 +48,45 @@ def start(name: str, cluster: Cluster, peer_name: str, peer: Cluster) -> int:
     )
 
 
-async def arrival(watched: AsyncGenerator[Body], pod: int, *, ready: bool) -> float:
+def arrival(watched: Iterator[Body], pod: int, ready: bool) -> float:
     """Return when a slice of the pod's export lists it, or no longer does."""
     export, address = f"s{pod // PODS_PER_EXPORT}", [workload.ip_of(pod)]
     while True:
-        each = await anext(watched)
+        each = next(watched)
         is_listed = any(e["addresses"] == address for e in each.get("endpoints") or ())
-        if is_listed == ready and export in each.get("metadata", {}).get("labels", {}).values():
+        if is_listed == ready and export in each["metadata"]["labels"].values():
             return time.perf_counter()
 
 
-async def delays(
-    west: Cluster, watches: list[AsyncGenerator[Body]], seed: int
-) -> list[list[float]]:
+def delays(west: Cluster, watches: list[Iterator[Body]], seed: int) -> list[list[float]]:
     """Return, for each watch, the milliseconds that each of a round's changes took."""
     found: list[list[float]] = [[] for _ in watches]
     exports = random.Random(seed).sample(range(EXPORTS), PATCHES // 2)
-    for ready in (False, True):
-        for pod in (each * PODS_PER_EXPORT for each in exports):
-            arrivals = asyncio.gather(*(arrival(each, pod, ready=ready) for each in watches))
-            began = time.perf_counter()
-            await west.set_ready(pod, ready)
-            for times, moment in zip(found, await arrivals, strict=True):
-                times.append((moment - began) * 1000)
-            await asyncio.sleep(0.1)
+    with ThreadPoolExecutor() as threads:
+        for ready in (False, True):
+            for pod in (each * PODS_PER_EXPORT for each in exports):
+                arrivals = [threads.submit(arrival, each, pod, ready) for each in watches]
+                began = time.perf_counter()
+                west.set_ready(pod, ready)
+                for times, moment in zip(found, arrivals, strict=True):
+                    times.append((moment.result() - began) * 1000)
+                time.sleep(0.1)
     return found
 
 
-async def measure(east: Cluster, west: Cluster, stack: contextlib.AsyncExitStack) -> None:
-    watches = []
+def measure(east: Cluster, west: Cluster) -> None:
     for cluster in (east, west):
         cluster.sandbox.kubectl("apply", "-f", "-", stdin=write_manifests(multicluster_crds()))
         cluster.sandbox.kubectl("wait", "--for=condition=Established", "crd", "--all")
-    await fill(west)
-    for cluster in (east, west):
-        watch = await stack.enter_async_context(
-            contextlib.aclosing(slices.slices_from_now(cluster))
-        )
-        await anext(watch)  # which is now open
-        watches.append(watch)
+    fill(west)
+    watches = [slices.slices_from_now(cluster) for cluster in (east, west)]
     began = time.perf_counter()
     pids = start("east", east, "west", west), start("west", west, "east", east)
-    await asyncio.gather(*(slices.all_written(w, EXPORTS * PODS_PER_EXPORT) for w in watches))
+    for_each(lambda n: slices.all_written(watches[n], EXPORTS * PODS_PER_EXPORT), range(2))
     print(f"From their start until both had every slice: {time.perf_counter() - began:.0f} s")
     for cluster in (east, west):
-        await cluster.quiet(*pids)
-    rounds = [await delays(west, watches, seed) for seed in range(ROUNDS)]
+        cluster.quiet(*pids)
+    rounds = [delays(west, watches, seed) for seed in range(ROUNDS)]
     for title, summary, target in (("median", statistics.median, "at most 2.5x"), ("p99", p99, "")):
         figures = {
             name: [summary(each[index]) for each in rounds]
@@ -105,13 +95,14 @@ async def measure(east: Cluster, west: Cluster, stack: contextlib.AsyncExitStack
         compare(f"Patch to an import's slice, {title}", "ms", figures, target)
 
 
-async def main() -> None:
-    async with contextlib.AsyncExitStack() as stack:
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        east = await stack.enter_async_context(empty_cluster(scratch / "east"))
-        west = await stack.enter_async_context(empty_cluster(scratch / "west"))
-        await measure(east, west, stack)
+def main() -> None:
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        empty_cluster(Path(scratch, "east")) as east,
+        empty_cluster(Path(scratch, "west")) as west,
+    ):
+        measure(east, west)
 
 
 if __name__ == "__main__":
-    uvloop.run(main())
+    main()

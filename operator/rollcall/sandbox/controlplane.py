@@ -103,6 +103,7 @@ class ControlPlane:
             f"--initial-advertise-peer-urls={peer}",
             f"--initial-cluster=default={peer}",
             "--unsafe-no-fsync",
+            f"--quota-backend-bytes={8 * 2**30}",  # room for the largest benchmark
             f"--experimental-watch-progress-notify-interval={PROGRESS_INTERVAL}",
             ETCD_UNSUPPORTED_ARCH="arm64",
         )
