@@ -15,7 +15,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterat
 from typing import Any, TypeVar, cast
 from unittest import mock
 
-import orjson
+import msgspec
 from envoy.service.discovery.v3.discovery_pb2 import DeltaDiscoveryRequest, DeltaDiscoveryResponse
 
 from benchmarks import workload
@@ -223,7 +223,7 @@ class Replica:
                 await asyncio.sleep(0)
                 with loop.apart():
                     reply = model.answer(operation, model.admit(operation, params, _REGION))
-                    body: Body = orjson.loads(orjson.dumps(reply.body))
+                    body: Body = msgspec.json.decode(msgspec.json.encode(reply.body))
                 note(f"aws/{operation}")
                 if reply.status != 200:
                     raise AwsError(operation, reply.result, body["Message"], reply=body)
@@ -257,7 +257,7 @@ class _Kube:
         self._watches[kind].drop(f"{kind}-{name}")
 
     async def get(self, path: str) -> Body | None:
-        return orjson.loads(self.objects[path]) if path in self.objects else None
+        return msgspec.json.decode(self.objects[path]) if path in self.objects else None
 
     async def list(self, *_: object, **__: object) -> tuple[list[Body], str]:
         return [], "0"
@@ -285,23 +285,23 @@ class _Kube:
         return await self._write(path, patch, lambda old: _merged(old, patch))
 
     async def delete(self, path: str, **_: object) -> None:
-        body = orjson.loads(self.objects.pop(path))
+        body = msgspec.json.decode(self.objects.pop(path))
         self._replica.loop.call_soon(self._watches[body["kind"]].drop, body["metadata"]["uid"])
 
     async def _write(self, path: str, sent: Body, change: Callable[[Body], Body]) -> Body:
-        data = orjson.dumps(sent)
+        data = msgspec.json.encode(sent)
         self._replica.note(path, len(data))
         await asyncio.sleep(0)
         with self._replica.loop.apart():
-            body = self._save(path, change(orjson.loads(self.objects.get(path, data))))
+            body = self._save(path, change(msgspec.json.decode(self.objects.get(path, data))))
         if watch := self._watches.get(body["kind"]):
             self._replica.loop.call_soon(watch.put, body)
         return body
 
     def _save(self, path: str, body: Body) -> Body:
         metadata = {**body["metadata"], "resourceVersion": str(next(self._versions))}
-        self.objects[path] = orjson.dumps({**body, "metadata": metadata})
-        stored: Body = orjson.loads(self.objects[path])
+        self.objects[path] = msgspec.json.encode({**body, "metadata": metadata})
+        stored: Body = msgspec.json.decode(self.objects[path])
         return stored
 
 

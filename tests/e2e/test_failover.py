@@ -42,8 +42,6 @@ def scene(cluster, space, own):
     space.virtual_node()
     space.wait_for_instances(space.pod("old"))
     standby.wait_until_ready()
-    # A watch that is closed within its first second counts as broken, and is not resumed.
-    leader.wait_a_while()
     yield leader, standby, proxy
     for each in (leader, standby):
         each.stop()
@@ -123,10 +121,12 @@ def test_a_standby_that_slept_through_a_restore_of_etcd_undoes_nothing(scene, sp
     leader.start()
     space.wait_for_instances(old)
     leader.wait_a_while(5)
-    leader.stop()
-    writes = space.writes()
     standby.process.send_signal(signal.SIGCONT)
+    leader.wait_a_while(3)
+    assert standby.metric("rollcall_watch_objects", kind="Pod") == pods  # the lost one included
+    writes = space.writes()
 
+    leader.stop()
     standby.wait_until_publishing()
     standby.wait_a_while(2)
     assert (set(space.instances()), space.writes()) == ({old}, writes)

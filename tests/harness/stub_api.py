@@ -40,6 +40,7 @@ class StubApi:
         self.intercept = lambda request: None
         """May return a response to give instead."""
         self.items = []
+        self.version = 1
         self.requests = []
         self.prefix = ""
         self.url = None
@@ -97,7 +98,7 @@ class StubApi:
             await response.prepare(request)
             await self._closing.wait()
             return response
-        listing = {"metadata": {"resourceVersion": "1"}, "items": self.items}
+        listing = {"metadata": {"resourceVersion": str(self.version)}, "items": self.items}
         return web.json_response(_DISCOVERY.get(request.path.removeprefix(self.prefix), listing))
 
 
@@ -129,11 +130,15 @@ class Plugin:
 
 
 @contextlib.asynccontextmanager
-async def watching(kube, kind=POD):
+async def watching(kube, kind=POD, **options):
     """Run Kopf on one kind. Yield the watcher, the UIDs that it has seen, and its task."""
     seen = set()
     spec = WatchSpec(
-        kind, lambda body: seen.add(body["metadata"]["uid"]), seen.discard, affects_exports=True
+        kind,
+        lambda body: seen.add(body["metadata"]["uid"]),
+        seen.discard,
+        affects_exports=True,
+        **options,
     )
     watcher = Watcher([spec], [], kube)
     task = asyncio.create_task(watcher.run(lambda: None))

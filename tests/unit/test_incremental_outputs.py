@@ -3,7 +3,7 @@
 import random
 import time
 
-import orjson
+import msgspec
 import pytest
 from envoy.service.discovery.v3.discovery_pb2 import DiscoveryResponse
 
@@ -81,7 +81,9 @@ def outputs(replica):
         n: node and {k: sorted(v) for k, v in node.data.items()} for n, node in nodes.items()
     }
     stored = replica.kube.objects.items()
-    slices = [parse_slice(orjson.loads(body)) for path, body in stored if "endpointslices" in path]
+    slices = [
+        parse_slice(msgspec.json.decode(body)) for path, body in stored if "endpointslices" in path
+    ]
     listed = [(s.service, s.content.group, each) for s in slices for each in s.content.endpoints]
     assert len(listed) == len(set(listed))
     return resources, answers, set(listed)

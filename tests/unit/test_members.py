@@ -1,8 +1,12 @@
+import json
+
+import msgspec
 import pytest
 
 from rollcall.model.members import PodState, resolve
-from rollcall.model.pods import PortRef, canonical_ip
-from tests.harness.records import condition, node, pod
+from rollcall.model.pods import POD_FIELDS, PortRef, canonical_ip, parse_pod
+from tests.harness import bodies
+from tests.harness.records import condition, node, pod, served
 
 OURS = "rollcall.dev/cloud-map-registered"
 APP_MESH = "conditions.appmesh.k8s.aws/aws-cloudmap-healthy"
@@ -69,3 +73,32 @@ def test_a_named_port_needs_its_protocol_and_may_be_a_sidecars():
 def test_the_public_names_of_the_states():
     labels = [state.label for state in PodState]
     assert labels == ["ignored", "terminating", "unready", "stranded", "registrable"]
+
+
+def test_a_listing_keeps_every_field_that_is_read_of_a_pod():
+    class Complete(dict):
+        """Gains each field that it is asked for."""
+
+        def __missing__(self, key):
+            return self.setdefault(key, None)
+
+        def get(self, key, default=None):
+            return self[key] or default
+
+    def fields(value, path=""):
+        if isinstance(value, list):
+            return {field for each in value for field in fields(each, path)}
+        children = value.items() if isinstance(value, dict) else ()
+        return {path}.union(*(fields(each, f"{path}.{key}") for key, each in children))
+
+    sidecar = {"restartPolicy": "Always", "ports": [{"name": "http", "containerPort": 80}]}
+    given = served(bodies.pod("web", initContainers=[sidecar])) | {"status": {"phase": "Running"}}
+    body = json.loads(json.dumps(given), object_hook=Complete)
+    parse_pod(body)
+
+    kept = msgspec.json.decode(json.dumps(body), type=POD_FIELDS)
+    unread = {".apiVersion", ".kind", ".metadata.resourceVersion"}
+    assert fields(body) - fields(kept) == unread | {
+        ".spec.containers.name",
+        ".spec.containers.image",
+    }

@@ -1,5 +1,6 @@
 """`rollcall run`, whose options are made from the fields of `Settings`."""
 
+import gc
 import inspect
 import logging
 from typing import Annotated, Any
@@ -25,6 +26,7 @@ def run(**given: Any) -> None:
         raise typer.BadParameter(str(error), param_hint=error.flag) from error
     logs.configure(settings.log_level, settings.log_format)
 
+    gc.disable()  # until the operator tunes it, since imports leave nothing to collect
     import uvloop
 
     from rollcall import app

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, Literal, Self
 
 import aiohttp
+import msgspec
 
 from rollcall.clients.login import Login
 from rollcall.model.bodies import Body, Kind
@@ -161,7 +162,12 @@ class Kube:
                 if not reply.ok:
                     raise KubeError(reply.status, explain_status(reply.status, await reply.text()))
                 yield reply
-        except (aiohttp.ClientError, TimeoutError, json.JSONDecodeError) as error:
+        except (
+            aiohttp.ClientError,
+            TimeoutError,
+            json.JSONDecodeError,
+            msgspec.DecodeError,
+        ) as error:
             raise KubeError(
                 0,
                 f"Cannot reach the Kubernetes API server at {self.login.server}: "

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import aiohttp
-import orjson
 from kubernetes.aio import config
 from kubernetes.aio.client import Configuration
 from yarl import URL
@@ -20,6 +19,7 @@ from rollcall.clients.exec_plugin import run_plugin
 from rollcall.clients.kubeconfig import Context, Headers, read_context
 from rollcall.clients.overload import obey_retry_after
 from rollcall.clients.proxies import Proxy, proxy_for
+from rollcall.clients.replies import Reply
 from rollcall.model.problems import Problem, RollcallError
 from rollcall.runtime.pacing import backoff, now
 
@@ -40,13 +40,6 @@ class _Credentials(NamedTuple):
     loaded: float
     expires: float
     """On the wall clock, which runs on while a laptop sleeps."""
-
-
-class _Response(aiohttp.ClientResponse):
-    async def json(self, **_: Any) -> Any:
-        """Parsing is most of the cost of a listing, Kopf's included, and this halves it."""
-        body = await self.read()
-        return orjson.loads(body) if body.strip() else None
 
 
 class Login:
@@ -97,7 +90,7 @@ class Login:
             connector=aiohttp.TCPConnector(limit=0, ssl=self._tls),
             headers={"User-Agent": f"rollcall/{__version__}"},
             middlewares=(*outer, *self.middlewares),
-            response_class=_Response,
+            response_class=Reply,
         )
 
     def close(self) -> None:

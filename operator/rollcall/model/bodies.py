@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 from rollcall.model.problems import RollcallError
 
@@ -77,6 +77,12 @@ VIRTUAL_ROUTER = Kind("VirtualRouter", "appmesh.k8s.aws/v1beta2", "virtualrouter
 VIRTUAL_SERVICE = Kind("VirtualService", "appmesh.k8s.aws/v1beta2", "virtualservices")
 
 TRIGGER_TIME = "endpoints.kubernetes.io/last-change-trigger-time"
+
+
+def only(*whole: str, **in_part: Any) -> Any:
+    """Return the type of a JSON object that is cut down to these fields, all of them optional."""
+    fields = dict.fromkeys(whole, Any) | in_part
+    return TypedDict("Fields", fields, total=False)  # type: ignore[operator]
 
 
 def parse_time(text: str | None) -> float | None:

@@ -3,7 +3,7 @@
 import hashlib
 from typing import NamedTuple
 
-import orjson
+import msgspec
 
 from rollcall.model.bodies import Body, conditions_of, created_at
 
@@ -25,7 +25,7 @@ def digest(status: Body) -> bytes:
     """Hash what a status says, leaving out when and how often it has been said."""
     said = {key: value for key, value in status.items() if key != "revision"}
     said["conditions"] = [{**each, "lastTransitionTime": ""} for each in said.get("conditions", ())]
-    return hashlib.sha256(orjson.dumps(said, option=orjson.OPT_SORT_KEYS)).digest()
+    return hashlib.sha256(msgspec.json.encode(said, order="sorted")).digest()
 
 
 def instances_of(body: Body) -> Body | None:

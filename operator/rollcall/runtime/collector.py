@@ -19,6 +19,7 @@ _listings: set[Hashable] = set()
 def tune_collector() -> None:
     gc.freeze()
     gc.set_threshold(*_USUAL)
+    gc.enable()
 
 
 def note_listing(which: Hashable, *, under_way: bool) -> None:

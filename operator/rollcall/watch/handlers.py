@@ -10,7 +10,7 @@ from rollcall.model import bodies
 from rollcall.model.bodies import Body, Kind
 from rollcall.model.nodes import parse_node
 from rollcall.model.outputs import DRAINING, ROUTES
-from rollcall.model.pods import parse_pod
+from rollcall.model.pods import POD_FIELDS, parse_pod
 from rollcall.model.slices import KUBERNETES_MANAGER, MANAGED_BY, MANAGER, parse_slice
 from rollcall.model.source_kind import SourceKind
 from rollcall.model.sources import parse_stored
@@ -30,6 +30,7 @@ def watch_specs(settings: Settings, state: ClusterState, state_namespace: str) -
             bodies.POD,
             lambda body: catalog.put_pod(parse_pod(body)),
             catalog.drop_pod,
+            fields=POD_FIELDS,
             affects_exports=True,
         ),
         WatchSpec(

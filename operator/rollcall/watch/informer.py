@@ -5,7 +5,7 @@ import logging
 import math
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rollcall.clients.kube import SHORT_WATCH
 from rollcall.model.bodies import Body, Kind
@@ -28,6 +28,8 @@ class WatchSpec(NamedTuple):
     drop: Callable[[str], None]
     namespaced: bool = True
     """Only the namespaces in scope are of interest."""
+    fields: Any = Any
+    """The fields that `put` reads, if a listing is to decode no others."""
     label_selector: str = ""
     field_selector: str = ""
     relist: Signal[None] | None = None
@@ -60,6 +62,8 @@ class Informer:
         """Ends the present watch, so that the kind is listed again."""
         self.reconnect: Callable[[], None] = lambda: None
         """Ends the present watch, so that another takes up where it left off."""
+        self.version = 0
+        """Every change up to this one has been listed, or handed to Kopf."""
         self.wants_bookmark = False
         """Someone is waiting to hear how far the watch has come."""
         self.short_watches = 0
@@ -77,7 +81,6 @@ class Informer:
         self._drained.set()
         self._current_as_of = -math.inf
         self._listed = asyncio.Event()
-        self._version = 0  # every change up to this one has been listed or handed to Kopf
         self._advanced = asyncio.Event()
         self._events = metrics.WATCH_EVENTS.labels(spec.label)
         if spec.relist:
@@ -98,7 +101,7 @@ class Informer:
 
     def advance(self, version: str) -> None:
         """Note the version of an event or a bookmark, or that from which a watch starts."""
-        self._version = int(version)
+        self.version = int(version)
         self._advanced.set()
 
     async def wait_for_version(self, version: int) -> None:
@@ -108,9 +111,10 @@ class Informer:
         """
         self.wants_bookmark = True
         try:
-            if self._version < version:
+            if self.version < version:
+                self.watch_closed()  # by us, so it does not count as a short one
                 self.reconnect()
-            while self._version < version:
+            while self.version < version:
                 self._advanced.clear()
                 await self._advanced.wait()
         finally:
@@ -144,6 +148,7 @@ class Informer:
     async def begin_listing(self) -> None:
         await self._drained.wait()  # or an event of the last watch could undo what is listed
         self._listing_began = time.monotonic()
+        self.version = 0  # after a restore of etcd, the listing's own is lower than the last
 
     def take_listed(self, body: Body) -> None:
         """Queue a listed object, to be parsed once the next page has been asked for.
@@ -172,6 +177,15 @@ class Informer:
         self._current_as_of = self._listing_began
         self._listed.set()
         metrics.LISTINGS.labels(self.spec.label).inc()
+
+    def note_refusal(self) -> None:
+        """Note that the kind has been removed or forbidden.
+
+        A new leader does not wait for an optional one. It keeps what is known, as the last one did.
+        """
+        if self.spec.on_unavailable and self.synced:
+            self._current_as_of = self._listing_began
+            self._listed.set()
 
     async def wait_for_sync(self, moment: float) -> None:
         """Return once everything that was true at `moment` has been handled."""

@@ -5,7 +5,7 @@ import logging
 import signal
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import aiohttp
 import kopf
@@ -19,6 +19,7 @@ from rollcall.clients.kube import (
     KubeError,
     explain_status,
 )
+from rollcall.clients.replies import Reply
 from rollcall.model.problems import RollcallError
 from rollcall.runtime import metrics
 from rollcall.watch.discovery import send_until_discovered
@@ -52,6 +53,7 @@ class Watcher:
         self._kube = kube
         self._server = str(URL(kube.login.server)).rstrip("/")
         self._session: aiohttp.ClientSession | None = None
+        self._has_seen_a_restore = False
 
     @property
     def synced(self) -> bool:
@@ -108,17 +110,23 @@ class Watcher:
 
         async def catch_up(informer: Informer) -> None:
             is_large = len(informer.uids) > _PAGE
-            may_prove = is_large and informer.has_only_watched_since(trusted_since)
-            if not (may_prove and await self._is_proved_current(informer)):
+            # An API server that has outlived a restore can spoil a watch long after the listing.
+            is_trusted = (
+                informer.has_only_watched_since(trusted_since) and not self._has_seen_a_restore
+            )
+            if not (is_large and is_trusted and await self._is_proved_current(informer)):
                 await informer.wait_for_sync(moment)
 
         await asyncio.gather(*map(catch_up, self._informers.values()))
 
     async def _is_proved_current(self, informer: Informer) -> bool:
         """Whether the watch reaches the version that etcd has now. Its events come in order."""
+        reached = informer.version
         try:
             async with asyncio.timeout(_PROOF_SECONDS):
                 version = await self._kube.latest_version(informer.path)
+            if version < reached:  # etcd has been restored, and the Lease is kept in another
+                return False
             async with asyncio.timeout(2 * _PROOF_SECONDS):  # a busy server may skip one bookmark
                 await informer.wait_for_version(version)
         except (TimeoutError, RollcallError):
@@ -128,6 +136,7 @@ class Watcher:
 
     def distrust(self) -> None:
         """List every kind again, since etcd has been restored."""
+        self._has_seen_a_restore = True
         for informer in self._informers.values():
             informer.distrusted = True
             informer.interrupt()
@@ -201,16 +210,24 @@ class Watcher:
                 informer.unanswered += 1
             informer.report(str(error) or "The API server did not answer in time.")
             raise
-        informer.unanswered = 0
-        if response.status == 404:
-            informer.report(str(informer.kind.not_installed()))
-        elif not response.ok:
-            informer.report(f"Kubernetes answered {response.status} {response.reason}.")
-        elif "watch" in request.url.query:
-            informer.watch_opened()
-            informer.advance(request.url.query["resourceVersion"])
-            informer.reconnect = response.close
+        _note_response(informer, request.url.query, cast(Reply, response))
         return response
+
+
+def _note_response(informer: Informer, query: Mapping[str, str], response: Reply) -> None:
+    informer.unanswered = 0
+    if response.status in (403, 404):
+        informer.note_refusal()
+    if response.status == 404:
+        informer.report(str(informer.kind.not_installed()))
+    elif not response.ok:
+        informer.report(f"Kubernetes answered {response.status} {response.reason}.")
+    elif "watch" in query:
+        informer.watch_opened()
+        informer.advance(query["resourceVersion"])
+        informer.reconnect = response.close
+    else:
+        response.expect_page_of(informer.spec.fields)
 
 
 def _check_watch(informer: Informer) -> None:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-import orjson
+import msgspec
 
 from rollcall.catalog.store import Catalog
 from rollcall.model.bodies import Body, format_time
@@ -82,7 +82,7 @@ def table_status(node: str, instances: Body, complete_before: Body, now: float) 
 
     A table that is too large is withheld whole, and never cut.
     """
-    size = len(orjson.dumps(instances))
+    size = len(msgspec.json.encode(instances))
     fits = size <= MAX_TABLE_BYTES
     if fits:
         reason, message = "Published", "Every pod IP on the Node is listed."
