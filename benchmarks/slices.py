@@ -119,7 +119,8 @@ def failovers(cluster: Cluster) -> list[float]:
 
 def measure(cluster: Cluster) -> None:
     runs = defaultdict(list)
-    for number in range(ROUNDS):
+    # At the largest size, one start of the baseline takes many minutes.
+    for number in range(ROUNDS if cluster.pods < max(TARGETS) else 1):
         pods = random.Random(number).sample(range(cluster.pods), PATCHES // 2)
         for name in ("rollcall", "kube-controller-manager"):
             runs[name].append(run(cluster, name, pods))
