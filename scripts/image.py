@@ -15,7 +15,8 @@ from rollcall.sandbox.programs import install
 
 ROOT = Path(__file__).parents[1]
 STAND_IN = "localhost/rollcall-stand-in"
-MACHINES = {"linux/amd64": "x86_64", "linux/arm64": "aarch64"}
+PLATFORMS = "linux/amd64", "linux/arm64"
+NATIVE = "linux/arm64" if os.uname().machine in ("aarch64", "arm64") else "linux/amd64"
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
@@ -34,7 +35,7 @@ def stand_in() -> None:
         shutil.copy(ssl.get_default_verify_paths().cafile or usual, root / "etc/ssl/trusted.crt")
         (root / "etc/pip.conf").write_text("[global]\ncert = /etc/ssl/trusted.crt\n")
         Path(context, "Dockerfile").write_text("FROM scratch\nCOPY root /\nENV PATH=/usr/bin\n")
-        run(find_engine(), "build", f"--tag={STAND_IN}", context)
+        run(*local_build(find_engine()), f"--tag={STAND_IN}", context)
     print(f"Now use BASE={STAND_IN}")
 
 
@@ -42,7 +43,7 @@ def stand_in() -> None:
 def save(archive: Path, base: str) -> None:
     """Build the image for this machine, and write it as `docker save` does."""
     engine, tag = find_engine(), "localhost/rollcall:test"
-    run(engine, "build", f"--build-arg=BASE={base}", f"--tag={tag}", ROOT)
+    run(*local_build(engine), f"--build-arg=BASE={base}", f"--tag={tag}", ROOT)
     archive.parent.mkdir(parents=True, exist_ok=True)
     archive.unlink(missing_ok=True)
     if Path(engine).name == "buildah":
@@ -61,11 +62,10 @@ def release(image: str, base: str, sbom: Path) -> None:
         sbom.parent.mkdir(parents=True, exist_ok=True)
         os.environ["SYFT_CHECK_FOR_APP_UPDATE"] = "false"
         run(syft, f"docker-archive:{archive}", f"--source-name={image}", f"-o=spdx-json={sbom}")
-    platforms = [each for each in MACHINES if can_build(engine, base, each)]
-    if not platforms:
-        sys.exit(f"{engine} can build for neither {' nor '.join(MACHINES)}.")
-    build = engine, "build", f"--build-arg=BASE={base}", f"--platform={','.join(platforms)}"
-    if Path(engine).name == "docker":
+    # The build above has shown that this machine's own platform works.
+    platforms = [each for each in PLATFORMS if each == NATIVE or can_add(engine, base, each)]
+    build = *builder(engine), f"--build-arg=BASE={base}", f"--platform={','.join(platforms)}"
+    if is_docker(engine):
         run(*build, f"--tag={image}", "--push", ROOT)
     else:
         # Or this build would be added to the list that the last one left.
@@ -74,21 +74,42 @@ def release(image: str, base: str, sbom: Path) -> None:
         run(engine, "manifest", "push", "--all", image, f"docker://{image}")
     count = len(json.loads(sbom.read_bytes())["packages"])
     print(f"Pushed {image} for {' and '.join(platforms)}. {sbom} lists its {count} packages.")
-    for each in MACHINES.keys() - platforms:
-        print(f"It has no {each}: that needs an emulator, and a base image for that platform.")
+    for each in (each for each in PLATFORMS if each not in platforms):
+        print(f"It has no {each}: that needs an emulator, and a builder and a base image for it.")
 
 
-def can_build(engine: str, base: str, platform: str) -> bool:
+def can_add(engine: str, base: str, platform: str) -> bool:
     """Try the base beside this machine's, since some engines build for one platform at a time.
 
     An engine may also give a build this machine's base in place of the one that it asked for.
     """
-    native = (each for each, machine in MACHINES.items() if machine == os.uname().machine)
-    together = ",".join(dict.fromkeys([*native, platform]))
     check = 'RUN uname -m | sed "s/x86_64/amd64/; s/aarch64/arm64/" | grep -x $TARGETARCH'
     with tempfile.TemporaryDirectory() as context:
         Path(context, "Dockerfile").write_text(f"FROM {base}\nARG TARGETARCH\n{check}\n")
-        return succeeds(engine, "build", f"--platform={together}", context)
+        return succeeds(*builder(engine), f"--platform={NATIVE},{platform}", context)
+
+
+def builder(engine: str) -> tuple[str, ...]:
+    """Return the command that builds. A plain `docker build` ignores the user's chosen builder."""
+    if not is_docker(engine):
+        return engine, "build"
+    if not succeeds(engine, "buildx", "version"):
+        sys.exit(
+            "Docker needs its buildx plugin. On Debian or Ubuntu: apt-get install docker-buildx"
+        )
+    return engine, "buildx", "build"
+
+
+def local_build(engine: str) -> tuple[str, ...]:
+    """Return the command that builds an image for this machine, and keeps it in the engine.
+
+    It names the platform, since a release can leave the base's tag on another's image.
+    """
+    return *builder(engine), f"--platform={NATIVE}", *(["--load"] if is_docker(engine) else [])
+
+
+def is_docker(engine: str) -> bool:
+    return Path(engine).name == "docker"
 
 
 def find_engine() -> str:

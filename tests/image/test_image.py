@@ -46,7 +46,11 @@ def image(tmp_path_factory):
         config = json.load(archive.extractfile(manifest["Config"]))["config"]
         for name in manifest["Layers"]:
             with tarfile.open(fileobj=archive.extractfile(name)) as layer:
-                layer.extractall(root, (each for each in layer if not each.isdev()), filter="tar")
+                for member in (each for each in layer if not each.isdev()):
+                    # The filter would follow an earlier layer's link, which may be absolute.
+                    if (old := root / member.name).is_symlink():
+                        old.unlink()
+                    layer.extract(member, root, filter="tar")
     return Image(root, config)
 
 
