@@ -7,6 +7,10 @@ import pytest
 import requests
 import yaml
 
+from rollcall.clients.installation import Installation
+from rollcall.clients.kube import Kube
+from rollcall.diagnose.replicas import installed
+from rollcall.diagnose.survey import Operator
 from rollcall.model.bodies import LEASE, LOCAL_INSTANCES, POD, VIRTUAL_NODE
 from rollcall.model.problems import RollcallError
 from rollcall.runtime.settings import FLAGS, Settings
@@ -28,6 +32,19 @@ def test_its_pods_are_admitted_at_the_restricted_level(cluster):
         "-n", STATE_NAMESPACE, "rollout", "status", "deploy/rollcall", "--timeout=30s"
     )
     assert "successfully rolled out" in status
+
+
+async def test_the_commands_find_a_renamed_installation_s_pods_and_no_other_s(cluster, space):
+    renamed = "--set=cloudMap.allow={*},nameOverride=discovery"
+    rendered = cluster.helm("template", "other", CHART, "-s", "templates/deployment.yaml", renamed)
+    space.pod("renamed", yaml.safe_load(rendered)["spec"]["template"]["metadata"]["labels"])
+    space.pod("of-an-old-chart", {"app.kubernetes.io/name": "rollcall"})
+    operator = Operator(None, Settings(), Installation("", "", space.name), None)
+
+    async with Kube.connect(str(cluster.sandbox.control_plane.kubeconfig)) as kube:
+        found = await installed(kube, POD, operator)
+
+    assert {each["metadata"]["name"] for each in found} == {"renamed", "of-an-old-chart"}
 
 
 def test_helm_lint_passes(cluster):

@@ -1,5 +1,6 @@
 """Host-network pods, machines and load balancers in Cloud Map, and one name for pods and tasks."""
 
+import json
 import re
 
 import pytest
@@ -97,6 +98,8 @@ def test_a_machine_is_registered_from_the_ready_endpoints_of_hand_written_slices
     eventually(lambda: answer(f"db.{zone.cloud_map}"), ["198.19.0.10"])
     zone.wait_for("EndpointsReady", "db", of=SERVICE, kind="Available")
     assert cluster.rollcall("diff", "-n", zone.name).returncode == 0
+    status = json.loads(cluster.rollcall("status", "-n", zone.name, "-o", "json").stdout)
+    assert [each["outsideEndpoints"] for each in status["sources"]] == [1]
 
     down = {"addresses": ["198.19.0.10"], "conditions": {"ready": False}}
     zone.patch(ENDPOINT_SLICE, "db", endpoints=[down, {"addresses": ["198.19.0.11"]}])

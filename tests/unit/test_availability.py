@@ -2,7 +2,7 @@
 
 import pytest
 
-from rollcall.model.bodies import conditions_of
+from rollcall.model.bodies import conditions_in
 from rollcall.model.sources import SourceKey
 from rollcall.publish.availability import availability, count_endpoints
 from rollcall.publish.conditions import with_availability
@@ -63,4 +63,4 @@ def test_someone_else_s_condition_of_that_name_is_left_alone(others, left):
 
     after = with_availability(source, status, None, before, 0)
 
-    assert conditions_of({"status": after}).keys() == left
+    assert conditions_in(after).keys() == left

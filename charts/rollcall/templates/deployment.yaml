@@ -10,7 +10,10 @@
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  {{- include "rollcall.metadata" . | nindent 2 }}
+  {{- /* The commands find the replicas by this label, whatever nameOverride says. */}}
+  {{- $labels := mergeOverwrite (include "rollcall.labels" . | fromYaml) (dict "rollcall.dev/operator" "true") }}
+  name: {{ include "rollcall.fullname" . | quote }}
+  labels: {{ toJson $labels }}
   namespace: {{ .Release.Namespace | quote }}
 spec:
   replicas: {{ .Values.replicaCount }}
@@ -23,7 +26,7 @@ spec:
         {{- /* istiod may need these pods in order to start, so they must not need it. */}}
         {{- $outsideIstio := dict "sidecar.istio.io/inject" "false" "istio.io/dataplane-mode" "none" }}
         {{- /* A gate on these pods would wait for them to open it. */}}
-        {{- mergeOverwrite $outsideIstio (include "rollcall.textMap" .Values.podLabels | fromJson) (include "rollcall.labels" . | fromYaml) (dict "rollcall.dev/inject" "disabled") | toYaml | nindent 8 }}
+        {{- mergeOverwrite $outsideIstio (include "rollcall.textMap" .Values.podLabels | fromJson) $labels (dict "rollcall.dev/inject" "disabled") | toYaml | nindent 8 }}
       annotations: {{ include "rollcall.textMap" .Values.podAnnotations }}
     spec:
       serviceAccountName: {{ include "rollcall.serviceAccount" . | quote }}

@@ -173,7 +173,7 @@ def _endpoints(of: Slice | None) -> set[Endpoint]:
 
 def _ready(within: Slice, endpoints: Iterable[Endpoint]) -> Iterator[tuple[str, _Listing]]:
     for each in endpoints:
-        if each.ready is not False:  # the API reads a missing one as true
+        if each.is_ready:
             ip = canonical_ip(each.addresses[0])
             place = each.zone or "", each.node or ""
             yield each.uid or ip, _Listing(within.uid, ip, each.hostname or "", *place)

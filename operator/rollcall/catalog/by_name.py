@@ -1,6 +1,6 @@
 """Objects that are looked up by name, although events are ordered only within one UID."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Generic, Protocol, TypeVar
 
 
@@ -25,6 +25,9 @@ class ByNameIndex(Generic[N, T]):
     def __init__(self) -> None:
         self._records: dict[N, dict[str, T]] = {}
         self._names: dict[str, N] = {}
+
+    def __iter__(self) -> Iterator[T]:
+        return filter(None, map(self.current, self._records))
 
     def put(self, name: N, record: T) -> None:
         self._records.setdefault(name, {})[record.uid] = record

@@ -139,8 +139,7 @@ class Exports:
             self._on_entry(key)
 
     def _on_entry(self, key: SourceKey) -> None:
-        entry, was = self._catalog.entries.get(key), key in self._marked
-        source = entry.source if entry and entry.source.is_served else None
+        source, was = self._catalog.served_source(key), key in self._marked
         annotated = source is not None and source.exported
         if source and annotated is None:  # an annotation that cannot be read changes nothing
             since = exported_since(self._catalog.stored(source).status)

@@ -12,7 +12,7 @@ from rollcall.model.contracts import usable_contract_of
 from rollcall.model.exports import Merged
 from rollcall.model.imports import CloudMapImport, Instances, Query, usable_instances
 from rollcall.model.problems import Problem
-from rollcall.model.sources import IMPORT, SourceKey, owner_in
+from rollcall.model.sources import IMPORT, SourceKey, name_of, owner_in
 from rollcall.runtime.signals import Signal
 
 
@@ -46,9 +46,8 @@ class Imports:
         catalog.entry_changed.subscribe(self._on_entry)
 
     def source(self, key: SourceKey) -> CloudMapImport | None:
-        entry = self._catalog.entries.get(key)
-        source = entry.source if entry else None
-        return source if isinstance(source, CloudMapImport) and source.is_served else None
+        source = self._catalog.served_source(key)
+        return source if isinstance(source, CloudMapImport) else None
 
     def polled(self, key: SourceKey) -> PollResult | None:
         return self._polled.get(key)
@@ -88,7 +87,7 @@ class Imports:
         polled, merged = self._polled.get(key), self.merged(key)
         if not (polled and merged) or key in self.unknown:
             return None
-        name = f"{key.kind}/{key.name}"
+        name = name_of(key)
         if polled.problem and polled.origin:
             message = f"The endpoints of {name} stay as they were. {polled.problem.message}"
             return Problem("BackendUnknown", message)

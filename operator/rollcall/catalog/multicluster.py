@@ -27,7 +27,7 @@ class Objects(Generic[T]):
         self._records: ByNameIndex[SourceKey, T] = ByNameIndex()
 
     def __iter__(self) -> Iterator[T]:
-        return filter(None, map(self.get, self._records.names()))
+        return iter(self._records)
 
     def get(self, key: SourceKey) -> T | None:
         return self._records.current(key)

@@ -95,8 +95,7 @@ class Names:
         return [*denials, *lost, *faults]
 
     def _on_entry(self, key: SourceKey) -> None:
-        entry = self._catalog.entries.get(key)
-        source = entry.source if entry and entry.source.is_served else None
+        source = self._catalog.served_source(key)
         before, old, *_ = self._asked.get(key, (None, []))
         if source is before:
             return

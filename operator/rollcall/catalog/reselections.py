@@ -1,6 +1,6 @@
 """Why a pod has joined or left a source while it ran, for the audit trail."""
 
-from rollcall.model.sources import Source, SourceKey
+from rollcall.model.sources import Source, SourceKey, name_of
 
 POD_LABELS_CHANGED = "pod labels changed"
 
@@ -29,7 +29,7 @@ def cause_of_edit(before: Source, after: Source, backend: Source | None) -> str:
         return f"selector changed{at_generation(after)}"
     if backend is None or backend.deleted is not None:
         return "backend deleted"
-    return f"selector of {backend.key.kind}/{backend.key.name} changed{at_generation(backend)}"
+    return f"selector of {name_of(backend.key)} changed{at_generation(backend)}"
 
 
 def at_generation(source: Source) -> str:

@@ -38,7 +38,7 @@ class Routes:
         self._stored: dict[str, tuple[Route, Stored]] = {}
 
     def __iter__(self) -> Iterator[Route]:
-        return filter(None, map(self.get, self._records.names()))
+        return iter(self._records)
 
     def get(self, key: RouteKey) -> Route | None:
         return self._records.current(key)

@@ -26,12 +26,10 @@ from rollcall.model.routes.attachment import NO_ROUTING, Routing
 from rollcall.model.services import SERVICES, Service
 from rollcall.model.sources import IMPORT, SourceKey
 from rollcall.runtime import metrics
-from rollcall.runtime.pacing import Limiter, Rate, cooperatively, finish_cooperatively
+from rollcall.runtime.pacing import SERVING_RATE, Limiter, cooperatively, finish_cooperatively
 from rollcall.runtime.signals import Signal
 
 log = logging.getLogger(__name__)
-
-_RATE = Rate(50, burst=10)  # a change goes at once, and a flood is batched
 
 
 class ImportedName(NamedTuple):
@@ -151,7 +149,7 @@ class Snapshots:
     async def follow(self) -> AsyncGenerator[Snapshot]:
         """Yield everything, and from then on what has changed. A slow reader delays no other."""
         outdated, unseen, was_unknown = asyncio.Event(), set(self._entries), None
-        limiter = Limiter(_RATE)
+        limiter = Limiter(SERVING_RATE)
         with (
             self._outdated.subscribed(lambda _: outdated.set()),
             self._published.subscribed(unseen.update),

@@ -105,6 +105,15 @@ class Catalog:
     def unready_nodes(self) -> Set[str]:
         return self._unready_nodes
 
+    def source(self, key: SourceKey) -> Source | None:
+        entry = self._entries.get(key)
+        return entry.source if entry else None
+
+    def served_source(self, key: SourceKey) -> Source | None:
+        """Return a source, unless its names and its export have ended."""
+        source = self.source(key)
+        return source if source and source.is_served else None
+
     def stored(self, source: Source) -> Stored:
         return self._stored[source.uid]
 
@@ -303,8 +312,7 @@ class Catalog:
 
     def _update_entry(self, key: SourceKey, backend: Source | None = None) -> bool:
         source, selectors = self._sources.settle(key)
-        entry = self._entries.get(key)
-        before = entry.source if entry else None
+        before = self.source(key)
         reselect = selectors != self._labels.selectors(key)
         if source == before and not reselect:
             return False

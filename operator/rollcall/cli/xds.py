@@ -22,6 +22,7 @@ from rollcall.runtime.values import Address, dns_label
 if TYPE_CHECKING:
     from rollcall.clients.kube import Kube
     from rollcall.diagnose.replicas import Answer
+    from rollcall.diagnose.survey import Operator
 
 app = typer.Typer(no_args_is_help=True, help="Set up and inspect xDS clients.")
 
@@ -94,20 +95,20 @@ def bootstrap(
     )
 
 
-async def _serving(kube: "Kube") -> Settings:
-    """Return the settings of an operator that serves xDS."""
+async def _serving(kube: "Kube") -> "Operator":
+    """Return the installation, if it serves xDS."""
     from rollcall.diagnose.survey import find_operator
 
-    settings = (await find_operator(kube, None)).settings
-    if settings.xds_listen is None:
+    operator = await find_operator(kube, None)
+    if operator.settings.xds_listen is None:
         raise RollcallError("XdsOff", _OFF)
-    return settings
+    return operator
 
 
 async def _find_server(
     kube: "Kube", *, extra: bool, has_ca: bool, has_cert: bool
 ) -> tuple[Settings, Address]:
-    settings = await _serving(kube)
+    settings = (await _serving(kube)).settings
     listener = next((each for each in settings.xds_listeners if each.is_extra == extra), None)
     if listener is None:
         raise RollcallError("XdsOff", "There is no extra listener; see xdsExtra in the chart.")
@@ -143,8 +144,7 @@ def clients(
     query = {} if node is None else {"node": node}
 
     async def ask(kube: "Kube") -> "list[Answer]":
-        settings = await _serving(kube)
-        return await ask_replicas(kube, settings.admin_listen, "/xds/clients", **query)
+        return await ask_replicas(kube, await _serving(kube), "/xds/clients", **query)
 
     if addresses := [parsed(each, Address.parse, "--admin") for each in admin or ()]:
         answers = asyncio.run(ask_directly(addresses, "/xds/clients", **query))

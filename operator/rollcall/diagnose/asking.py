@@ -8,6 +8,7 @@ import uuid
 from rollcall.clients.kube import Kube, KubeError
 from rollcall.diagnose.survey import find_operator
 from rollcall.model.bodies import CONFIG_MAP
+from rollcall.model.outputs import CLOUD_MAP
 from rollcall.model.problems import RollcallError
 from rollcall.model.requests import CONFIG_MAP_NAME, Answer, Request, Verb
 from rollcall.model.sources import SourceKey
@@ -22,7 +23,7 @@ async def ask_leader(kube: Kube, verb: Verb, source: SourceKey) -> str:
     if not operator.leader:
         raise RollcallError("NoLeader", "No replica is leading. Try `rollcall doctor`.")
     if not operator.settings.cloud_map:
-        raise RollcallError("Disabled", "Rollcall runs with --no-cloud-map.")
+        raise RollcallError("Disabled", str(CLOUD_MAP.off_message))
     home, name = operator.installation.state_namespace, uuid.uuid4().hex
     path = CONFIG_MAP.path(home, CONFIG_MAP_NAME)
     await _put(kube, home, name, Request(verb, source, time.time()).to_text())

@@ -30,7 +30,7 @@ from rollcall.model.bodies import (
     SERVICE_EXPORT,
     SERVICE_IMPORT,
     Body,
-    conditions_of,
+    conditions_in,
 )
 from rollcall.model.cloudmap import CLUSTER_UID
 from rollcall.model.conditions import AVAILABLE
@@ -194,7 +194,7 @@ def _sources(survey: Survey) -> CheckResult:
 
 
 def _is_empty(survey: Survey, source: Source) -> bool:
-    conditions = conditions_of({"status": survey.catalog.stored(source).status})
+    conditions = conditions_in(survey.catalog.stored(source).status)
     return bool(conditions.get(AVAILABLE, {}).get("status") == "False")
 
 

@@ -13,7 +13,7 @@ from rollcall.clients.aws import Aws
 from rollcall.clients.aws_login import find_region
 from rollcall.clients.cloudmap import CloudMap
 from rollcall.diagnose.overview import paused_reason
-from rollcall.diagnose.survey import Survey, Unchecked
+from rollcall.diagnose.survey import Operator, Survey, Unchecked
 from rollcall.model.aws import Attributes, health_status
 from rollcall.model.bodies import CLOUD_MAP_IMPORT, ENDPOINT_SLICE
 from rollcall.model.cloudmap import POD_NAME, Target
@@ -145,6 +145,10 @@ def cloud_map_for(survey: Survey) -> Iterator[CloudMap]:
         yield cloud_map
 
 
+def config_of(operator: Operator, catalog: Catalog) -> ControllerConfig:
+    return ControllerConfig(operator.settings, operator.installation, catalog.scope)
+
+
 def with_own_credentials(error: RollcallError) -> str:
     """Word an error in reading Cloud Map, so that it is not taken for the operator's."""
     if error.problem.reason == "CannotCompare":
@@ -193,14 +197,14 @@ async def compare(
     if only is None:
         recorded = (key for record in records.known.values() for key in record.sources)
         only = {*catalog.entries, *filter(catalog.scope.covers, recorded)}
-    config = ControllerConfig(operator.settings, operator.installation, catalog.scope)
+    config = config_of(operator, catalog)
     return await inspect(catalog, config, cloud_map, records, only)
 
 
 def uncompared(survey: Survey) -> list[Unchecked]:
     """Return what a comparison leaves out, such as the wishes of sources that are refused."""
     operator, found = survey.operator, list(survey.gaps)
-    config = ControllerConfig(operator.settings, operator.installation, survey.catalog.scope)
+    config = config_of(operator, survey.catalog)
     for source in (entry.source for entry in survey.sources()):
         if not (source.cloud_map or source.cloud_map_invalid):
             continue

@@ -11,13 +11,12 @@ from rollcall.clients.cloudmap import CloudMap
 from rollcall.clients.installation import Installation
 from rollcall.clients.kube import Kube
 from rollcall.diagnose.cleanup import Removal, catalog_of_deleted_sources
-from rollcall.diagnose.cloudmap import Inspection, cloud_map_of, inspect
+from rollcall.diagnose.cloudmap import Inspection, cloud_map_of, config_of, inspect
 from rollcall.diagnose.survey import Operator
 from rollcall.model.aws import Service
 from rollcall.model.problems import RollcallError, count_of
 from rollcall.model.sources import APP_MESH
 from rollcall.publish.cloudmap import actions
-from rollcall.publish.cloudmap.config import ControllerConfig
 from rollcall.publish.cloudmap.executor import Executor
 from rollcall.publish.cloudmap.ownership import Precondition, identify
 from rollcall.publish.cloudmap.plan import may_delete
@@ -42,7 +41,7 @@ async def plan_for_cloud_map(
     # After a last run with --no-cloud-map, only the records tell where anything was published.
     regions = [operator.region] if operator.region else sorted(recorded_regions(store, uid))
     catalog = await catalog_of_deleted_sources(kube, operator, store)
-    config = ControllerConfig(operator.settings, operator.installation, catalog.scope)
+    config = config_of(operator, catalog)
     removals = []
     for region in regions:
         cloud_map = connections.enter_context(cloud_map_of(region))

@@ -10,13 +10,14 @@ from rollcall.diagnose.cloudmap import (
     Inspection,
     cloud_map_for,
     compare,
+    config_of,
     differences_of,
     with_own_credentials,
 )
 from rollcall.diagnose.overview import output_states, paused_reason
 from rollcall.diagnose.pods import near_miss, why
 from rollcall.diagnose.served import slices_of
-from rollcall.diagnose.subjects import did_you_mean, name_of
+from rollcall.diagnose.subjects import did_you_mean
 from rollcall.diagnose.survey import Survey, refusal
 from rollcall.model.bodies import ENDPOINT_SLICE, LOCAL_INSTANCES, Body
 from rollcall.model.kinds import kind_of
@@ -24,7 +25,7 @@ from rollcall.model.members import Member
 from rollcall.model.outputs import CLOUD_MAP, IDENTITY, OUTPUTS, SLICES, Output
 from rollcall.model.pods import Pod
 from rollcall.model.problems import RollcallError
-from rollcall.model.sources import Source, SourceKey
+from rollcall.model.sources import Source, SourceKey, name_of
 from rollcall.model.tables import instances_of
 from rollcall.publish.cloudmap.attributes import stands_for
 from rollcall.publish.cloudmap.config import ControllerConfig
@@ -92,7 +93,7 @@ def _near_misses(survey: Survey, pod: Pod) -> list[Body]:
 
 async def _in_cloud_map(survey: Survey, pod: Pod, entries: list[Entry]) -> list[_Place]:
     operator = survey.operator
-    config = ControllerConfig(operator.settings, operator.installation, survey.catalog.scope)
+    config = config_of(operator, survey.catalog)
     of_pods = (each.source for each in entries if each.source.addresses is None)
     asking = [source for source in of_pods if source.cloud_map or source.cloud_map_invalid]
     keys = {each.key for each in asking} | _may_hold_others(survey)
@@ -207,7 +208,7 @@ async def _in_slices(survey: Survey, pod: Pod, entries: list[Entry]) -> list[_Pl
             continue
         endpoints = (e for each in await slices_of(survey, key) for e in each.content.endpoints)
         listed = [endpoint for endpoint in endpoints if endpoint.uid == pod.uid]
-        ready = any(endpoint.ready is not False for endpoint in listed)
+        ready = any(endpoint.is_ready for endpoint in listed)
         detail = "ready" if ready else "listed, but not ready"
         places.append(_Place(name_of(key), ready, detail if listed else "not listed"))
     return places

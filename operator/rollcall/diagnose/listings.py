@@ -7,7 +7,6 @@ from typing import NamedTuple
 from rollcall.clients.cloudmap import CloudMap
 from rollcall.clients.directory import Directory
 from rollcall.diagnose.cloudmap import Difference, Inspection, compare, differences_of
-from rollcall.diagnose.subjects import name_of
 from rollcall.diagnose.survey import Survey
 from rollcall.model.addresses import ANYWHERE, Network
 from rollcall.model.aws import Service
@@ -16,7 +15,7 @@ from rollcall.model.cloudmap import CLUSTER_UID, OWNER, POD_NAME, Target
 from rollcall.model.contracts import usable_contract_of
 from rollcall.model.imports import CloudMapImport, usable_instances
 from rollcall.model.problems import RollcallError
-from rollcall.model.sources import SourceKey
+from rollcall.model.sources import SourceKey, name_of
 from rollcall.publish.cloudmap.attributes import pod_of
 from rollcall.publish.cloudmap.ownership import ObservedInstance, identify
 

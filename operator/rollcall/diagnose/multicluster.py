@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from rollcall.diagnose.survey import UNREPORTED, Survey
-from rollcall.model.bodies import Body, conditions_of, is_true
+from rollcall.model.bodies import Body, conditions_in, is_true
 from rollcall.model.conditions import CONFLICT, METADATA_EXPORTED, READY, VALID
 from rollcall.model.multicluster.objects import NOT_OURS, ServiceExport, ServiceImport
 from rollcall.model.sources import SourceKey
@@ -20,7 +20,7 @@ def describe_multicluster(survey: Survey, names: Collection[SourceKey] | None = 
 
 
 def _describe(found: ServiceExport | ServiceImport) -> Body:
-    conditions = conditions_of({"status": found.stored.status})
+    conditions = conditions_in(found.stored.status)
     faults = [conditions.get(kind) for kind in (VALID, READY, METADATA_EXPORTED)]
     problems = [each for each in faults if each and not is_true(each)]
     problems += [conditions[CONFLICT]] if is_true(conditions.get(CONFLICT)) else []

@@ -12,19 +12,19 @@ from rollcall.diagnose.overview import output_states
 from rollcall.diagnose.pods import Miss, gate_message, is_gated, near_miss, why
 from rollcall.diagnose.routes import describe_routes
 from rollcall.diagnose.served import in_names, in_slices
-from rollcall.diagnose.subjects import SourceName, did_you_mean, name_of
+from rollcall.diagnose.subjects import SourceName, did_you_mean
 from rollcall.diagnose.survey import Survey, Unchecked
 from rollcall.model.bodies import Body
 from rollcall.model.cloudmap import Target
 from rollcall.model.exports import exporter_keys, set_key
-from rollcall.model.imports import CloudMapImport
+from rollcall.model.imports import CloudMapImport, cloud_map_service_of
 from rollcall.model.kinds import kind_of
 from rollcall.model.multicluster.objects import derived_key
 from rollcall.model.outputs import SLICES
 from rollcall.model.problems import RollcallError, some_of
 from rollcall.model.routes.route import ROUTE_KINDS, Route, RouteKey
 from rollcall.model.services import SERVICES
-from rollcall.model.sources import CLUSTER_SET, Source, SourceKey
+from rollcall.model.sources import CLUSTER_SET, Source, SourceKey, name_of
 
 Subject = SourceKey | RouteKey | Target
 
@@ -96,7 +96,7 @@ async def _in_cloud_map(
         if isinstance(subject, Target):
             keys = _behind(survey, subject, await lister.aliases(subject))
             targets.add(subject)
-        targets.update(filter(None, map(_target, _sources(survey, keys))))
+        targets.update(filter(None, map(cloud_map_service_of, _sources(survey, keys))))
         return keys, await lister.read(set(keys), targets)
 
 
@@ -106,7 +106,9 @@ def _behind(survey: Survey, subject: Subject, aliases: Set[Target]) -> list[Sour
     if isinstance(subject, Target):
         recorded = (r for r in survey.records if r.target in aliases)
         bound = {key for record in recorded for key in record.sources}
-        keys = {key for key, entry in entries.items() if _target(entry.source) in aliases}
+        keys = {
+            key for key, entry in entries.items() if cloud_map_service_of(entry.source) in aliases
+        }
         found = sorted(keys | (bound & {*entries, *survey.departed()}))
     elif isinstance(subject, RouteKey):
         routes = _routes(survey, subject, [])
@@ -146,16 +148,9 @@ def _sources(survey: Survey, keys: list[SourceKey]) -> list[Source]:
     return [entry.source for entry in map(survey.catalog.entries.get, keys) if entry]
 
 
-def _target(source: Source) -> Target | None:
-    """Return the service that a source publishes to, or imports from."""
-    if isinstance(source, CloudMapImport):
-        return source.query.target
-    return source.cloud_map.target if source.cloud_map else None
-
-
 def _targets(survey: Survey, key: SourceKey) -> list[str]:
     """Return the service that a source names, and any that it has yet to leave."""
-    named = filter(None, map(_target, _sources(survey, [key])))
+    named = filter(None, map(cloud_map_service_of, _sources(survey, [key])))
     recorded = (record.target for record in survey.records if key in record.sources)
     return list(dict.fromkeys(map(str, (*named, *recorded))))
 
@@ -187,7 +182,9 @@ def _unnamed(survey: Survey, subject: Subject) -> str:
     if isinstance(subject, RouteKey):
         return "Rollcall serves a route only for a parent that is a Service or a VirtualNode."
     entries, scope = survey.catalog.entries, survey.catalog.scope
-    named = {str(t): key for key, entry in entries.items() if (t := _target(entry.source))}
+    named = {
+        str(t): key for key, entry in entries.items() if (t := cloud_map_service_of(entry.source))
+    }
     where = f" in {some_of(sorted(scope.namespaces))}" if scope.namespaces else ""
     guess = did_you_mean(str(subject), [*named, *map(name_of, entries)])
     return f"No source{where} publishes to {subject}, or imports from it.{guess}"

@@ -6,16 +6,15 @@ from rollcall.diagnose.pods import gate_message, gated_members, is_gated
 from rollcall.diagnose.replicas import Answer, ask_replicas
 from rollcall.diagnose.routes import describe_routes
 from rollcall.diagnose.served import count_endpoints, endpoints_in
-from rollcall.diagnose.subjects import name_of
-from rollcall.diagnose.survey import Survey
-from rollcall.model.bodies import ENDPOINT_SLICE, Body, conditions_of
+from rollcall.diagnose.survey import UNREPORTED, Survey
+from rollcall.model.bodies import ENDPOINT_SLICE, Body, conditions_in
 from rollcall.model.imports import CloudMapImport
 from rollcall.model.kinds import kind_of
 from rollcall.model.members import PodState
 from rollcall.model.outputs import IMPORTED_INSTANCES
 from rollcall.model.problems import RollcallError
 from rollcall.model.slices import NO_TARGET
-from rollcall.model.sources import Source
+from rollcall.model.sources import Source, name_of
 from rollcall.publish.conditions import summary_of
 
 _PENDING = {"status": "Unknown", "reason": "Pending", "message": ""}
@@ -52,7 +51,7 @@ async def peers(survey: Survey) -> list[Body]:
     if not settings.peer:
         return []
     try:
-        answers = await ask_replicas(survey.kube, settings.admin_listen, "/peers")
+        answers = await ask_replicas(survey.kube, survey.operator, "/peers")
     except RollcallError as error:
         answers = [Answer("-", error=str(error))]
 
@@ -70,7 +69,7 @@ async def peers(survey: Survey) -> list[Body]:
 def output_states(survey: Survey, source: Source) -> dict[str, Body]:
     """Return the status, reason and message of each output that the source uses, by name."""
     status = survey.catalog.stored(source).status
-    conditions = conditions_of({"status": status})
+    conditions = conditions_in(status)
     states: dict[str, Body] = {}
     for output in kind_of(source.key).outputs:
         condition = conditions.get(output.condition or "")
@@ -93,7 +92,7 @@ def _state(source: Source, status: Body, condition: Body | None) -> Body:
     if paused := paused_reason(source):
         return {"status": "Unknown", "reason": "Paused", "message": paused}
     if status.get("observedGeneration", source.generation) < source.generation:
-        return _PENDING | {"message": "The operator has yet to report on the latest edit."}
+        return _PENDING | UNREPORTED._asdict()
     return {field: (condition or _PENDING)[field] for field in _PENDING}
 
 
@@ -127,10 +126,12 @@ def _source(survey: Survey, entry: Entry) -> Body:
 
 
 def _outside_endpoints(survey: Survey, source: Source) -> int | None:
-    """Count what imports and the cluster set have put in a Service's slices, if that is visible."""
-    if not any(each.is_external for each in source.backends):
+    """Count the ready endpoints in a Service's slices that are no pods, if they are visible."""
+    if not (source.reads_slices or any(each.is_external for each in source.backends)):
         return 0
     if ENDPOINT_SLICE in survey.forbidden:
         return None
+    if source.reads_slices:
+        return len(source.addresses or ())
     ready = endpoints_in(survey.slices.of(source.key).values(), ready=True)
     return count_endpoints((family, each) for family, each in ready if each.pod == NO_TARGET)

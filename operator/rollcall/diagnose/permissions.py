@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from rollcall.clients.kube import Kube
-from rollcall.diagnose.replicas import CHART_LABEL
+from rollcall.diagnose.replicas import installed
 from rollcall.diagnose.survey import Operator
 from rollcall.model.bodies import CONFIG_MAP, CRD, EVENT, LEASE, NAMESPACE, NODE, POD, Body, Kind
 from rollcall.model.leases import LEASE_NAME
@@ -67,14 +67,12 @@ def _needed(settings: Settings, state_namespace: str) -> Iterator[Permission]:
 
 async def missing_permissions(kube: Kube, operator: Operator) -> tuple[str | None, list[str]]:
     """Return the chart's ServiceAccount and what it lacks. With no chart: None and what we lack."""
-    deployments, _ = await kube.list(_DEPLOYMENT, labelSelector=CHART_LABEL)
     state_namespace = operator.installation.state_namespace
     subject: Body = {}
-    if deployments:
-        nearest = min(deployments, key=lambda d: d["metadata"]["namespace"] != state_namespace)
-        subject = _service_account_of(nearest)
+    if deployments := await installed(kube, _DEPLOYMENT, operator):
+        subject = _service_account_of(deployments[0])
         if not operator.lease:
-            state_namespace = nearest["metadata"]["namespace"]
+            state_namespace = deployments[0]["metadata"]["namespace"]
     needs = needed_permissions(operator.settings, state_namespace)
     needs = [need for need in needs if not need.permission.optional]
     allowed = await asyncio.gather(*(_is_allowed(kube, subject, need) for need in needs))

@@ -7,11 +7,14 @@ from typing import Any, NamedTuple
 import aiohttp
 
 from rollcall.clients.kube import Kube
-from rollcall.model.bodies import POD
+from rollcall.diagnose.survey import Operator
+from rollcall.model.bodies import POD, Body, Kind
 from rollcall.model.problems import RollcallError
 from rollcall.runtime.values import Address
 
-CHART_LABEL = "app.kubernetes.io/name=rollcall"
+CHART_LABEL = "rollcall.dev/operator=true"
+# The chart of version 0.1 has only this one, which its nameOverride changes.
+_NAME_LABEL = "app.kubernetes.io/name=rollcall"
 
 
 class Answer(NamedTuple):
@@ -21,13 +24,24 @@ class Answer(NamedTuple):
     error: str | None = None
 
 
-async def ask_replicas(kube: Kube, admin: Address, path: str, **query: str) -> list[Answer]:
+async def installed(kube: Kube, kind: Kind, operator: Operator, **params: str) -> list[Body]:
+    """Return the chart's pods or Deployments: those in the state namespace, if it has any."""
+    found: dict[str, Body] = {}
+    for selector in (CHART_LABEL, _NAME_LABEL):
+        listed, _ = await kube.list(kind, labelSelector=selector, **params)
+        found |= {each["metadata"]["uid"]: each for each in listed}
+    home = operator.installation.state_namespace
+    at_home = [each for each in found.values() if each["metadata"]["namespace"] == home]
+    return at_home or list(found.values())
+
+
+async def ask_replicas(kube: Kube, operator: Operator, path: str, **query: str) -> list[Answer]:
     """Fetch a path from every replica's admin port.
 
     Requests go through the API server's proxy, unless the replicas run outside the cluster, as in
     the sandbox.
     """
-    if admin.is_loopback:
+    if (admin := operator.settings.admin_listen).is_loopback:
         return await ask_directly([admin], path, **query)
 
     async def ask(namespace: str, name: str) -> Answer:
@@ -37,7 +51,7 @@ async def ask_replicas(kube: Kube, admin: Address, path: str, **query: str) -> l
         except RollcallError as error:
             return Answer(name, error=str(error))
 
-    pods, _ = await kube.list(POD, labelSelector=CHART_LABEL, fieldSelector="status.phase=Running")
+    pods = await installed(kube, POD, operator, fieldSelector="status.phase=Running")
     if not pods:
         cause = f"No running pod has the label {CHART_LABEL}. Name a replica with --admin."
         raise RollcallError("NoReplica", cause)

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable
 
-from rollcall.diagnose.subjects import name_of
 from rollcall.diagnose.survey import UNREPORTED, Survey
-from rollcall.model.bodies import Body, conditions_of, is_true
+from rollcall.model.bodies import Body, conditions_in, is_true
 from rollcall.model.routes.route import Parent, Route
 from rollcall.model.routes.rules import Rule
 from rollcall.model.routes.status import (
@@ -14,6 +13,7 @@ from rollcall.model.routes.status import (
     RESOLVED_REFS,
     our_entries,
 )
+from rollcall.model.sources import name_of
 
 
 def describe_routes(survey: Survey, routes: Iterable[Route]) -> list[Body]:
@@ -29,7 +29,7 @@ def describe_routes(survey: Survey, routes: Iterable[Route]) -> list[Body]:
 
 def _describe(route: Route, parent: Parent, entries: list[Body]) -> Body:
     entry = next((each for each in entries if each["parentRef"] == parent.written), {})
-    conditions = conditions_of({"status": entry})
+    conditions = conditions_in(entry)
     faults = [conditions.get(kind, UNREPORTED._asdict()) for kind in (ACCEPTED, RESOLVED_REFS)]
     faults = [each for each in faults if not is_true(each)]
     faults += filter(None, [conditions.get(PARTIALLY_INVALID)])

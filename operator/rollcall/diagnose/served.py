@@ -5,14 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from rollcall.diagnose.replicas import Answer, ask_replicas
-from rollcall.diagnose.subjects import name_of
 from rollcall.diagnose.survey import Survey, Unchecked, in_brief
 from rollcall.model.bodies import ENDPOINT_SLICE, Body
 from rollcall.model.names import NameClaim
 from rollcall.model.outputs import SLICES
 from rollcall.model.problems import RollcallError, some_of
 from rollcall.model.slices import MANAGED_BY, SERVICE_NAME, Endpoint, Slice, parse_slice
-from rollcall.model.sources import SourceKey
+from rollcall.model.sources import SourceKey, name_of
 from rollcall.runtime.settings import Settings
 
 _NAMES = "DNS and xDS"
@@ -41,7 +40,7 @@ def endpoints_in(slices: Iterable[Slice], *, ready: bool) -> list[tuple[str, End
         (each.content.group.family, endpoint)
         for each in slices
         for endpoint in each.content.endpoints
-        if (endpoint.ready is not False) == ready  # the API reads a missing one as true
+        if endpoint.is_ready == ready
     ]
 
 
@@ -93,8 +92,7 @@ async def _ask(survey: Survey, keys: Sequence[SourceKey]) -> list[Answer]:
     if operator.hidden:
         return [Answer("the operator", error="You cannot see its replicas.")]
     try:
-        admin = operator.settings.admin_listen
-        return await ask_replicas(survey.kube, admin, "/names", sources=sources)
+        return await ask_replicas(survey.kube, operator, "/names", sources=sources)
     except RollcallError as error:
         return [Answer("the operator", error=in_brief(error))]
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from rollcall.model.bodies import SERVICE_EXPORT, SERVICE_IMPORT
 from rollcall.model.cloudmap import Target
 from rollcall.model.kinds import SOURCE_KINDS
-from rollcall.model.routes.route import ROUTE_KINDS, RouteKey
-from rollcall.model.sources import CLUSTER_SET, SourceKey
+from rollcall.model.routes.route import ROUTE_KINDS
+from rollcall.model.sources import CLUSTER_SET
 
 _POD = "pod"
 _KUBECTL_NAMES = {
@@ -57,10 +57,6 @@ def _kind_named(word: str) -> str | None:
         for each in (api.name.lower(), api.plural):
             names |= dict.fromkeys([each, f"{each}.{api.group}"], name)
     return names.get(word.lower())
-
-
-def name_of(key: SourceKey | RouteKey) -> str:
-    return str(SourceName(key.kind, key.name))
 
 
 def did_you_mean(text: str, candidates: Iterable[str]) -> str:

@@ -20,7 +20,7 @@ from rollcall.catalog.store import Catalog, Entry
 from rollcall.clients.crds import as_served, is_served
 from rollcall.clients.installation import Installation, discover, find_leases
 from rollcall.clients.kube import Kube, KubeError
-from rollcall.model.bodies import NAMESPACE, NODE, POD, Body, Kind, conditions_of
+from rollcall.model.bodies import NAMESPACE, NODE, POD, Body, Kind, conditions_in
 from rollcall.model.conditions import CLOUD_MAP_SYNCED
 from rollcall.model.kinds import SOURCE_KINDS, kind_of
 from rollcall.model.leases import is_live, published_flags
@@ -88,10 +88,10 @@ class Survey:
 
         One that has lost its annotations may still have instances, such as protected ones.
         """
-        recorded = {key for record in self.records for key in record.sources}
+        recorded = self._recorded_sources()
 
         def is_of_interest(source: Source) -> bool:
-            conditions = conditions_of({"status": self.catalog.stored(source).status})
+            conditions = conditions_in(self.catalog.stored(source).status)
             return source.uses_rollcall or source.key in recorded or CLOUD_MAP_SYNCED in conditions
 
         entries = (self.catalog.entries[key] for key in sorted(self.catalog.entries))
@@ -116,8 +116,7 @@ class Survey:
 
     def departed(self) -> set[SourceKey]:
         """Return the sources that are gone, and that a record still binds to a service."""
-        recorded = {key for record in self.records for key in record.sources}
-        watched = (key for key in recorded if self.catalog.scope.covers(key))
+        watched = filter(self.catalog.scope.covers, self._recorded_sources())
         gone = (key for key in watched if key not in self.catalog.entries)
         return {key for key in gone if kind_of(key).api not in self.forbidden}
 
@@ -131,6 +130,9 @@ class Survey:
             subject = f"{kind.name} objects ({kind.api_version})"
             found.append(Unchecked("Whether the Nodes are Ready" if kind == NODE else subject, why))
         return found + self.gaps
+
+    def _recorded_sources(self) -> set[SourceKey]:
+        return {key for record in self.records for key in record.sources}
 
 
 async def find_operator(

@@ -20,7 +20,7 @@ from rollcall.model.kinds import SOURCE_KINDS
 from rollcall.model.pods import PortRef
 from rollcall.model.problems import Problem, RollcallError, some_of
 from rollcall.model.services import Service
-from rollcall.model.sources import CLUSTER_SET, SourceKey
+from rollcall.model.sources import CLUSTER_SET, SourceKey, name_of
 
 T = TypeVar("T")
 Annotations = Mapping[str, str]
@@ -229,7 +229,7 @@ def _backends(group: Annotations, service: Service) -> _Parsed[tuple[SourceKey, 
         expected = f"1 to {_MOST_BACKENDS} of virtualnode/NAME, with commas between them"
         raise wrong_value("backends", group["backends"], expected)
     keys = tuple(dict.fromkeys(_backend(item, service.key.namespace) for item in items))
-    return _Parsed(keys, {"backends": ",".join(f"{key.kind}/{key.name}" for key in keys)})
+    return _Parsed(keys, {"backends": ",".join(map(name_of, keys))})
 
 
 def _backend(text: str, namespace: str) -> SourceKey:

@@ -36,6 +36,16 @@ class Kind(NamedTuple):
     def body(self, metadata: Body, **fields: object) -> dict[str, Any]:
         return {"apiVersion": self.api_version, "kind": self.name, "metadata": metadata, **fields}
 
+    def reference(self, name: str, uid: str | None, **fields: object) -> Body:
+        """Return a reference to an object, as its dependents and its Events have."""
+        return {
+            "apiVersion": self.api_version,
+            "kind": self.name,
+            "name": name,
+            "uid": uid,
+            **fields,
+        }
+
     def describes(self, body: Body) -> bool:
         return bool(body["apiVersion"] == self.api_version and body["kind"] == self.name)
 
@@ -97,6 +107,11 @@ def created_at(body: Body) -> float:
     return parse_time(body["metadata"].get("creationTimestamp")) or 0.0
 
 
+def at_version(patch: Body, version: int) -> Body:
+    """Return a merge patch that is refused, with a conflict, unless the object has this version."""
+    return {**patch, "metadata": {**patch.get("metadata", {}), "resourceVersion": str(version)}}
+
+
 def controller_of(body: Body) -> Body:
     """Return the owner reference of whatever controls an object, which is empty if nothing does."""
     owners = body["metadata"].get("ownerReferences") or ()
@@ -104,7 +119,11 @@ def controller_of(body: Body) -> Body:
 
 
 def conditions_of(body: Body) -> dict[str, Body]:
-    return {each["type"]: each for each in (body.get("status") or {}).get("conditions") or ()}
+    return conditions_in(body.get("status") or {})
+
+
+def conditions_in(status: Body) -> dict[str, Body]:
+    return {each["type"]: each for each in status.get("conditions") or ()}
 
 
 def is_true(condition: Body | None) -> bool:

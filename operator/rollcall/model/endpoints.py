@@ -6,7 +6,7 @@ from functools import lru_cache
 from rollcall.model.members import Member, PodState
 from rollcall.model.pods import NamedPort, port_numbers
 from rollcall.model.services import Service, ServicePort
-from rollcall.model.slices import Endpoint, Group, SlicePort
+from rollcall.model.slices import NO_TARGET, Endpoint, Group, SlicePort
 
 _ZONE_HINTS = ("PreferClose", "PreferSameZone", "PreferSameNode")
 
@@ -21,6 +21,22 @@ def is_ready(member: Member, service: Service) -> bool:
 
 def zone_hints(service: Service, zone: str | None) -> tuple[str, ...]:
     return (zone,) if zone and service.traffic_distribution in _ZONE_HINTS else ()
+
+
+def podless_endpoint(service: Service, ip: str, zone: str) -> Endpoint:
+    """Return a ready endpoint that names no pod, as one from an import or a peer is."""
+    return Endpoint(
+        addresses=(ip,),
+        hostname=None,
+        pod=NO_TARGET,
+        uid="",
+        ready=True,
+        serving=True,
+        terminating=False,
+        node=None,
+        zone=zone or None,
+        for_zones=zone_hints(service, zone),
+    )
 
 
 def endpoints_of(member: Member, service: Service) -> Iterator[tuple[Group, Endpoint]]:

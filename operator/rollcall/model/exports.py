@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from rollcall.model.backends import Backend, Backends, Ports
-from rollcall.model.bodies import Body, changed_at, conditions_of, is_true
+from rollcall.model.bodies import Body, changed_at, conditions_in, is_true
 from rollcall.model.conditions import EXPORT_MERGED, EXPORTED
 from rollcall.model.contracts import Contract, ContractPort, usable_contract_of
 from rollcall.model.kinds import exportable_kinds
@@ -13,7 +13,6 @@ from rollcall.model.multicluster.terms import Agreement, Proposal, Terms, agree
 from rollcall.model.names import is_label
 from rollcall.model.problems import Problem, RollcallError, some_of
 from rollcall.model.services import Service
-from rollcall.model.slices import IMPORT_NAME, MADE_BY, MANAGER
 from rollcall.model.sources import CLUSTER_SET, Source, SourceKey
 
 MAX_PORTS = 100
@@ -94,7 +93,7 @@ def wrong_service_type(source: Source) -> str | None:
         return None
     if source.external_name is not None:
         return "An ExternalName has no endpoints to export."
-    if IMPORT_NAME in source.labels and source.labels.get(MADE_BY) == MANAGER:
+    if source.is_marked_as_derived:
         return "It stands for a ServiceImport, and what is imported is never passed on."
     return None
 
@@ -115,21 +114,21 @@ def unexported_ports(contract: Contract) -> str:
 
 def exported_since(status: Body) -> float:
     """Return when a source was exported. Until its status says so, it is the youngest."""
-    condition = conditions_of({"status": status}).get(EXPORTED)
+    condition = conditions_in(status).get(EXPORTED)
     since = changed_at(condition) if is_true(condition) else None
     return since if since and since > 0 else math.inf  # peers refuse a time before 1970
 
 
 def was_held_back(status: Body) -> Problem | None:
     """Return why a status says that there was no room for its export, if it does."""
-    condition = conditions_of({"status": status}).get(EXPORTED, {})
+    condition = conditions_in(status).get(EXPORTED, {})
     if condition.get("reason") != "Oversized":
         return None
     return Problem("Oversized", condition.get("message", ""))
 
 
 def was_in_conflict(status: Body) -> bool:
-    condition = conditions_of({"status": status}).get(EXPORT_MERGED, {})
+    condition = conditions_in(status).get(EXPORT_MERGED, {})
     return bool(condition.get("reason") == "PortConflict")
 
 

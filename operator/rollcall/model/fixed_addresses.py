@@ -83,5 +83,5 @@ def _number(listing: Slice, port: ServicePort | None) -> int | None:
 
 def _ready(listing: Slice, number: int | None) -> Iterator[FixedAddress]:
     for each in listing.content.endpoints:
-        if each.ready is not False:  # the API reads a missing one as true
+        if each.is_ready:
             yield FixedAddress(canonical_ip(each.addresses[0]), number or None, each.zone)

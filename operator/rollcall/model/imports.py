@@ -12,9 +12,9 @@ from rollcall.model.bodies import CLOUD_MAP_IMPORT, Body
 from rollcall.model.cloudmap import INSTANCE_PORT, Target, parse_port
 from rollcall.model.contracts import Contract
 from rollcall.model.pods import PortRef
-from rollcall.model.selectors import is_label_key
+from rollcall.model.selectors import is_label_value
 from rollcall.model.source_kind import SourceKind, StatusShape
-from rollcall.model.sources import IMPORT, identify
+from rollcall.model.sources import IMPORT, Source, identify
 from rollcall.model.virtualnodes import Listener, Listening
 
 Instances = Mapping[str, Mapping[str, str]]
@@ -44,6 +44,13 @@ def parse_import(body: Body) -> CloudMapImport:
         query=Query(Target(spec["namespaceName"], spec["serviceName"]), attributes),
         listeners=tuple(map(_listener, spec.get("listeners") or [{}])),
     )
+
+
+def cloud_map_service_of(source: Source) -> Target | None:
+    """Return the Cloud Map service that a source publishes to, or imports from."""
+    if isinstance(source, CloudMapImport):
+        return source.query.target
+    return source.cloud_map.target if source.cloud_map else None
 
 
 def _listener(raw: Body) -> Listener:
@@ -80,7 +87,7 @@ def _place(text: str) -> str:
 
     Anyone can write anything in an attribute, and a slice would be refused for it.
     """
-    return text if is_label_key(text) and "/" not in text else ""
+    return text if is_label_value(text) else ""
 
 
 IMPORTS = SourceKind(

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from rollcall.model.imports import CloudMapImport
+from rollcall.model.imports import cloud_map_service_of
 from rollcall.model.kinds import kind_of, subdomains
 from rollcall.model.problems import Problem
 from rollcall.model.sources import CLUSTER_SET, Source, SourceKey
@@ -106,11 +106,7 @@ class NameRules(NamedTuple):
 
     def cloud_map_name(self, source: Source) -> str | None:
         """Return the name of the service that a source publishes to or imports, if it is served."""
-        if isinstance(source, CloudMapImport):
-            target = source.query.target
-        elif source.cloud_map:
-            target = source.cloud_map.target
-        else:
+        if (target := cloud_map_service_of(source)) is None:
             return None
         name = f"{target.service}.{target.namespace}".lower()
         return name if self.zone_of(name) and is_name(name) else None

@@ -57,7 +57,7 @@ def find_placeholders(objects: Sequence[Body], default_namespace: str) -> list[P
     by_kind = {kind: by_ref(objects, kind, default_namespace) for kind in KINDS}
     found = {}
     for ref, spec in _specs(by_kind[VIRTUAL_SERVICE]):
-        hostname = spec.get("awsName") or f"{ref.name}.{ref.namespace}"
+        hostname = hostname_of(ref, spec)
         if (named := service_named(hostname, ref.namespace)) is None:
             continue
         name, is_certain = named
@@ -66,6 +66,10 @@ def find_placeholders(objects: Sequence[Body], default_namespace: str) -> list[P
             targets = _targets(spec.get("provider") or {}, ref, by_kind[VIRTUAL_ROUTER])
             found[name] = _placeholder(name, service, targets, by_kind[APP_MESH_NODE])
     return [found[name] for name in sorted(found)]
+
+
+def hostname_of(virtual_service: Ref, spec: Body) -> str:
+    return spec.get("awsName") or f"{virtual_service.name}.{virtual_service.namespace}"
 
 
 def service_named(hostname: str, namespace: str) -> tuple[Ref, bool] | None:

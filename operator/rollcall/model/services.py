@@ -9,6 +9,7 @@ from rollcall.model.annotation_values import PREFIX
 from rollcall.model.bodies import SERVICE, Body, Labels, controller_of
 from rollcall.model.pods import Family, PortRef, canonical_ip
 from rollcall.model.selectors import Requirement, Selector
+from rollcall.model.slices import IMPORT_NAME, MADE_BY, MANAGER
 from rollcall.model.source_kind import SourceKind, StatusShape
 from rollcall.model.sources import Source, identify
 
@@ -52,6 +53,11 @@ class Service(Source):
     def is_served(self) -> bool:
         """Always: a deleted Service keeps its address, and its name, until it has gone."""
         return True
+
+    @property
+    def is_marked_as_derived(self) -> bool:
+        """Whether it has the labels of a Service that Rollcall derives from a ServiceImport."""
+        return IMPORT_NAME in self.labels and self.labels.get(MADE_BY) == MANAGER
 
     @property
     def uses_rollcall(self) -> bool:

@@ -8,7 +8,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from rollcall.model.bodies import Body, Labels, controller_of
-from rollcall.model.sources import SourceKey
+from rollcall.model.sources import SourceKey, name_of
 
 MANAGED_BY = "endpointslice.kubernetes.io/managed-by"
 MANAGER = "rollcall.dev"
@@ -57,6 +57,10 @@ class Endpoint(NamedTuple):
     for_nodes: tuple[str, ...] = ()
     origins: frozenset[str] = frozenset()
     """The imports and exports that an endpoint with no pod is from, as far as that is known."""
+
+    @property
+    def is_ready(self) -> bool:
+        return self.ready is not False  # the API reads a missing one as true
 
     @property
     def identity(self) -> object:
@@ -133,7 +137,7 @@ class Slice(NamedTuple):
 
 def origin_of(backend: SourceKey, cluster: str = "") -> str:
     """Name an import, or one cluster's share of a name in the cluster set."""
-    return f"{backend.kind}/{backend.name}" + (f"@{cluster}" if cluster else "")
+    return name_of(backend) + (f"@{cluster}" if cluster else "")
 
 
 def origins_annotation(endpoints: Iterable[Endpoint]) -> dict[str, str]:

@@ -40,6 +40,12 @@ class SourceKey(NamedTuple):
         return self.kind in (IMPORT, CLUSTER_SET)
 
 
+def name_of(key: tuple[str, str, str]) -> str:
+    """Return KIND/NAME, which is how users write a source or a route within its namespace."""
+    kind, _, name = key
+    return f"{kind}/{name}"
+
+
 def owner_in(attributes: Mapping[str, str]) -> SourceKey | None:
     """The source that an instance is marked with."""
     # The cluster's name comes first in the mark, and is ignored because it can change.

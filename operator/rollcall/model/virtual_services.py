@@ -15,7 +15,7 @@ from rollcall.model.bodies import (
     Kind,
 )
 from rollcall.model.names import is_label
-from rollcall.model.placeholders import Ref, by_ref, ref_of, service_named
+from rollcall.model.placeholders import Ref, by_ref, hostname_of, ref_of, service_named
 from rollcall.model.routes.app_mesh import MeshRoute, Note, convert_routes
 
 # The CRDs' limits for one route.
@@ -60,7 +60,7 @@ class VirtualServices:
             note(f"no equivalent for routing TCP, on the port {each.port}.")
         if not (listeners := [each for each in listeners if each.protocol != "tcp"]):
             return
-        hostname = spec.get("awsName") or f"{ref.name}.{ref.namespace}"
+        hostname = hostname_of(ref, spec)
         if (parent := self._parent(ref, hostname, listeners, note)) is None:
             return
         if parent.spec:

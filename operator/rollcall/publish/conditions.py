@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from rollcall.catalog.status import Condition
 from rollcall.catalog.store import Entry
-from rollcall.model.bodies import Body, conditions_of, format_time
+from rollcall.model.bodies import Body, conditions_in, format_time
 from rollcall.model.conditions import AVAILABLE, EXPORTED
 from rollcall.model.kinds import kind_of
 from rollcall.model.members import PodState
@@ -35,7 +35,7 @@ def with_availability(
     if available is None:
         # Others use this name too, so it is ours to remove only where our summary was.
         return beside_others([], {AVAILABLE}, status) if summary_of(source, before) else status
-    old = conditions_of({"status": before}).get(AVAILABLE)
+    old = conditions_in(before).get(AVAILABLE)
     if old and available.synced is None:  # a new leader has no reason to contradict the last
         return beside_others([old], {AVAILABLE}, status)
     generation = 0 if kind_of(source.key).status.shared else source.generation
@@ -43,7 +43,7 @@ def with_availability(
 
 
 def summary_of(source: Source, status: Body) -> Body | None:
-    return conditions_of({"status": status}).get(kind_of(source.key).status.summary)
+    return conditions_in(status).get(kind_of(source.key).status.summary)
 
 
 def transition(source: Source, before: Body, after: Body) -> Body | None:
@@ -55,7 +55,7 @@ def transition(source: Source, before: Body, after: Body) -> Body | None:
 
 def loss_of_availability(before: Body, after: Body) -> Body | None:
     """Return the `Available` condition, if it has just turned from True to False."""
-    old, new = (conditions_of({"status": each}).get(AVAILABLE, {}) for each in (before, after))
+    old, new = (conditions_in(each).get(AVAILABLE, {}) for each in (before, after))
     return new if (old.get("status"), new.get("status")) == ("True", "False") else None
 
 
@@ -109,7 +109,7 @@ def _shared_status(source: Source, reports: Sequence[Condition], before: Body, n
 def beside_others(conditions: list[Body], our_types: set[str], before: Body) -> Body:
     """Return a status with these conditions in place of those of our types."""
     ours = {each["type"]: each for each in conditions}
-    merged = conditions_of({"status": before}) | ours
+    merged = conditions_in(before) | ours
     kept = [each for kind, each in merged.items() if kind in ours or kind not in our_types]
     rest = {name: value for name, value in before.items() if name != "conditions"}
     return rest | ({"conditions": kept} if kept else {})
@@ -132,7 +132,7 @@ def as_written(
     reports: Sequence[Condition], generation: int, before: Body, now: float
 ) -> list[Body]:
     """Return conditions as a status holds them, with the transition times of the last one."""
-    old = conditions_of({"status": before})
+    old = conditions_in(before)
     return [_condition(each, old.get(each.type, {}), generation, now) for each in reports]
 
 

@@ -72,13 +72,7 @@ def _new_event(
     api = api or kind_of(key).api
     return EVENT.body(
         {"generateName": f"{key.name[:50].rstrip('.')}-"},
-        involvedObject={
-            "apiVersion": api.api_version,
-            "kind": api.name,
-            "namespace": key.namespace,
-            "name": key.name,
-            "uid": uid,
-        },
+        involvedObject=api.reference(key.name, uid, namespace=key.namespace),
         type="Warning" if warning else "Normal",
         reason=reason,
         source={"component": "rollcall"},

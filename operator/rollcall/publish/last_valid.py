@@ -130,8 +130,8 @@ class LastValidReader:
             await asyncio.sleep(_TIME_TO_RECORD)
 
     def _on_source(self, key: SourceKey) -> None:
-        entry = self._catalog.entries.get(key)
-        if entry and isinstance(entry.source, Service) and entry.source.spec_warning:
+        source = self._catalog.source(key)
+        if isinstance(source, Service) and source.spec_warning:
             self._mistaken.add(key)
             self._changed.set()
         else:
@@ -157,7 +157,7 @@ def recall(catalog: Catalog, records: Records[SourceKey, _Record]) -> None:
 
 
 def _in_force(catalog: Catalog, key: SourceKey) -> _Record | None:
-    source = catalog.entries[key].source if key in catalog.entries else None
+    source = catalog.source(key)
     if isinstance(source, Service) and source.accepted:
         in_use = source.spec_warning is not None
         return _Record(key, LastValid(source.uid, source.accepted), in_use)

@@ -26,12 +26,12 @@ from rollcall.publish.cloudmap.controller import CloudMapController
 from rollcall.publish.cloudmap.executor import Executor
 from rollcall.publish.cloudmap.protection import ProtectionReporter
 from rollcall.publish.cloudmap.record import service_records
+from rollcall.publish.dry_run import DryRunReporter
 from rollcall.publish.gates import GatePublisher
 from rollcall.publish.identity.publisher import IdentityPublisher
 from rollcall.publish.last_valid import LastValidKeeper
 from rollcall.publish.multicluster.publisher import MulticlusterPublisher
 from rollcall.publish.records.store import RecordGuard, RecordStore
-from rollcall.publish.rehearsal import RehearsalReporter
 from rollcall.publish.reports import reporters
 from rollcall.publish.requests import RequestServer
 from rollcall.publish.routes import RouteStatusPublisher
@@ -129,7 +129,7 @@ class Leader:
         """Those that tell of what the outputs have done, or in a dry run would have."""
         catalog, settings = self.catalog, self.settings
         if settings.dry_run:
-            yield RehearsalReporter(catalog, statuses)
+            yield DryRunReporter(catalog, statuses)
             return
         yield AuditTrail(catalog, statuses, kube)
         yield RecordGuard(store, settings.cloud_map_resync)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from rollcall.catalog.routes import Router
 from rollcall.catalog.status import Condition
 from rollcall.clients.kube import Kube, KubeError
-from rollcall.model.bodies import Body
+from rollcall.model.bodies import Body, at_version
 from rollcall.model.routes.route import RouteKey
 from rollcall.model.routes.status import (
     CONTROLLER_NAME,
@@ -44,10 +44,7 @@ class RouteStatusPublisher:
         if our_entries({"parents": parents}) == our_entries(stored.status):
             return False
         # The list is replaced whole, so without the version another's write could be lost.
-        patch = {
-            "metadata": {"resourceVersion": str(stored.version)},
-            "status": {"parents": parents},
-        }
+        patch = at_version({"status": {"parents": parents}}, stored.version)
         try:
             await self._kube.patch(key.api.path(key.namespace, key.name) + "/status", patch)
         except KubeError as error:

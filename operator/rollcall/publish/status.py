@@ -7,7 +7,7 @@ from rollcall.catalog.state import ClusterState
 from rollcall.catalog.status import StatusStore
 from rollcall.catalog.store import Entry
 from rollcall.clients.kube import Kube, KubeError
-from rollcall.model.bodies import Body
+from rollcall.model.bodies import Body, at_version
 from rollcall.model.kinds import kind_of
 from rollcall.model.sources import Source, SourceKey, Stored, parse_stored
 from rollcall.publish import conditions
@@ -188,9 +188,8 @@ class StatusPublisher:
             metrics.SOURCES.labels(*self._counted[key]).inc()
 
     async def _patch(self, source: Source, stored: Stored, part: str = "", **fields: Body) -> None:
-        metadata = {**fields.get("metadata", {}), "resourceVersion": str(stored.version)}
         path = kind_of(source.key).path(source.key) + part
-        if body := await self._kube.patch(path, {**fields, "metadata": metadata}):
+        if body := await self._kube.patch(path, at_version(fields, stored.version)):
             self._written[source.key] = parse_stored(body)
 
     def _stored(self, source: Source) -> Stored:

@@ -10,6 +10,7 @@ from rollcall.clients.aws import Aws, AwsError
 from rollcall.clients.cloudmap import CloudMap
 from rollcall.clients.directory import Directory
 from rollcall.model.imports import Query
+from rollcall.model.outputs import CLOUD_MAP
 from rollcall.model.problems import Problem, RollcallError
 from rollcall.model.sources import SourceKey
 from rollcall.model.tenancy import import_denied_reason
@@ -18,9 +19,6 @@ from rollcall.runtime.pacing import jittered
 from rollcall.runtime.queue import WorkQueue
 from rollcall.runtime.settings import Settings
 
-_DISABLED = Problem(
-    "Disabled", "Rollcall runs with --no-cloud-map (cloudMap.enabled in the chart)."
-)
 _FIRST_POLLS_TIMEOUT = 10.0
 
 
@@ -83,7 +81,7 @@ class Importer:
         """Poll once. Raises RollcallError if the instances are unknown, as opposed to none."""
         target = query.target
         if not self._settings.cloud_map:
-            raise RollcallError(*_DISABLED)
+            raise RollcallError("Disabled", str(CLOUD_MAP.off_message))
         rules = self._settings.cloud_map_allow, self._settings.import_allow
         if forbidden := import_denied_reason(*rules, home_namespace, target):
             return PollResult(query, {}, forbidden)

@@ -53,6 +53,10 @@ class Rate(NamedTuple):
     burst: int
 
 
+SERVING_RATE = Rate(50, burst=10)
+"""How often servers and peers are given news: a change goes at once, and a flood is batched."""
+
+
 class Limiter:
     """A first-come, first-served token bucket that slows down when the server pushes back."""
 

@@ -122,8 +122,7 @@ def derived_key(key: SourceKey) -> SourceKey:
 def import_of(service: Service) -> SourceKey | None:
     """Return the name in the cluster set that Rollcall has derived a Service from, if it has."""
     key = SourceKey(CLUSTER_SET, service.key.namespace, service.labels.get(IMPORT_NAME, ""))
-    is_ours = service.labels.get(MADE_BY) == MANAGER and derived_key(key) == service.key
-    return key if is_ours else None
+    return key if service.is_marked_as_derived and derived_key(key) == service.key else None
 
 
 def _identity(body: Body) -> tuple[SourceKey, str, float, int, bool]:

@@ -132,7 +132,7 @@ def bound_sources(state: ServiceState, catalog: Catalog) -> dict[SourceKey, Boun
     """Each bound source with its role, the oldest first."""
     found = []
     for key, binding in state.bindings.items():
-        source = catalog.entries[key].source if key in catalog.entries else None
+        source = catalog.source(key)
         role = _role(key, source, state)
         protected = state.is_protected(binding)
         in_force = protected and key not in state.releasing

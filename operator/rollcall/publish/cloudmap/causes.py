@@ -94,7 +94,7 @@ def _of_instance(
     action: InstanceAction, desired: DesiredService, state: ServiceState, catalog: Catalog
 ) -> Why:
     instance = state.instance(action.instance_id)
-    found = subject = instance.uncertain or instance.observed
+    found = subject = instance.presumed
     if isinstance(action, actions.Register):
         subject = identify(action.attributes, state.config.installation)
     assert subject

@@ -37,5 +37,5 @@ class ControllerConfig(NamedTuple):
             return source.problem
         rules = self.settings.cloud_map_allow
         denied = denied_reason(rules, source.key.namespace, source.cloud_map.target)
-        is_blind = source.reads_slices and not self.settings.watches(ENDPOINT_SLICE)
-        return denied or source.address_problem or (_SLICES_UNWATCHED if is_blind else None)
+        slices_unwatched = source.reads_slices and not self.settings.watches(ENDPOINT_SLICE)
+        return denied or source.address_problem or (_SLICES_UNWATCHED if slices_unwatched else None)

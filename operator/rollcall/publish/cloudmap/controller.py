@@ -22,7 +22,7 @@ from rollcall.model.cloudmap import Target
 from rollcall.model.pods import Pod
 from rollcall.model.problems import count_of, some_of
 from rollcall.model.requests import Answer
-from rollcall.model.sources import SourceKey
+from rollcall.model.sources import SourceKey, name_of
 from rollcall.publish.cloudmap import actions, bindings, causes
 from rollcall.publish.cloudmap.actions import Action, Event, InstanceAction
 from rollcall.publish.cloudmap.bindings import BoundSource, Role
@@ -259,7 +259,7 @@ class CloudMapController:
 
     def _rebind(self, key: SourceKey, state: ServiceState, now: float) -> None:
         """Take in the creation, edit or deletion of a source. Only `_advance_bindings` unbinds."""
-        source = self._catalog.entries[key].source if key in self._catalog.entries else None
+        source = self._catalog.source(key)
         if bindings.is_unknown(key, source, self._config):
             return
         spec = source.cloud_map if source else None
@@ -400,7 +400,7 @@ class CloudMapController:
 
 
 def _not_bound(source: SourceKey) -> Answer:
-    name = f"{source.kind}/{source.name}"
+    name = name_of(source)
     return Answer(False, f"No Cloud Map service has, or is to have, {name} of {source.namespace}.")
 
 

@@ -181,7 +181,7 @@ class DesiredService:
 
     def unwanted_pod(self, address: str, instance: InstanceState, now: float) -> UnwantedPod | None:
         """The pod of an instance that is to be removed, unless that is dead."""
-        found = instance.uncertain or instance.observed
+        found = instance.presumed
         if not (found and found.owner and found.owner in self.sources):
             return None
         if POD_NAME in found.attributes:
@@ -355,7 +355,7 @@ def _frozen_pods(
     """
     pods: dict[str, set[SourceKey]] = {}
     for instance in map(state.instance, ids):
-        found = instance.uncertain or instance.observed
+        found = instance.presumed
         owner = sources.get(found.owner) if found and found.owner else None
         if found and owner and owner.role is Role.FROZEN:
             pods.setdefault(pod_of(found.attributes), set()).add(owner.key)

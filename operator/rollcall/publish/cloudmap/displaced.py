@@ -208,7 +208,7 @@ def _casting(
 
 
 def _unwanted(instance: InstanceState, pod: UnwantedPod | None, now: float) -> _Casting:
-    found = instance.uncertain or instance.observed
+    found = instance.presumed
     name = full_name(pod.member.pod) if pod else pod_of(found.attributes) if found else ""
     if pod is None or not (pod.member.registrable or pod.is_held(now)):
         return _Casting(None, follows=name)

@@ -54,8 +54,7 @@ class HostIds:
         return {pod_of(attributes): i for i, attributes in found if attributes}
 
     def _ours(self, instance_id: str) -> Attributes:
-        instance = self._state.instance(instance_id)
-        found = instance.uncertain or instance.observed
+        found = self._state.instance(instance_id).presumed
         return found.attributes if found and found.ours else {}
 
     def _port_of_neighbour(self, pod: Pod) -> str | None:

@@ -44,8 +44,7 @@ def instance_step(
 
 def kept_step(instance_id: str, pod: UnwantedPod, state: ServiceState, now: float) -> Step | None:
     """What a displaced instance needs while it stays, if anything."""
-    instance = state.instance(instance_id)
-    found = instance.uncertain or instance.observed
+    found = state.instance(instance_id).presumed
     assert found
     step = _keep(instance_id, pod, found.attributes, state, now)
     if pod.is_held(now):
@@ -84,7 +83,7 @@ def _instance_step(
 ) -> Step | None:
     service, instance = state.service, state.instance(instance_id)
     assert service
-    found = instance.uncertain or instance.observed
+    found = instance.presumed
     wanted = [
         each
         for each in desired.instances.get(instance_id, ())
@@ -167,7 +166,7 @@ def _keep(
 def _remove(instance_id: str, desired: DesiredService, state: ServiceState) -> Step | None:
     """The step for an instance that nothing wants. It stays if its owner's wish is unknown."""
     instance, config = state.instance(instance_id), state.config
-    found = instance.uncertain or instance.observed
+    found = instance.presumed
     if found is None or is_out_of_scope(found, config.scope):
         return None
     owner = desired.sources.get(found.owner) if found.owner else None

@@ -120,6 +120,11 @@ class InstanceState:
     """Someone else has changed it, and that has yet to be put right."""
 
     @property
+    def presumed(self) -> ObservedInstance | None:
+        """What may be there: what an unconfirmed write would have left, or else what was seen."""
+        return self.uncertain or self.observed
+
+    @property
     def is_foreign(self) -> bool:
         return self.observed is not None and not self.observed.ours
 
@@ -822,7 +827,7 @@ class ServiceState:
 
     def _mark_uncertain(self, action: InstanceAction, now: float) -> None:
         instance = self._instance(action.instance_id)
-        possible = [instance.uncertain or instance.observed]
+        possible = [instance.presumed]
         if isinstance(action, actions.Register):
             possible.append(self._identify(instance, action.attributes))
             instance.maybe_registered = True

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from rollcall.catalog.status import Condition
 from rollcall.catalog.store import Catalog, Entry
-from rollcall.model.bodies import Body, conditions_of, is_true
+from rollcall.model.bodies import Body, conditions_in, is_true
 from rollcall.model.cloudmap import Target
 from rollcall.model.conditions import CLOUD_MAP_SYNCED
 from rollcall.model.members import PodState
 from rollcall.model.problems import Problem, count_of, some_of
-from rollcall.model.sources import SourceKey
+from rollcall.model.sources import SourceKey, name_of
 from rollcall.publish.cloudmap import actions
 from rollcall.publish.cloudmap.bindings import BoundSource, Role
 from rollcall.publish.cloudmap.desired import DesiredService
@@ -114,7 +114,7 @@ def not_synced(problem: Problem, fields: Body | None = None) -> Condition:
 
 def was_synced(entry: Entry, stored_status: Body, target: Target) -> bool:
     """Whether the status that an earlier leader wrote still fits the source and its pods."""
-    condition = conditions_of({"status": stored_status}).get(CLOUD_MAP_SYNCED, {})
+    condition = conditions_in(stored_status).get(CLOUD_MAP_SYNCED, {})
     count = _count_sentence(target, entry.counts[PodState.REGISTRABLE])
     return (
         is_true(condition)
@@ -156,9 +156,9 @@ def _protection(source: BoundSource, count: int, error: Problem | None) -> Probl
     elif source.spec and source.spec.target != source.target:
         fix = "Name that service again"
     message = (
-        f"Keeping {count_of(count, 'instance')} in {source.target} that {key.kind}/{key.name} no "
+        f"Keeping {count_of(count, 'instance')} in {source.target} that {name_of(key)} no "
         f"longer asks for, since the service would have no healthy one. {fix}, or if nothing "
-        f"needs them, run: rollcall release {key.kind}/{key.name} -n {key.namespace}"
+        f"needs them, run: rollcall release {name_of(key)} -n {key.namespace}"
     )
     return Problem("Protected", f"{error.message} {message}" if error else message)
 

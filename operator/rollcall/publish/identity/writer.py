@@ -1,7 +1,7 @@
 """Reads, writes and deletes a Node's LocalInstances object."""
 
 from rollcall.clients.kube import Kube
-from rollcall.model.bodies import LOCAL_INSTANCES, NODE, Body
+from rollcall.model.bodies import LOCAL_INSTANCES, NODE, Body, at_version
 from rollcall.model.nodes import Node
 from rollcall.model.tables import Table, parse_table
 
@@ -21,22 +21,17 @@ class TableWriter:
         a newer one.
         """
         path = _path(node.name)
-        owner = {
-            "apiVersion": NODE.api_version,
-            "kind": NODE.name,
-            "name": node.name,
-            "uid": node.uid,
-        }
+        owner = NODE.reference(node.name, node.uid)
         metadata: Body = {"name": node.name, "ownerReferences": [owner]}
         if stored is None:
-            body = LOCAL_INSTANCES.body(metadata)
-            stored = parse_table(await self._kube.create(LOCAL_INSTANCES.path(), body))
+            empty = LOCAL_INSTANCES.body(metadata)
+            stored = parse_table(await self._kube.create(LOCAL_INSTANCES.path(), empty))
         elif stored.owner != node.uid:
-            adoption = {"metadata": {**metadata, "resourceVersion": str(stored.version)}}
-            adopted = await self._kube.patch(path, adoption)
+            adopted = await self._kube.patch(
+                path, at_version({"metadata": metadata}, stored.version)
+            )
             stored = parse_table(adopted) if adopted else stored
-        metadata = {"name": node.name, "resourceVersion": str(stored.version)}
-        body = LOCAL_INSTANCES.body(metadata, status=status)
+        body = at_version(LOCAL_INSTANCES.body({"name": node.name}, status=status), stored.version)
         return parse_table(await self._kube.replace(f"{path}/status", body))
 
     async def delete(self, node: str) -> None:

@@ -142,8 +142,7 @@ def _port(port: ContractPort, name: str) -> Body:
 
 
 def _owned_by(api: Kind, owner: ServiceImport) -> list[Body]:
-    identity = {"apiVersion": api.api_version, "kind": api.name, "name": owner.key.name}
-    return [{**identity, "uid": owner.uid, "controller": True}]
+    return [api.reference(owner.key.name, owner.uid, controller=True)]
 
 
 def _changes(old: Body, wanted: Body) -> Body:

@@ -8,9 +8,9 @@ from dataclasses import replace
 from rollcall.catalog.state import ClusterState
 from rollcall.catalog.status import StatusStore
 from rollcall.catalog.triggers import Change
-from rollcall.clients.kube import Kube, KubeError
+from rollcall.clients.kube import Kube
 from rollcall.model.backends import Backend
-from rollcall.model.endpoints import zone_hints
+from rollcall.model.endpoints import podless_endpoint
 from rollcall.model.exports import Shard, agreement_of, backends_under
 from rollcall.model.multicluster.objects import derived_key
 from rollcall.model.multicluster.terms import Agreement
@@ -19,7 +19,6 @@ from rollcall.model.problems import Problem, RollcallError
 from rollcall.model.services import Service
 from rollcall.model.slices import (
     IMPORT_MANAGER,
-    NO_TARGET,
     SOURCE_CLUSTER,
     Content,
     Endpoint,
@@ -37,12 +36,12 @@ from rollcall.publish.slices.external import EndpointKey, External
 from rollcall.publish.slices.plan import Write, desired_endpoints, plan
 from rollcall.publish.slices.problems import refused_addresses
 from rollcall.publish.slices.tracker import WATCH_TIMEOUT, SliceTracker
-from rollcall.publish.slices.writes import apply
+from rollcall.publish.slices.writes import apply, is_from_a_stale_view
 from rollcall.runtime.queue import WorkQueue
 from rollcall.runtime.signals import Signal
 
 # Each plan reads the whole import, so a large one rests for longer, and cannot take up the loop.
-_REST, _REST_PER_ENDPOINT = 0.05, 0.0001
+_MIN_INTERVAL, _INTERVAL_PER_ENDPOINT = 0.05, 0.0001
 
 
 class ImportSlices:
@@ -56,7 +55,7 @@ class ImportSlices:
         self._kube = kube
         self._tracker = SliceTracker(state.slices, kube, IMPORT_MANAGER)
         self._queue = WorkQueue(
-            "import-slices", self._reconcile, workers=16, min_interval=self._rest
+            "import-slices", self._reconcile, workers=16, min_interval=self._interval_after
         )
         self._latency = Latency("import-slices")
         self._news: dict[SourceKey, Change] = {}  # for each name that changed since its last plan
@@ -80,9 +79,11 @@ class ImportSlices:
         if key := self._view.name_deriving(service):
             self._queue.add(key)
 
-    def _rest(self, key: SourceKey) -> float:
+    def _interval_after(self, key: SourceKey) -> float:
         slices = self._tracker.current(derived_key(key))
-        return _REST + _REST_PER_ENDPOINT * sum(len(each.content.endpoints) for each in slices)
+        return _MIN_INTERVAL + _INTERVAL_PER_ENDPOINT * sum(
+            len(each.content.endpoints) for each in slices
+        )
 
     async def _reconcile(self, key: SourceKey) -> bool:
         service, change = derived_key(key), self._news.pop(key, None)
@@ -93,8 +94,7 @@ class ImportSlices:
             self._tracker.invalidate(service)
             if change:
                 self._news[key] = change
-            # A conflict says only that our view was stale, and the retry will look afresh.
-            if not (isinstance(error, KubeError) and error.status in (404, 409)):
+            if not is_from_a_stale_view(error):
                 self._report(key, error.problem)
             raise
         if self._tracker.has_unobserved(service):
@@ -167,20 +167,11 @@ def _endpoints(service: Service, agreement: Agreement, backends: Iterable[Backen
             SlicePort(names[port], number, port.port.protocol, port.app_protocol)
             for port, number in backend.ports.items()
         )
-        zone = backend.zone or None
+        node = backend.node or None  # a peer's has none, so Local never chooses it
         for ip in (each for each in backend.ips if family_of(each) in service.families):
-            found[Group(family_of(ip), ports), (ip,)] = Endpoint(
-                addresses=(ip,),
-                hostname=backend.hostname,
-                pod=NO_TARGET,
-                uid="",
-                ready=True,
-                serving=True,
-                terminating=False,
-                node=backend.node or None,  # a peer's has none, so Local never chooses it
-                zone=zone,
-                for_zones=zone_hints(service, zone),
-            )
+            endpoint = podless_endpoint(service, ip, backend.zone)
+            key = Group(family_of(ip), ports), (ip,)
+            found[key] = endpoint._replace(hostname=backend.hostname, node=node)
     return found
 
 

@@ -42,8 +42,8 @@ class View:
 
     def service_for(self, key: SourceKey) -> Service | None:
         """Return the Service that has the name of this one's derived Service, whoever made it."""
-        entry = self._state.catalog.entries.get(derived_key(key))
-        return entry.source if entry and isinstance(entry.source, Service) else None
+        source = self._state.catalog.source(derived_key(key))
+        return source if isinstance(source, Service) else None
 
     def derived_service(self, key: SourceKey) -> Service | None:
         service = self.service_for(key)
@@ -81,5 +81,5 @@ class View:
             self.changed.emit(key)
 
     def _import_of(self, key: SourceKey) -> SourceKey | None:
-        entry = self._state.catalog.entries.get(key)
-        return import_of(entry.source) if entry and isinstance(entry.source, Service) else None
+        source = self._state.catalog.source(key)
+        return import_of(source) if isinstance(source, Service) else None

@@ -2,7 +2,7 @@
 
 from rollcall.clients.crds import as_served
 from rollcall.clients.kube import Kube
-from rollcall.model.bodies import Body, Kind
+from rollcall.model.bodies import Body, Kind, at_version
 from rollcall.model.sources import SourceKey
 
 
@@ -27,8 +27,7 @@ class Writer:
         last, versions = self._sent.get(key, {}).get(path, ({}, set()))
         if not patch or (patch == last and version in versions):
             return False
-        metadata = {**patch.get("metadata", {}), "resourceVersion": str(version)}
-        if (result := await self._kube.patch(path, {**patch, "metadata": metadata})) is None:
+        if (result := await self._kube.patch(path, at_version(patch, version))) is None:
             return True  # it has gone
         new = int(result["metadata"]["resourceVersion"])
         self._sent.setdefault(key, {})[path] = patch, {version, new}

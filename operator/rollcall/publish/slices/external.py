@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 
 from rollcall.model.backends import NO_BACKENDS, Backend
 from rollcall.model.contracts import Contract, ContractPort
-from rollcall.model.endpoints import zone_hints
+from rollcall.model.endpoints import podless_endpoint, zone_hints
 from rollcall.model.exports import Merged
 from rollcall.model.pods import family_of
 from rollcall.model.services import Service, ServicePort
@@ -152,20 +152,7 @@ def _endpoints_of(
         )
         if service.ports and not ports:
             continue
-        zone = backend.zone or None
         for ip in backend.ips:
             if (family := family_of(ip)) in service.families:
-                endpoint = Endpoint(
-                    addresses=(ip,),
-                    hostname=None,
-                    pod=NO_TARGET,
-                    uid="",
-                    ready=True,
-                    serving=True,
-                    terminating=False,
-                    node=None,
-                    zone=zone,
-                    for_zones=zone_hints(service, zone),
-                    origins=origins[backend.cluster],
-                )
-                yield Group(family, ports), endpoint
+                endpoint = podless_endpoint(service, ip, backend.zone)
+                yield Group(family, ports), endpoint._replace(origins=origins[backend.cluster])

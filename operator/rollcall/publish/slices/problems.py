@@ -7,7 +7,7 @@ from rollcall.model.exports import Merged
 from rollcall.model.kinds import SOURCE_KINDS, kind_of
 from rollcall.model.problems import Problem, some_of
 from rollcall.model.services import Service
-from rollcall.model.sources import CLUSTER_SET, IMPORT, SourceKey
+from rollcall.model.sources import CLUSTER_SET, IMPORT, SourceKey, name_of
 from rollcall.publish.slices.external import matched_ports
 
 
@@ -15,7 +15,7 @@ def backend_unknown(unknown: Mapping[SourceKey, Problem], other: Problem | None)
     """Say which backends are unknown and why, followed by any `other` problem."""
     lasting = {key: why for key, why in unknown.items() if why.reason != "Pending"}
     named = lasting or unknown
-    names = some_of([f"{each.kind}/{each.name}" for each in named])
+    names = some_of([name_of(each) for each in named])
     message = (
         f"The endpoints of {names} are unknown, and stay as they were. "
         f"Any others are followed. {next(iter(named.values())).message}"
@@ -45,7 +45,7 @@ def backend_missing(
     for contract in (each.contract for each in merged):
         if unmatched := set(service.ports) - matched_ports(service, contract).keys():
             names = some_of(sorted(port.name or str(port.port) for port in unmatched))
-            backend = f"{contract.key.kind}/{contract.key.name}"
+            backend = name_of(contract.key)
             return Problem("MissingPort", f"{backend} has no port with the name of {names}.")
     for each in (each for each in merged if each.contract.key.kind == IMPORT and service.ports):
         if each.backends and not any(instance.ports for instance in each.backends):

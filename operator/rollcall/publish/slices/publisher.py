@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rollcall.catalog.state import ClusterState
 from rollcall.catalog.status import Condition, StatusStore
 from rollcall.catalog.triggers import Change, TriggerTracker, ready_times
-from rollcall.clients.kube import Kube, KubeError
+from rollcall.clients.kube import Kube
 from rollcall.model.conditions import SLICES_SYNCED
 from rollcall.model.exports import Merged
 from rollcall.model.members import Member
@@ -29,7 +29,7 @@ from rollcall.publish.slices.handover import Handover
 from rollcall.publish.slices.leftovers import LeftoverFinder
 from rollcall.publish.slices.plan import Changed, Write, amend, desired_endpoints, plan
 from rollcall.publish.slices.tracker import WATCH_TIMEOUT, SliceTracker
-from rollcall.publish.slices.writes import apply
+from rollcall.publish.slices.writes import apply, is_from_a_stale_view
 from rollcall.runtime.queue import WorkQueue
 
 
@@ -126,8 +126,7 @@ class SlicePublisher:
 
     def _service_with_backends(self, key: SourceKey) -> Service | None:
         """Return the Service with this key, if it has backends or may have."""
-        entry = self._catalog.entries.get(key)
-        source = entry.source if entry else None
+        source = self._catalog.source(key)
         if isinstance(source, Service) and (source.backends or source.selector_invalid):
             return source
         return None
@@ -140,8 +139,7 @@ class SlicePublisher:
             self._tracker.invalidate(key)
             self._unsettle(key)
             self._left_at.pop(key, None)  # the write may have landed
-            # A conflict says only that our view was stale, and the retry will look afresh.
-            if not (isinstance(error, KubeError) and error.status in (404, 409)):
+            if not is_from_a_stale_view(error):
                 self._record_outcome(key, self._service_with_backends(key), error.problem)
             raise
         if self._tracker.has_unobserved(key):

@@ -38,6 +38,11 @@ async def apply(
     return written
 
 
+def is_from_a_stale_view(error: RollcallError) -> bool:
+    """Whether a write failed only because our view was behind. Its retry will look afresh."""
+    return isinstance(error, KubeError) and error.status in (404, 409)
+
+
 async def _send(
     kube: Kube, key: SourceKey, write: Write, trigger: float | None
 ) -> tuple[str, Slice | None]:
@@ -62,14 +67,13 @@ def _slice_body(key: SourceKey, content: Content, trigger: float | None, **metad
     annotations |= origins_annotation(content.endpoints)
     if trigger is not None:
         annotations[TRIGGER_TIME] = format_time(trigger)
-    owner = {"apiVersion": SERVICE.api_version, "kind": SERVICE.name, "name": key.name}
-    owner_flags = {"uid": content.owner, "controller": True, "blockOwnerDeletion": True}
+    owner = SERVICE.reference(key.name, content.owner, controller=True, blockOwnerDeletion=True)
     return ENDPOINT_SLICE.body(
         {
             **metadata,
             "labels": content.labels,
             "annotations": annotations,
-            "ownerReferences": [{**owner, **owner_flags}],
+            "ownerReferences": [owner],
         },
         addressType=content.group.family,
         ports=[port.to_body() for port in sorted(content.group.ports)],

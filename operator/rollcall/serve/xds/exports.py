@@ -14,7 +14,7 @@ from rollcall.catalog.exports import Exports
 from rollcall.model.backends import Backend, Backends, order_of
 from rollcall.model.exports import Export
 from rollcall.model.sources import SourceKey
-from rollcall.runtime.pacing import Limiter, Rate, cooperatively
+from rollcall.runtime.pacing import SERVING_RATE, Limiter, cooperatively
 from rollcall.serve.xds.cache import Builder, TypeCache
 from rollcall.serve.xds.pieces import Encoded, Follower, Pieces
 from rollcall.serve.xds.resources import Payload, Resource, ResourceType
@@ -23,7 +23,6 @@ from rollcall.wire.peering_pb2 import Contract, Endpoints, Heartbeat, Offer
 
 EXPORTS = ResourceType(TYPE_URL, "Export", wildcard=True, complete=True)
 
-_RATE = Rate(50, burst=10)  # a change goes at once, and a flood is batched
 _FRAMING_BYTES = 420
 """The most that an export's two resources take beside their key, ports and endpoints."""
 
@@ -56,7 +55,7 @@ class ExportResources:
         exports.drained.subscribe(lambda _: self._outdated.set())
 
     async def run(self) -> NoReturn:
-        limiter = Limiter(_RATE)
+        limiter = Limiter(SERVING_RATE)
         while True:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(HEARTBEAT_PERIOD):

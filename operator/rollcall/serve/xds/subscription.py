@@ -14,6 +14,7 @@ from envoy.service.discovery.v3 import discovery_pb2
 from rollcall.catalog.snapshots import Unknown
 from rollcall.serve.xds.cache import WILDCARD, TypeCache
 from rollcall.serve.xds.limits import check_names
+from rollcall.serve.xds.pieces import text_field
 from rollcall.serve.xds.resources import Resource, version_of
 
 _ALL_KNOWN = Unknown()
@@ -245,7 +246,8 @@ class StateOfTheWorld(Subscription):
     def _encode(self, nonce: str, updates: Iterable[Resource], removals: list[str]) -> list[bytes]:
         resources = self.held.values() if self.type.complete else updates
         header = _sotw_header(self.type.url, self._fingerprint)
-        return [header, _nonce_field(nonce), *chain.from_iterable(map(_SOTW, resources))]
+        numbered = text_field(discovery_pb2.DiscoveryResponse.NONCE_FIELD_NUMBER, nonce)
+        return [header, numbered, *chain.from_iterable(map(_SOTW, resources))]
 
 
 class Delta(Subscription):
@@ -306,8 +308,3 @@ class Delta(Subscription):
 def _sotw_header(url: str, fingerprint: int) -> bytes:
     header = discovery_pb2.DiscoveryResponse(version_info=version_of(fingerprint), type_url=url)
     return bytes(header.SerializeToString())
-
-
-def _nonce_field(nonce: str) -> bytes:
-    """Encode a nonce as field 5 of a response, which is a string of under 128 bytes."""
-    return b"\x2a%c%s" % (len(nonce), nonce.encode())

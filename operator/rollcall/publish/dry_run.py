@@ -11,7 +11,7 @@ from rollcall.runtime.queue import WorkQueue
 log = logging.getLogger(__name__)
 
 
-class RehearsalReporter:
+class DryRunReporter:
     def __init__(self, catalog: Catalog, statuses: StatusStore) -> None:
         self._catalog = catalog
         self._statuses = statuses
