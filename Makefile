@@ -44,12 +44,12 @@ generate: .venv/.dev ## Rewrite the references and the chart's CRDs and schema
 	$(BIN)/python scripts/generate.py
 
 unit: .venv/.dev ## Run the tests that need no control plane (seconds)
-	$(BIN)/pytest -q tests/unit
+	$(BIN)/pytest -q --numprocesses=auto tests/unit
 
 test: .venv/.dev ## Run the unit, contract and end-to-end tests
 	$(BIN)/pytest -q --durations=10 --numprocesses=3 --dist=loadfile
 
-test-simulation: .venv/.dev ## Show that the simulation convicts each deliberate fault, and restart at scale
+test-simulation: .venv/.dev ## Simulate 24 seeds, each deliberate fault, and a restart at scale
 	$(BIN)/pytest -q --numprocesses=2 tests/simulation
 
 test-versions: .venv/.dev ## Run the core tests on each Kubernetes version: make test-versions VERSIONS=1.31
