@@ -6,6 +6,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import pykube.exceptions
 import requests
 from botocore.exceptions import BotoCoreError, ClientError
 
@@ -20,8 +21,7 @@ from tests.chaos.tenant import ZONE, Tenant
 from tests.harness.space import Space
 from tests.harness.waiting import eventually
 
-# The API server's own client reports a refusal with an assertion.
-UNREADABLE = oracle.UnavailableError, requests.RequestException, AssertionError
+UNREADABLE = oracle.UnavailableError, requests.RequestException, pykube.exceptions.HTTPError
 UNREADABLE += BotoCoreError, ClientError, RollcallError
 
 
